@@ -1,0 +1,112 @@
+"""One device in one run: it follows orders, and holds their result until the round is committed."""
+
+import math
+from collections.abc import Awaitable, Callable
+
+import numpy as np
+
+from device_agent.training import Training
+from splitcore.data import sources
+from splitcore.errors import one_line
+from splitcore.interrupt import Interrupt, Interrupted
+from splitcore.learning.network import Weights
+from splitcore.wire import rpc
+from splitcore.wire.link import Link
+from splitcore.wire.rpc import Broken, Peer
+from splitcore.wire.shaping import Shaper
+from splitcore.wire.v1.device_pb2 import DeviceOrders, DeviceReport
+from splitcore.wire.v1.tensors_pb2 import Header
+from splitcore.wire.v1.worker_pb2 import Configuration
+from splitcore.worker.node import Node
+from splitcore.worker.runner import Runner
+
+ShaperSource = Callable[[str, int], Awaitable[Shaper]]
+
+
+class Uplink:
+    """The connection to one edge. It outlives its streams, which a missed deadline breaks."""
+
+    def __init__(self, address: str, token: str, shapers: ShaperSource) -> None:
+        self._peer = Peer(address, token, watch=False)
+        self._shapers = shapers
+        self._shaper: Shaper | None = None
+        self._link: Link | None = None
+
+    async def run(self, runner: Runner, orders: DeviceOrders) -> None:
+        if self._shaper is None and orders.timing.time_scale:
+            self._shaper = await self._shapers(*rpc.split_address(self._peer.address))
+        link = self._link or Link(self._peer.open(rpc.EDGE_LINKS, "Device"))
+        self._link = None
+        try:
+            await link.send(Header(phase=orders.chain.phase, device=orders.chain.device))
+            await runner.run(link, self._shaper, orders.deadline_s)
+            self._link = link
+        finally:
+            if self._link is None:
+                link.stream.cancel()
+
+    async def drain(self) -> None:
+        """Let abandoned bytes out at full speed, so that they do not slow the next round."""
+        if self._shaper is not None:
+            await self._shaper.set_rate(math.inf)
+
+    async def close(self) -> None:
+        await self._peer.close()
+        if self._shaper is not None:
+            await self._shaper.close()
+
+
+class Device(Node):
+    def __init__(self, configuration: Configuration, token: str, shapers: ShaperSource) -> None:
+        super().__init__(configuration)
+        dataset = sources.load(self.scenario.data, configuration.job.data_fingerprint)
+        self._shard = dataset.train.subset(np.array(configuration.shard, dtype=np.int64))
+        self._token, self._shapers = token, shapers
+        self._uplinks: dict[int, Uplink] = {}
+        self._held: tuple[int, Weights] = 0, {}
+
+    async def work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
+        self._commit(orders.committed)
+        training = Training(self, self._shard, orders.chain)
+        runner = Runner(self, "device", training, orders.chain.steps, orders.timing)
+        if orders.edge not in self._uplinks:
+            address = self.edge_addresses[orders.edge]
+            self._uplinks[orders.edge] = Uplink(address, self._token, self._shapers)
+        uplink = self._uplinks[orders.edge]
+        report = DeviceReport(phase=orders.chain.phase, outcome=DeviceReport.DONE)
+        try:
+            async with superseded.allowed():
+                try:
+                    await uplink.run(runner, orders)
+                except TimeoutError:
+                    report.outcome = DeviceReport.LATE
+                    await uplink.drain()
+        except (Broken, Interrupted):
+            report.outcome = DeviceReport.CUT_OFF
+        except Exception as error:
+            report.outcome, report.error = DeviceReport.FAILED, one_line(error)
+
+        if report.outcome == DeviceReport.DONE:
+            if self.scheme.private_parts:
+                self._held = report.phase, training.part.weights
+            if training.losses:
+                report.loss = sum(training.losses) / len(training.losses)
+        if runner.elapsed_s is not None:
+            report.elapsed_s = runner.elapsed_s
+        report.measurements.extend(runner.measurements)
+        return report
+
+    async def fetch(self, link: Link, request: Header) -> None:
+        self._commit(request.phase)
+        await super().fetch(link, request)
+
+    async def close(self) -> None:
+        await super().close()
+        for uplink in self._uplinks.values():
+            await uplink.close()
+
+    def _commit(self, last_taken_part_in: int) -> None:
+        """The commit costs no message: the controller's next one says whether we were in it."""
+        (phase, weights), self._held = self._held, (0, {})
+        if phase == last_taken_part_in:
+            self.weights |= weights

@@ -1,0 +1,43 @@
+"""The DeviceAgent service: orders in, reports out."""
+
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from splitcore.interrupt import Interrupt
+from splitcore.wire import rpc
+from splitcore.wire.rpc import Broken, Stream
+from splitcore.wire.v1.device_pb2 import DeviceOrders
+from splitcore.wire.v1.worker_pb2 import Configuration
+from splitcore.worker.service import WorkerService
+
+if TYPE_CHECKING:
+    from device_agent.device import Device
+
+
+class DeviceService(WorkerService["Device"]):
+    role = "device"
+    services = (rpc.DEVICE_AGENT,)
+
+    def build(self, configuration: Configuration) -> "Device":
+        from device_agent.device import Device
+
+        return Device(configuration, self.token, self.shaper)
+
+    async def work(self, stream: Stream) -> None:
+        async with self.run() as device:
+
+            async def obey(orders: DeviceOrders, superseded: Interrupt) -> None:
+                report = await device.work(orders, superseded)
+                with suppress(Broken):
+                    await stream.write(report)
+
+            orders = await stream.read()
+            while True:
+                superseded = Interrupt()
+                working = asyncio.create_task(obey(orders, superseded))
+                try:
+                    orders = await stream.read()
+                finally:
+                    superseded.fire()
+                    await working

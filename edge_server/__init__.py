@@ -1,0 +1,1 @@
+"""The edge service: bodies, the mean over its cluster, and the exchange with its neighbours."""

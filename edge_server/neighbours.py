@@ -1,0 +1,70 @@
+"""The exchange between edges: each offers its cluster's mean, and fetches its neighbours'.
+
+These links are paced in the process even where the kernel shapes the others. Pings then never queue
+behind a model, so a frozen neighbour is noticed and a slow one is not mistaken for it.
+"""
+
+import asyncio
+from collections.abc import Sequence
+
+from splitcore.learning.averaging import Weighed, unweighed
+from splitcore.wire import rpc
+from splitcore.wire.link import Link
+from splitcore.wire.rpc import Broken, Peer
+from splitcore.wire.shaping import Paced
+from splitcore.wire.tensors import receive_tensors, send_tensors
+from splitcore.wire.v1.steps_pb2 import Measurement
+from splitcore.wire.v1.tensors_pb2 import Header
+from splitcore.worker.runner import transferred
+
+
+class Neighbours:
+    def __init__(self, addresses: Sequence[str], token: str, link_bps: float) -> None:
+        self._addresses, self._token = addresses, token
+        self._bytes_per_s = link_bps / 8
+        self._links: dict[int, tuple[Peer, Link]] = {}
+        self._offered = asyncio.Condition()
+        self._phase, self._time_scale = 0, 0.0
+        self._offer: Weighed = {}
+
+    async def exchange(
+        self, phase: int, cluster: Weighed, sources: Sequence[int], time_scale: float
+    ) -> tuple[dict[int, Weighed], dict[int, Measurement]]:
+        """What arrived, by source. A neighbour that has gone silent is left out."""
+        async with self._offered:
+            self._phase, self._offer, self._time_scale = phase, cluster, time_scale
+            self._offered.notify_all()
+        replies = await asyncio.gather(*(self._fetch(source) for source in sources))
+        arrived = {source: reply for source, reply in zip(sources, replies, strict=True) if reply}
+        return {s: r[0] for s, r in arrived.items()}, {s: r[1] for s, r in arrived.items()}
+
+    async def answer(self, link: Link, phase: int) -> None:
+        async with self._offered:
+            await self._offered.wait_for(lambda: self._phase >= phase)
+        if self._phase != phase:
+            raise Broken(f"phase {phase} is over")
+        shaper = Paced(self._bytes_per_s / self._time_scale) if self._time_scale else None
+        header = Header(masses=[mass for _, mass in self._offer.values()])
+        await send_tensors(link, unweighed(self._offer), header, shaper)
+
+    async def close(self) -> None:
+        while self._links:
+            _, (peer, _) = self._links.popitem()
+            await peer.close()
+
+    async def _fetch(self, source: int) -> tuple[Weighed, Measurement] | None:
+        if source not in self._links:
+            peer = Peer(self._addresses[source], self._token)
+            self._links[source] = peer, Link(peer.open(rpc.EDGE_LINKS, "Neighbour"))
+        peer, link = self._links[source]
+        try:
+            await link.send(Header(phase=self._phase))
+            header = await link.receive_header()
+            tensors, wall_s = await receive_tensors(link, header)
+        except Broken:
+            del self._links[source]
+            await peer.close()
+            return None
+        size = sum(tensor.nbytes for tensor in tensors.values())
+        cluster = dict(zip(tensors, zip(tensors.values(), header.masses, strict=True), strict=True))
+        return cluster, transferred(size, self._bytes_per_s, wall_s, self._time_scale, header)

@@ -1,0 +1,49 @@
+"""The EdgeServer and EdgeLinks services: the controller's orders, and the streams of tensors."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from splitcore.wire import rpc
+from splitcore.wire.link import Link
+from splitcore.wire.rpc import Stream
+from splitcore.wire.shaping import Shaper
+from splitcore.wire.v1.worker_pb2 import Configuration
+from splitcore.worker.service import WorkerService
+
+if TYPE_CHECKING:
+    from edge_server.edge import Edge
+
+
+class EdgeService(WorkerService["Edge"]):
+    role = "edge"
+    services = (rpc.EDGE_SERVER, rpc.EDGE_LINKS)
+
+    def build(self, configuration: Configuration) -> "Edge":
+        from edge_server.edge import Edge
+
+        return Edge(configuration, self.token)
+
+    async def work(self, stream: Stream) -> None:
+        async with self.run() as edge:
+            while True:
+                await stream.write(await edge.obey(await stream.read()))
+
+    async def device(self, stream: Stream) -> None:
+        link = Link(stream)
+        shaper: Shaper | None = None
+        try:
+            while True:
+                opening = await link.receive_header()
+                session = self.node.session(opening.phase, opening.device)
+                if shaper is None and session.timing.time_scale:
+                    shaper = await self.shaper(*stream.peer())
+                await session.run(link, shaper)
+        finally:
+            if shaper is not None:
+                await asyncio.shield(shaper.close())
+
+    async def neighbour(self, stream: Stream) -> None:
+        link = Link(stream)
+        while True:
+            request = await link.receive_header()
+            await self.node.neighbours.answer(link, request.phase)

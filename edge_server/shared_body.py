@@ -1,0 +1,45 @@
+"""One body for a whole cluster, stepped on the batch-weighted mean of its devices' gradients.
+
+The round's last step waits for the commit, which names the devices whose gradients count. Earlier
+local steps need every device's gradient, so a cluster that takes several goes in lockstep.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from splitcore.learning.averaging import Weighed, mean, unweighed, weighed
+from splitcore.learning.network import Weights
+from splitcore.learning.part import stepped
+from splitcore.process import compute
+from splitcore.worker.node import Node
+
+
+class SharedBody:
+    def __init__(self, edge: Node, devices: Sequence[int]) -> None:
+        self._start, self._train = edge.weights, edge.scenario.train
+        self._devices = sorted(devices)
+        self._stepped: Weights = {}
+        self._gradients: dict[int, Weighed] = {}
+        self._arrivals: defaultdict[int, int] = defaultdict(int)
+        self._ready: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
+
+    def hand_in(self, device: int, gradients: Weights, batch_size: int) -> None:
+        self._gradients[device] = weighed(gradients, batch_size)
+
+    async def before(self, local_step: int) -> Weights:
+        """The weights that have changed by this local step, once the whole cluster has come."""
+        self._arrivals[local_step] += 1
+        if self._arrivals[local_step] == len(self._devices):
+            await compute(self.finish, self._devices)
+            self._ready[local_step].set()
+        await self._ready[local_step].wait()
+        return self._stepped
+
+    def finish(self, devices: Iterable[int]) -> Weights:
+        """Step on these devices' gradients. Returns the weights that the round has changed."""
+        gradients = unweighed(mean(self._gradients[device] for device in devices))
+        self._gradients = {}
+        current = self._start | self._stepped
+        self._stepped = self._stepped | stepped(current, gradients, self._train)
+        return self._stepped

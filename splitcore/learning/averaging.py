@@ -1,0 +1,43 @@
+"""Weighted means of weights, tensor by tensor, over whoever holds that tensor."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from splitcore.learning.network import Weights
+
+Weighed = dict[str, tuple[Tensor, float]]
+"""Each tensor with its mass: the number of samples that stand behind it."""
+
+
+def weighed(weights: Weights, mass: float) -> Weighed:
+    return {name: (tensor, mass) for name, tensor in weights.items()}
+
+
+def unweighed(weights: Weighed) -> Weights:
+    return {name: tensor for name, (tensor, _) in weights.items()}
+
+
+def mean(contributions: Iterable[Weighed]) -> Weighed:
+    """Reduced in the order given, so that equal inputs give equal bits on every node."""
+    copies: dict[str, list[tuple[Tensor, float]]] = {}
+    for contribution in contributions:
+        for name, (tensor, mass) in contribution.items():
+            if mass > 0:
+                copies.setdefault(name, []).append((tensor, mass))
+    return {name: _mean(each) for name, each in copies.items()}
+
+
+def _mean(copies: list[tuple[Tensor, float]]) -> tuple[Tensor, float]:
+    (first, total), *others = copies
+    # Frozen weights and constant buffers, masks of -inf among them, come through untouched.
+    if all(tensor.is_set_to(first) or torch.equal(first, tensor) for tensor, _ in others):
+        return first, total + sum(mass for _, mass in others)
+    counts = not (first.is_floating_point() or first.is_complex())
+    precision = torch.float64 if counts else torch.promote_types(first.dtype, torch.float32)
+    running = first.to(precision, copy=True)
+    for tensor, mass in others:
+        total += mass
+        running.lerp_(tensor.to(precision), mass / total)
+    return (running.round() if counts else running).to(first.dtype), total

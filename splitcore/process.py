@@ -1,0 +1,56 @@
+"""How each service runs as a process: one event loop for talking, one thread for computing.
+
+Everything that touches a model runs on the one compute thread. So a phase's thread CPU time is the
+whole of its cost, torch's shared generator is safe, and the loop stays free to answer.
+"""
+
+import asyncio
+import logging
+import os
+import selectors
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NoReturn, TypeVar
+
+from splitcore import host
+from splitcore.errors import SplitbedError
+
+T = TypeVar("T")
+
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+"""Must be in the environment before torch loads. A thread's CPU clock misses its helpers."""
+
+_compute_thread = ThreadPoolExecutor(1, "compute")
+
+
+async def compute(work: Callable[..., T], *arguments: Any) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_compute_thread, work, *arguments)
+
+
+def precise_loop() -> asyncio.AbstractEventLoop:
+    """epoll rounds each sleep up to a millisecond, which would lengthen every emulated step."""
+    return asyncio.SelectorEventLoop(selectors.SelectSelector())
+
+
+def run_service(service: Coroutine[Any, Any, None], log_level: int = logging.INFO) -> NoReturn:
+    """Serve until SIGTERM or Ctrl-C."""
+    os.environ.update(ONE_THREAD)
+    host.keep_freed_memory()
+    logging.basicConfig(level=log_level, format="%(message)s")
+    loop = precise_loop()
+    asyncio.set_event_loop(loop)
+    task, status = loop.create_task(service), 0
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(stop, task.cancel)
+    try:
+        with suppress(asyncio.CancelledError):
+            loop.run_until_complete(task)
+    except SplitbedError as error:
+        print(f"error: {error}", file=sys.stderr)
+        status = 1
+    # An ordinary exit would wait for the compute thread, however long its step is.
+    sys.stdout.flush()
+    os._exit(status)

@@ -1,0 +1,39 @@
+"""Every random draw has an address: the run's seed, its purpose, and whose and when it is.
+
+No generator is shared or carried along, so a draw does not depend on what was drawn before it, on
+which planner runs, or on the order in which workers answer.
+"""
+
+import hashlib
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Purpose(IntEnum):
+    NODE = 1
+    CONTEXT = 2
+    NOISE = 3
+    PARTITION = 4
+    BATCH = 5
+
+
+def generator(seed: int, purpose: Purpose, *address: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *address)))
+
+
+def batch_rows(
+    seed: int, device: int, round_number: int, local_step: int, shard_size: int, batch_size: int
+) -> NDArray[np.int64]:
+    """Distinct positions in a device's shard."""
+    if batch_size >= shard_size:
+        return np.arange(shard_size)
+    draws = generator(seed, Purpose.BATCH, device, round_number, local_step)
+    return draws.choice(shard_size, batch_size, replace=False)
+
+
+def model_seed(seed: int, device: int, round_number: int, local_step: int) -> int:
+    """For what a model draws on one batch, such as dropout. Block b is run under this plus b."""
+    address = f"{seed} {device} {round_number} {local_step}".encode()
+    return int.from_bytes(hashlib.blake2b(address, digest_size=4).digest())

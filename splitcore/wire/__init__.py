@@ -1,0 +1,1 @@
+"""gRPC, frames of tensors, and shaped links. The contract is in proto/."""

@@ -1,0 +1,133 @@
+"""Frames over a long-lived stream: a small protobuf header, then raw bytes.
+
+Each message is a valid `Chunk`, but its two fields are framed by hand, so that tensor bytes are
+copied once on the way out and once on the way in.
+
+On a shaped link the header goes ahead alone. The receiver starts its own stopwatch on it, and so
+times the transfer without comparing clocks with the sender.
+"""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from google.protobuf.message import DecodeError
+
+from splitcore.errors import SplitbedError
+from splitcore.wire.rpc import Stream
+from splitcore.wire.shaping import Shaper
+from splitcore.wire.v1.tensors_pb2 import Header
+
+CHUNK_BYTES = 2 * 2**20
+_LAST_BYTES = 32 * 2**10
+"""A shaped frame's last chunk is small, so that its real cost adds little to the shaped time."""
+
+_HEADER, _DATA = 0x0A, 0x12
+"""Chunk's fields 1 and 2, both length-delimited."""
+
+
+class MalformedFrame(SplitbedError):
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"malformed frame: {problem}")
+
+
+class Link:
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self._unread = memoryview(b"")
+        self._opened_at = 0.0
+
+    async def send(
+        self, header: Header, buffers: Sequence[memoryview] = (), shaper: Shaper | None = None
+    ) -> None:
+        waiting, total = deque(buffers), sum(len(buffer) for buffer in buffers)
+        if shaper is not None:
+            header.shaper = shaper.name
+        started = time.monotonic()
+        sent = 0 if shaper else min(total, CHUNK_BYTES)
+        await self.stream.write(encode(header, _take(waiting, sent)))
+        while left := total - sent:
+            size = min(left, CHUNK_BYTES)
+            if shaper is not None:
+                if left > _LAST_BYTES:
+                    size = min(size, left - _LAST_BYTES)
+                await shaper.carry(total if size == left else sent, since=started)
+            await self.stream.write(encode(None, _take(waiting, size)))
+            sent += size
+
+    async def receive_header(self) -> Header:
+        message = await self.stream.read()
+        self._opened_at = time.monotonic()
+        header, data = decode(message)
+        if header is None or self._unread:
+            raise MalformedFrame("it has more bytes than its header states")
+        self._unread = data
+        return header
+
+    async def receive_into(self, buffers: Sequence[memoryview]) -> float:
+        """Fill the buffers from the open frame. Returns the wall seconds since its header."""
+        for buffer in buffers:
+            while buffer:
+                if not self._unread:
+                    header, self._unread = decode(await self.stream.read())
+                    if header is not None:
+                        raise MalformedFrame("it has fewer bytes than its header states")
+                size = min(len(buffer), len(self._unread))
+                buffer[:size] = self._unread[:size]
+                buffer, self._unread = buffer[size:], self._unread[size:]
+        return time.monotonic() - self._opened_at
+
+
+def _take(waiting: deque[memoryview], size: int) -> list[memoryview]:
+    taken = []
+    while size:
+        buffer = waiting.popleft()
+        if len(buffer) > size:
+            waiting.appendleft(buffer[size:])
+        taken.append(buffer[:size])
+        size -= len(taken[-1])
+    return taken
+
+
+def encode(header: Header | None, data: Sequence[memoryview]) -> bytes:
+    fields: list[bytes | memoryview] = []
+    if header is not None:
+        serialized = header.SerializeToString()
+        fields += _prefix(_HEADER, len(serialized)), serialized
+    if data:
+        fields += _prefix(_DATA, sum(len(piece) for piece in data)), *data
+    return b"".join(fields)
+
+
+def decode(message: bytes) -> tuple[Header | None, memoryview]:
+    serialized, rest = _field(_HEADER, memoryview(message))
+    data, rest = _field(_DATA, rest)
+    if rest:
+        raise MalformedFrame("it is not a Chunk")
+    try:
+        return None if serialized is None else Header.FromString(serialized), data or rest
+    except DecodeError:
+        raise MalformedFrame("its header does not parse") from None
+
+
+def _prefix(tag: int, length: int) -> bytes:
+    prefix = bytearray([tag])
+    while length > 0x7F:
+        prefix.append(length & 0x7F | 0x80)
+        length >>= 7
+    prefix.append(length)
+    return bytes(prefix)
+
+
+def _field(tag: int, view: memoryview) -> tuple[memoryview | None, memoryview]:
+    """The contents of the field that opens the view, if it has this tag, and what follows."""
+    if not view or view[0] != tag:
+        return None, view
+    length = 0
+    for place, byte in enumerate(view[1:6]):
+        length |= (byte & 0x7F) << 7 * place
+        if byte < 0x80 and (end := place + 2 + length) <= len(view):
+            return view[place + 2 : end], view[end:]
+        if byte < 0x80:
+            break
+    raise MalformedFrame("it is cut short")

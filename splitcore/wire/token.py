@@ -1,0 +1,50 @@
+"""The secret that a testbed's services and clients share. Whoever needs it first makes it."""
+
+import os
+import secrets
+import stat
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from splitcore.errors import SplitbedError
+
+VARIABLE = "SPLITBED_TOKEN"
+FILE_VARIABLE = "SPLITBED_TOKEN_FILE"
+
+
+def find_token() -> str:
+    token = os.environ.get(VARIABLE, "").strip() or _stored()
+    if not (token and token.isascii() and token.isprintable()):
+        raise SplitbedError(f"the token in {VARIABLE} or {_file()} must be one line of ASCII")
+    return token
+
+
+def _file() -> Path:
+    return Path(os.environ.get(FILE_VARIABLE) or platformdirs.user_state_path("splitbed") / "token")
+
+
+def _stored() -> str:
+    file = _file()
+    try:
+        if not file.exists():
+            _create(file)
+        return file.read_text(errors="replace").strip()
+    except OSError as error:
+        raise SplitbedError(
+            f"cannot keep a token in {file} ({error.strerror}); set {VARIABLE} instead"
+        ) from None
+
+
+def _create(file: Path) -> None:
+    """Services start in any order, so the file appears whole, and the first one wins."""
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
+        draft.write(secrets.token_urlsafe(32))
+        draft.flush()
+        if file.parent.stat().st_mode & stat.S_ISGID:  # a folder that a group shares
+            os.chmod(draft.name, 0o640)
+        with suppress(FileExistsError):
+            os.link(draft.name, file)

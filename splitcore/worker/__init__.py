@@ -1,0 +1,1 @@
+"""What devices and edges have in common: joining, being configured, and running a chain."""

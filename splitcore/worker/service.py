@@ -1,0 +1,151 @@
+"""A worker's life: listen, join the controller, and be configured for one run after another.
+
+Nothing here loads torch. A replica is up and counted within a moment, and pays for torch when its
+first run configures it.
+"""
+
+import argparse
+import asyncio
+import logging
+import os
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+
+from google.protobuf.descriptor import ServiceDescriptor
+
+from splitcore import host
+from splitcore.errors import SplitbedError
+from splitcore.process import compute
+from splitcore.wire import rpc
+from splitcore.wire.htb import Kernel
+from splitcore.wire.link import Link
+from splitcore.wire.rpc import Broken, Peer, Stream
+from splitcore.wire.shaping import Paced, Shaper
+from splitcore.wire.token import find_token
+from splitcore.wire.v1.controller_pb2 import Member
+from splitcore.wire.v1.worker_pb2 import Configuration, Ready
+
+if TYPE_CHECKING:
+    from splitcore.worker.node import Node
+
+NodeT = TypeVar("NodeT", bound="Node")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Options:
+    controller: str
+    listen: str = "127.0.0.1:0"
+    advertise: str | None = None
+    shaper: str = "paced"
+
+
+def parse_options(module: str, description: str | None) -> Options:
+    parser = argparse.ArgumentParser(f"python -m {module}", description=description)
+    parser.add_argument("--controller", metavar="HOST:PORT", default="127.0.0.1:50051")
+    parser.add_argument(
+        "--listen", metavar="HOST:PORT", default=Options.listen, help="default: any loopback port"
+    )
+    parser.add_argument(
+        "--advertise", metavar="HOST:PORT", help="where others reach it, if that is elsewhere"
+    )
+    parser.add_argument(
+        "--shaper",
+        choices=("paced", "htb"),
+        default=Options.shaper,
+        help="htb takes over the network interface's queueing, so use it in a container only",
+    )
+    return Options(**vars(parser.parse_args()))
+
+
+class WorkerService(ABC, Generic[NodeT]):
+    role: ClassVar[str]
+    services: ClassVar[Sequence[ServiceDescriptor]]
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._kernel = Kernel() if options.shaper == "htb" else None
+        self._node: NodeT | None = None
+        self.token = ""
+
+    @abstractmethod
+    def build(self, configuration: Configuration) -> NodeT:
+        """Make this worker's state for a run. Called on the compute thread."""
+
+    @property
+    def node(self) -> NodeT:
+        if self._node is None:
+            raise Broken(f"this {self.role} is in no run")
+        return self._node
+
+    async def shaper(self, host: str, port: int) -> Shaper:
+        """For what this worker sends to that peer."""
+        return await self._kernel.shaper(host, port) if self._kernel else Paced()
+
+    async def serve(self) -> None:
+        self.token = find_token()
+        served = dict.fromkeys((rpc.WORKER, rpc.WEIGHTS, *self.services), self)
+        server, port = await rpc.listen(self._options.listen, self.token, served)
+        name, _ = rpc.split_address(self._options.listen)
+        log.info("%s listening on %s:%d", self.role, name, port)
+        own = f"{'' if name in ('0.0.0.0', '[::]') else name}:{port}"
+        try:
+            await self._stay_joined(self._options.advertise or own)
+        finally:
+            await server.stop(None)
+
+    async def configure(self, configuration: Configuration) -> Ready:
+        await self._release(self._node)
+        self._node = await compute(self.build, configuration)
+        return Ready()
+
+    async def load(self, stream: Stream) -> None:
+        await self.node.load(Link(stream))
+
+    async def fetch(self, stream: Stream) -> None:
+        link = Link(stream)
+        while True:
+            request = await link.receive_header()
+            await self.node.fetch(link, request)
+
+    @asynccontextmanager
+    async def run(self) -> AsyncIterator[NodeT]:
+        """The current run, which ends when the controller's stream of orders does."""
+        node = self.node
+        try:
+            yield node
+        finally:
+            await self._release(node)
+
+    async def _release(self, node: NodeT | None) -> None:
+        if node is not None and node is self._node:
+            self._node = None
+            await node.close()
+
+    async def _stay_joined(self, address: str) -> None:
+        member = Member(
+            role=self.role,
+            address=address,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            machine=host.machine(),
+            cores=host.cores(),
+        )
+        controller = Peer(self._options.controller, self.token)
+        while True:
+            if not await controller.answers(within_s=30):
+                log.info("waiting for a controller at %s", controller.address)
+                continue
+            try:
+                membership = controller.open(rpc.CONTROLLER, "Join", member)
+                while await membership.read():
+                    log.info("joined the controller at %s", controller.address)
+            except Broken:
+                await asyncio.sleep(0.5)
+            except SplitbedError as refusal:
+                raise SplitbedError(f"{controller.address}: {refusal}") from None
