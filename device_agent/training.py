@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from splitcore.data.dataset import Samples
@@ -51,9 +50,9 @@ class Training:
         chain = self._chain
         address = self._device.scenario.seed, chain.device, chain.round, step.local_step
         rows = batch_rows(*address, len(self._shard), chain.batch_size)
-        samples, labels = self._shard.batch(rows)
-        self._labels, self._seed = torch.from_numpy(labels), model_seed(*address)
-        return self._device.network.as_input(torch.from_numpy(samples))
+        samples, self._labels = self._device.network.batch(self._shard, rows)
+        self._seed = model_seed(*address)
+        return samples
 
     def _learn(self, step: Step, inputs: Tensors) -> Tensors:
         loss, gradients = self.part.learn(step.blocks, inputs, self._labels, self._seed)

@@ -1,5 +1,6 @@
 """One edge in one run. It keeps a whole model, and only a commit changes it."""
 
+import math
 from collections.abc import Sequence
 
 from edge_server.neighbours import Neighbours
@@ -17,7 +18,9 @@ from splitcore.worker.node import Node
 class Edge(Node):
     def __init__(self, configuration: Configuration, token: str) -> None:
         super().__init__(configuration)
-        self.neighbours = Neighbours(self.edge_addresses, token, self.scenario.edges.link)
+        charged = self.scenario.emulation.charge_weights
+        link_bps = self.scenario.edges.link if charged else math.inf
+        self.neighbours = Neighbours(self.edge_addresses, token, link_bps)
         self._phase = 0
         self._sessions: dict[int, Session] = {}
         self._shared: SharedBody | None = None

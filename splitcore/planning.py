@@ -58,6 +58,12 @@ class Situation:
     """Infinite when there is none."""
 
     @cached_property
+    def widest(self) -> int:
+        """The option that leaves the most blocks to the edge: (1, L-1) unless weights are tied."""
+        widths = [cuts[-1] - cuts[0] if cuts else -1 for cuts in self.cuts]
+        return widths.index(max(widths))
+
+    @cached_property
     def transfer_s(self) -> Floats:
         """Time on the links, by device, edge and cuts."""
         return self._link_s(self.costs.up_bytes, self.costs.down_bytes)

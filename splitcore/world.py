@@ -77,6 +77,16 @@ class World:
         expected = self._expected[self.context_index(round_number)]
         return ByRole(expected[_DEVICE], expected[_EDGE])
 
+    def peak_flops_per_s(self) -> ByRole[Floats]:
+        """The most that each node ever reaches."""
+        swing = 1 + self._settings.speed_noise
+        return ByRole(
+            *(
+                swing * np.max([each[kind] for each in self._expected], 0)
+                for kind in (_DEVICE, _EDGE)
+            )
+        )
+
     def conditions(self, round_number: int) -> Conditions:
         expected = self._expected[self.context_index(round_number)]
 

@@ -10,11 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from splitcore.data.dataset import Samples
 from splitcore.errors import SplitbedError, unknown
 from splitcore.learning.models import MODELS, Shape
 from splitcore.scenario import Scenario
 from splitcore.schemes import Blocks
 from splitcore.usercode import UserFiles, file_of
+from splitcore.world import Ints
 
 Weights = dict[str, Tensor]
 Value = Tensor | tuple[Tensor, ...]
@@ -67,12 +69,13 @@ class Network:
         whole = self.initial | weights
         return {alias: whole[name] for alias, name in self._aliases.items()}
 
-    def as_input(self, x: Tensor) -> Tensor:
-        """Floats take the model's precision, so that numpy's float64 suits a float32 model."""
-        if not x.is_floating_point():
-            return x
-        precisions = (w.dtype for w in self.initial.values() if w.is_floating_point())
-        return x.to(next(precisions, torch.float32))
+    def batch(self, samples: Samples, rows: Ints | slice) -> tuple[Tensor, Tensor]:
+        """Inputs and labels. Floats take the model's precision, so numpy's float64 suits it."""
+        x, y = map(torch.from_numpy, samples.batch(rows))
+        if x.is_floating_point():
+            precisions = (w.dtype for w in self.initial.values() if w.is_floating_point())
+            x = x.to(next(precisions, torch.float32))
+        return x, y
 
 
 def _slots(block: nn.Module, names: dict[int, str]) -> list[_Slot]:

@@ -1,0 +1,1 @@
+"""The control center: membership, the round loop, estimators and planners."""

@@ -1,0 +1,9 @@
+"""Estimators: from observed context and measured speeds to the speed that each node will have.
+
+A built-in is a dataclass whose fields are its options in a scenario.
+"""
+
+from controller.estimators.hypercube import Hypercube
+from controller.estimators.oracle import Oracle
+
+ESTIMATORS: dict[str, type] = {"hypercube": Hypercube, "oracle": Oracle}

@@ -1,0 +1,70 @@
+"""Algorithm 1 of the SD-HFSL paper: a node's speed is its mean so far in contexts like this one.
+
+The context space is cut into hypercubes, and each node has a mean and a count in each (eq. 29-30).
+Every observation is stored, whether the planner was exploring or not.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from splitcore.planning import Estimates
+from splitcore.scenario import Count
+from splitcore.world import ByRole, Floats
+
+FIRST_GUESS = ByRole(devices=1e9, edges=100e9)
+
+
+@dataclass
+class Hypercube:
+    bins: Count = 10
+    """Hypercubes along each dimension of the context."""
+
+    def __post_init__(self) -> None:
+        self._tables = ByRole(*(_Table(self.bins, guess) for guess in FIRST_GUESS))
+
+    def estimate(self, round_number: int, context: ByRole[Floats]) -> ByRole[Estimates]:
+        return ByRole(*map(_Table.estimate, self._tables, context))
+
+    def observe(self, context: ByRole[Floats], flops_per_s: ByRole[Mapping[int, float]]) -> None:
+        for table, own_context, speeds in zip(self._tables, context, flops_per_s, strict=True):
+            table.observe(own_context, speeds)
+
+
+class _Table:
+    """The experience of one role's nodes: by hypercube, a row of sums and a row of counts."""
+
+    def __init__(self, bins: int, first_guess: float) -> None:
+        self._bins, self._first_guess = bins, first_guess
+        self._cubes: dict[tuple[int, ...], Floats] = {}
+
+    def estimate(self, context: Floats) -> Estimates:
+        sums, counts = here = np.zeros((2, len(context)))
+        for cube, nodes in self._locate(context):
+            here[:, nodes] = cube[:, nodes]
+        if counts.all():
+            return Estimates(sums / counts, counts)
+        return Estimates(np.divide(sums, counts, out=self._guesses(), where=counts > 0), counts)
+
+    def observe(self, context: Floats, flops_per_s: Mapping[int, float]) -> None:
+        seen = np.zeros((2, len(context)))
+        seen[0, list(flops_per_s)] = list(flops_per_s.values())
+        seen[1, list(flops_per_s)] = 1
+        for cube, nodes in self._locate(context):
+            cube[:, nodes] += seen[:, nodes]
+
+    def _guesses(self) -> Floats:
+        """For a node's first visit to a hypercube: its mean elsewhere, or else its peers'."""
+        sums, counts = np.sum(list(self._cubes.values()), axis=0)
+        peers = sums.sum() / counts.sum() if counts.any() else self._first_guess
+        guesses: Floats = np.divide(sums, counts, out=np.full(len(sums), peers), where=counts > 0)
+        return guesses
+
+    def _locate(self, context: Floats) -> Iterator[tuple[Floats, NDArray[np.bool_]]]:
+        """Each hypercube that holds some node now, and which nodes it holds."""
+        corners = np.minimum((context * self._bins + 1e-9).astype(int), self._bins - 1)
+        for corner in set(map(tuple, corners.tolist())):
+            cube = self._cubes.setdefault(corner, np.zeros((2, len(context))))
+            yield cube, (corners == corner).all(axis=1)

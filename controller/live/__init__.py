@@ -1,0 +1,1 @@
+"""The fleet of real services, behind the virtual and realtime clocks."""

@@ -1,0 +1,75 @@
+"""What a CPU second is worth on each machine, and how far to slow the realtime clock."""
+
+import math
+import statistics
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+from splitcore.profile import Profile
+from splitcore.scenario import Scenario
+from splitcore.steps import Step
+from splitcore.world import World
+
+WINDOW = 5
+"""Rounds over which a machine's speed is the median."""
+
+_HEADROOM = 1.5
+_LINK_BYTES_PER_S = 300e6
+"""What one core can safely push through gRPC, both ends included."""
+_SHORTEST_ROUND_S = 0.2
+"""A chain's messages and timers cost a few milliseconds, which must stay small beside it."""
+
+
+class HostSpeeds:
+    """The FLOPs a second at which each machine gets through the whole model.
+
+    A machine runs only some blocks, and some are far less efficient than others. So its CPU time is
+    compared with the profile's for the same blocks, and the ratio applied to the profile's speed.
+    A host's speed drifts, so the ratio is kept current.
+    """
+
+    def __init__(self, profile: Profile) -> None:
+        self._blocks = profile.blocks
+        flops = sum(block.forward_flops + block.backward_flops for block in self._blocks)
+        seconds = sum((block.forward_s or 0) + (block.backward_s or 0) for block in self._blocks)
+        self._profiled = flops / seconds
+        self._ratios: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=WINDOW))
+
+    def flops_per_s(self, machine: str) -> float:
+        return self._profiled * statistics.median(self._ratios[machine] or [1.0])
+
+    def observe(self, computed: Iterable[tuple[str, Step, int, float]]) -> None:
+        """Learn from one phase's computations, each as (machine, step, batch size, CPU seconds)."""
+        profiled_s: defaultdict[str, float] = defaultdict(float)
+        cpu_s: defaultdict[str, float] = defaultdict(float)
+        for machine, step, batch_size, seconds in computed:
+            profiled_s[machine] += batch_size * self._profiled_s(step)
+            cpu_s[machine] += seconds
+        for machine, seconds in cpu_s.items():
+            if seconds and profiled_s[machine]:
+                self._ratios[machine].append(profiled_s[machine] / seconds)
+
+    def _profiled_s(self, step: Step) -> float:
+        forward, backward = not step.name.endswith("backward"), not step.name.endswith("forward")
+        blocks = (self._blocks[block - 1] for block in step.blocks)
+        return sum(forward * (b.forward_s or 0) + backward * (b.backward_s or 0) for b in blocks)
+
+
+def time_scale(
+    scenario: Scenario, world: World, host_flops_per_s: float, cores: int, round_s: float
+) -> float:
+    """The least slow-down at which the host keeps up even if every node is busy at once."""
+    if scenario.emulation.time_scale != "auto":
+        return scenario.emulation.time_scale
+    devices, edges = world.peak_flops_per_s()
+    if not scenario.edges.shared:
+        edges = edges * min(
+            scenario.edges.capacity or math.inf, math.ceil(len(devices) / len(edges))
+        )
+    links = [max(g.uplink.high, g.downlink.high) / 8 for g in scenario.device_groups()]
+    backhaul = scenario.edges.link / 8 if scenario.edges.count > 1 else 0.0
+    # A node computes on one thread, and the nodes together have the host's cores.
+    compute = max(devices.max(), edges.max(), (devices.sum() + edges.sum()) / cores)
+    transfer = max(*links, backhaul, sum(links) / cores)
+    needed = _HEADROOM * max(compute / host_flops_per_s, transfer / _LINK_BYTES_PER_S)
+    return math.ceil(10 * max(1.0, needed, _SHORTEST_ROUND_S / round_s)) / 10

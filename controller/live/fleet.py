@@ -1,0 +1,279 @@
+"""Running phases on real devices and edges, and committing them."""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+
+from controller.fleet import Exchanged, Report, Scores
+from controller.live import calibration, messages
+from controller.live.calibration import HostSpeeds
+from controller.live.evaluation import Evaluation
+from controller.live.workers import Inbox, Worker, tell_all
+from controller.workload import Workload
+from splitcore import timeline
+from splitcore.errors import SplitbedError
+from splitcore.scenario import Scenario
+from splitcore.schemes import SCHEMES
+from splitcore.steps import Assignment, Exchange, Phase, Plan, Script
+from splitcore.timeline import PerStep
+from splitcore.wire.rpc import SILENCE_S
+from splitcore.wire.v1.controller_pb2 import Member
+from splitcore.wire.v1.device_pb2 import DeviceOrders, DeviceReport
+from splitcore.wire.v1.edge_pb2 import Aggregate, EdgeOrders, EdgeReport, Merge, Open
+from splitcore.wire.v1.steps_pb2 import Timing
+from splitcore.wire.v1.worker_pb2 import Job
+from splitcore.world import ByRole, World
+
+PATIENCE_S = 60
+"""A node that answers pings but not its orders is waited for this long, plus..."""
+PATIENCE_FACTOR = 20
+"""...this many times what the work should cost the host."""
+GRACE_S = 0.5
+"""For a device to say that it missed the deadline, on the realtime clock."""
+_REHEARSAL_S = 2.0
+
+
+class LiveFleet:
+    def __init__(
+        self, scenario: Scenario, workload: Workload, members: ByRole[list[Member]], token: str
+    ) -> None:
+        self.time_scale: float | None = None
+        self._scenario, self._workload = scenario, workload
+        self._inbox = Inbox()
+        self._devices, self._edges = (
+            [Worker(member, index, token, self._inbox) for index, member in enumerate(role)]
+            for role in members
+        )
+        self._workers = self._edges + self._devices
+        self._hosts = HostSpeeds(workload.profile)
+        self._evaluation = Evaluation(scenario, workload, self._devices, self._edges)
+        self._phase = 0
+
+    async def start(self, job: Job, script: Script, world: World) -> None:
+        assert (material := self._workload.material) is not None
+        addresses = [edge.member.address for edge in self._edges]
+        keeps_weights = SCHEMES[self._scenario.scheme].private_parts
+        await asyncio.gather(
+            *(
+                worker.configure(
+                    messages.configuration(job, self._workload, worker, addresses),
+                    material.network.initial if keeps_weights or worker in self._edges else {},
+                )
+                for worker in self._workers
+            )
+        )
+        await self._calibrate(script, world)
+
+    async def present(self) -> ByRole[list[int]]:
+        if not any(device.present for device in self._devices):
+            silent = {device for device in self._devices if not device.lost}
+            async for worker, report in self._inbox.news(silent, SILENCE_S):
+                silent -= silent if report is not None and worker in silent else {worker}
+        present = ByRole(
+            *([w.index for w in ws if w.present] for ws in (self._devices, self._edges))
+        )
+        for role, nodes in zip(("device", "edge"), present, strict=True):
+            if not nodes:
+                raise SplitbedError(f"every {role} is lost")
+        return present
+
+    async def perform(
+        self, round_number: int, phase: Phase, paces: PerStep, deadline_s: float
+    ) -> Mapping[int, Report]:
+        self._phase += 1
+        timings = {m: self._timing(m) for m in {w.member.machine for w in self._workers}}
+        chains = messages.chains(self._phase, round_number, phase, paces, self._workload)
+        opens: defaultdict[Worker, Open] = defaultdict(Open)
+        for device, chain in chains.items():
+            opens[self._edges[phase.plan[device].edge]].chains.append(chain)
+        for edge, order in opens.items():
+            order.timing.CopyFrom(timings[edge.member.machine])
+        await self._ask({e: EdgeOrders(phase=self._phase, open=o) for e, o in opens.items()})
+
+        orders = {
+            (worker := self._devices[device]): DeviceOrders(
+                chain=chain,
+                edge=phase.plan[device].edge,
+                timing=timings[worker.member.machine],
+                deadline_s=deadline_s,
+                committed=worker.committed,
+            )
+            for device, chain in chains.items()
+        }
+        reports = await self._collect(orders, phase, self._patience_s(phase, paces, deadline_s))
+        self._observe_hosts(phase, reports)
+        return reports
+
+    async def merge(self, participants: Plan, resident: Mapping[int, Mapping[int, float]]) -> None:
+        await self._ask(
+            {
+                self._edges[edge]: EdgeOrders(
+                    phase=self._phase, merge=Merge(participants=ids, resident_mass=resident[edge])
+                )
+                for edge, ids in self._commit(participants).items()
+            }
+        )
+
+    async def aggregate(self, participants: Plan, exchanges: Sequence[Exchange]) -> list[Exchanged]:
+        clusters = self._commit(participants)
+        orders = {
+            edge: Aggregate(participants=clusters[edge.index], time_scale=self.time_scale)
+            for edge in self._edges
+        }
+        for source, target, _ in exchanges:
+            if self._edges[source].present:
+                orders[self._edges[target]].sources.append(source)
+        link_s = max((size for *_, size in exchanges), default=0) * 8 / self._scenario.edges.link
+        reports = await self._ask(
+            {e: EdgeOrders(phase=self._phase, aggregate=order) for e, order in orders.items()},
+            extra_s=PATIENCE_FACTOR * link_s * (self.time_scale or 1),
+        )
+        return [
+            Exchanged(source, edge.index, measured.duration_s, messages.detail(measured))
+            for edge in self._edges
+            if edge in reports
+            for source, measured in sorted(reports[edge].exchanges.items())
+        ]
+
+    async def score(self, placed: Plan) -> Scores:
+        return await self._evaluation.score(placed)
+
+    def models(self, placed: Plan) -> AsyncIterator[tuple[str, bytes]]:
+        return self._evaluation.models(placed)
+
+    def nodes(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "id": worker.id,
+                "role": worker.member.role,
+                "host": worker.member.host,
+                "pid": worker.member.pid,
+                "address": worker.member.address,
+                "status": "ok" if worker.present else "lost",
+            }
+            for worker in self._workers
+        ]
+
+    def host_flops_per_s(self) -> float:
+        return min(map(self._hosts.flops_per_s, {w.member.machine for w in self._workers}))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(worker.close() for worker in self._workers))
+
+    async def _calibrate(self, script: Script, world: World) -> None:
+        """Rehearse rounds that are never committed. They open the links, and time the hosts."""
+        lightest = min(
+            script.profile.legal_cuts(script.scheme),
+            key=lambda cuts: sum(
+                step.amount
+                for step in script.chain(cuts, max(script.batch_sizes))
+                if step.resource in ("up", "down")
+            ),
+        )
+        count = len(self._edges)
+        share = 1 / math.ceil(len(self._devices) / count)
+        plan = {d.index: Assignment(d.index % count, lightest, share) for d in self._devices}
+        phase = script.training(plan)
+        paces = timeline.paces(phase, world.conditions(1))
+        round_s = max(map(sum, timeline.modelled(phase, paces).values()))
+
+        async def rehearse() -> None:
+            until = time.monotonic() + _REHEARSAL_S
+            for _ in range(calibration.WINDOW):
+                await self.perform(0, phase, paces, math.inf)
+                if time.monotonic() > until:
+                    break
+
+        await self.perform(0, phase, paces, math.inf)
+        self._hosts = HostSpeeds(script.profile)
+        await rehearse()
+        if self._scenario.clock == "realtime":
+            # A core that has just slept is slower, so rehearse with sleeps too, though short ones.
+            self.time_scale = _REHEARSAL_S / calibration.WINDOW / 2 / round_s
+            await rehearse()
+            cores = min(worker.member.cores for worker in self._workers)
+            speed = self.host_flops_per_s()
+            self.time_scale = calibration.time_scale(self._scenario, world, speed, cores, round_s)
+
+    def _timing(self, machine: str) -> Timing:
+        return Timing(host_flops_per_s=self._hosts.flops_per_s(machine), time_scale=self.time_scale)
+
+    def _observe_hosts(self, phase: Phase, reports: Mapping[int, Report]) -> None:
+        computed = []
+        for device, report in reports.items():
+            nodes = {"device": self._devices[device], "edge": self._edges[phase.plan[device].edge]}
+            batch_size = self._workload.batch_sizes[device]
+            for step, detail in zip(phase.chains[device], report.details, strict=False):
+                if node := nodes.get(step.resource):
+                    computed.append((node.member.machine, step, batch_size, detail.cpu_s))
+        self._hosts.observe(computed)
+
+    def _patience_s(self, phase: Phase, paces: PerStep, deadline_s: float) -> float:
+        steps = [step for chain in phase.chains.values() for step in chain]
+        free_s = sum(step.amount for step in steps if not step.charged) / 50e6
+        if self.time_scale and deadline_s < math.inf:
+            return deadline_s * self.time_scale + free_s + GRACE_S + 0.02 * len(phase.chains)
+        flops = sum(step.amount for step in steps if step.resource in ("device", "edge"))
+        wall_s = flops / self.host_flops_per_s() + free_s
+        if self.time_scale:
+            wall_s += self.time_scale * max(map(sum, timeline.modelled(phase, paces).values()))
+        return PATIENCE_S + PATIENCE_FACTOR * wall_s
+
+    async def _collect(
+        self, orders: Mapping[Worker, DeviceOrders], phase: Phase, patience_s: float
+    ) -> dict[int, Report]:
+        """Send devices their orders, and wait for each until it answers or cannot finish."""
+        began, waiting = time.monotonic(), set(orders)
+        reports: dict[int, Report] = {}
+
+        def give_up(devices: set[int]) -> None:
+            elapsed_s = (time.monotonic() - began) / self.time_scale if self.time_scale else None
+            for device in timeline.dependants(phase, devices):
+                if self._devices[device] in waiting:
+                    waiting.remove(self._devices[device])
+                    reports[device] = Report("lost", (), elapsed_s=elapsed_s)
+
+        give_up({device for device in phase.chains if self._edges[phase.plan[device].edge].lost})
+        await tell_all((worker, orders[worker]) for worker in waiting)
+        async for worker, answer in self._inbox.news(waiting, patience_s):
+            if answer is None and worker in self._edges:
+                give_up({d for d in phase.chains if phase.plan[d].edge == worker.index})
+            elif answer is None and worker in waiting:
+                give_up({worker.index})
+            elif worker in waiting and answer.phase == self._phase:
+                if answer.outcome == DeviceReport.FAILED:
+                    raise SplitbedError(f"{worker.id}: {answer.error}")
+                waiting.remove(worker)
+                reports[worker.index] = report = messages.report(answer)
+                if report.status == "lost":
+                    give_up({worker.index})
+        for worker in waiting:
+            worker.silent = True
+        give_up({worker.index for worker in waiting})
+        return reports
+
+    async def _ask(
+        self, orders: Mapping[Worker, EdgeOrders], extra_s: float = 0.0
+    ) -> dict[Worker, EdgeReport]:
+        """An edge that does not answer is lost: nobody knows what state its model is in."""
+        waiting, reports = set(orders), {}
+        await tell_all(orders.items())
+        async for worker, answer in self._inbox.news(waiting, PATIENCE_S + extra_s):
+            if worker in waiting:
+                waiting.remove(worker)
+                if answer is not None:
+                    reports[worker] = answer
+        for worker in waiting:
+            worker.lost = True
+        return reports
+
+    def _commit(self, participants: Plan) -> defaultdict[int, list[int]]:
+        """Mark who took part in this phase, and return them by edge."""
+        clusters = defaultdict(list)
+        for device, assignment in participants.items():
+            self._devices[device].committed = self._phase
+            clusters[assignment.edge].append(device)
+        return clusters

@@ -1,0 +1,74 @@
+"""Between the round loop's values and the wire's messages."""
+
+from collections.abc import Sequence
+
+from controller.fleet import Detail, Report, Status
+from controller.live.workers import Worker
+from controller.workload import Workload
+from splitcore.steps import Phase
+from splitcore.timeline import PerStep
+from splitcore.wire.tensors import spec
+from splitcore.wire.v1.device_pb2 import DeviceReport
+from splitcore.wire.v1.steps_pb2 import Chain, Measurement
+from splitcore.wire.v1.worker_pb2 import Configuration, Job
+
+_STATUSES: dict[int, Status] = {DeviceReport.DONE: "ok", DeviceReport.LATE: "late"}
+
+
+def configuration(
+    job: Job, workload: Workload, worker: Worker, edge_addresses: Sequence[str]
+) -> Configuration:
+    assert (material := workload.material) is not None
+    samples, _ = material.network.batch(material.dataset.train, slice(1))
+    message = Configuration(
+        job=job,
+        index=worker.index,
+        sample=spec("", samples[0]),
+        classes=material.dataset.classes,
+        edge_addresses=edge_addresses,
+    )
+    if worker.member.role == "device":
+        message.batch_sizes.append(workload.batch_sizes[worker.index])
+        message.shard.extend(material.rows[worker.index].tolist())
+    else:
+        message.batch_sizes.extend(sorted(set(workload.batch_sizes)))
+    return message
+
+
+def chains(
+    serial: int, round_number: int, phase: Phase, paces: PerStep, workload: Workload
+) -> dict[int, Chain]:
+    messages = {}
+    for device, steps in phase.chains.items():
+        message = messages[device] = Chain(
+            phase=serial,
+            round=round_number,
+            device=device,
+            batch_size=workload.batch_sizes[device],
+            shard_size=workload.shard_sizes[device],
+        )
+        for step, pace in zip(steps, paces[device], strict=True):
+            message.steps.add(
+                name=step.name,
+                resource=step.resource,
+                blocks=step.blocks,
+                amount=step.amount,
+                pace=pace,
+                local_step=step.local_step,
+            )
+    return messages
+
+
+def detail(measured: Measurement) -> Detail:
+    return Detail(measured.due_s, measured.cpu_s, measured.bytes, measured.shaper)
+
+
+def report(message: DeviceReport) -> Report:
+    """Measurements come in the order of their steps, with none missing before the last."""
+    return Report(
+        status=_STATUSES.get(message.outcome, "lost"),
+        durations=[measured.duration_s for measured in message.measurements],
+        details=[detail(measured) for measured in message.measurements],
+        elapsed_s=message.elapsed_s if message.HasField("elapsed_s") else None,
+        loss=message.loss if message.HasField("loss") else None,
+    )

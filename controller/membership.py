@@ -1,0 +1,72 @@
+"""Who has joined, and which of them make up a run's fleet."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from splitcore.errors import SplitbedError
+from splitcore.wire.rpc import SILENCE_S, Peer
+from splitcore.wire.v1.controller_pb2 import Member
+from splitcore.world import ByRole
+
+SETTLE_S = 3
+"""A standing fleet is complete once nobody has joined or left for this long..."""
+SHORT_SETTLE_S = 8
+"""...or this long, while it is smaller than the scenario asks."""
+PATIENCE_S = 60
+
+
+class Membership:
+    def __init__(self, token: str) -> None:
+        self.token = token
+        self._members: dict[object, Member] = {}
+        self._changed_at = time.monotonic()
+
+    @contextmanager
+    def holding(self, member: Member) -> Iterator[None]:
+        seat = object()
+        self._members[seat], self._changed_at = member, time.monotonic()
+        try:
+            yield
+        finally:
+            del self._members[seat]
+            self._changed_at = time.monotonic()
+
+    async def muster(self, wanted: ByRole[int], *, exact: bool) -> ByRole[list[Member]]:
+        """The workers for a run, in the order in which they joined."""
+        began = time.monotonic()
+        while not self._complete(wanted, exact):
+            waited_s = time.monotonic() - (max(began, self._changed_at) if exact else began)
+            if waited_s > PATIENCE_S:
+                break
+            await asyncio.sleep(0.02)
+        members = list(self._members.values())
+        awake = await asyncio.gather(*(self._answers(member) for member in members))
+        found = _by_role([member for member, ok in zip(members, awake, strict=True) if ok])
+        needed = wanted if exact else ByRole(1, 1)
+        if len(found.devices) < needed.devices or len(found.edges) < needed.edges:
+            raise SplitbedError(
+                f"{len(found.devices)} devices and {len(found.edges)} edges have joined and answer, "
+                f"but the run needs {needed.devices} and {needed.edges}"
+            )
+        return found
+
+    def _complete(self, wanted: ByRole[int], exact: bool) -> bool:
+        found = _by_role(list(self._members.values()))
+        enough = len(found.devices) >= wanted.devices and len(found.edges) >= wanted.edges
+        if exact:
+            return enough
+        quiet_s = time.monotonic() - self._changed_at
+        return all(found) and quiet_s >= (SETTLE_S if enough else SHORT_SETTLE_S)
+
+    async def _answers(self, member: Member) -> bool:
+        peer = Peer(member.address)
+        try:
+            return await peer.answers(SILENCE_S)
+        finally:
+            await peer.close()
+
+
+def _by_role(members: list[Member]) -> ByRole[list[Member]]:
+    return ByRole(*([m for m in members if m.role == role] for role in ("device", "edge")))

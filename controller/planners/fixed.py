@@ -1,0 +1,26 @@
+"""The same cuts for everyone, every round. Devices take the edges in turn until those are full."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from splitcore.planning import Assignment, Plan, Situation
+from splitcore.scenario import Whole
+
+
+def _cuts(given: object) -> object:
+    return () if given in ("none", "None") else [given] if isinstance(given, int) else given
+
+
+@dataclass(frozen=True)
+class Fixed:
+    cuts: Annotated[tuple[Whole, ...] | None, BeforeValidator(_cuts)] = None
+    """[i, j], or [] for no split. By default, the cuts that leave the most to the edge."""
+
+    def plan(self, situation: Situation) -> Plan:
+        cuts = situation.cuts[situation.widest] if self.cuts is None else self.cuts
+        devices = range(len(situation.devices.counts))
+        room = situation.capacity.tolist()
+        seats = (edge for turn in devices for edge in range(len(room)) if turn < room[edge])
+        return {d: Assignment(edge, cuts) for d, edge in zip(devices, seats, strict=False)}

@@ -1,0 +1,75 @@
+"""The Controller service: workers join it, and clients give it one run at a time."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from controller.membership import Membership
+from controller.run import Run
+from splitcore.errors import SplitbedError
+from splitcore.interrupt import Interrupt, Interrupted
+from splitcore.wire import rpc
+from splitcore.wire.rpc import Broken, Stream
+from splitcore.wire.token import find_token
+from splitcore.wire.v1.controller_pb2 import Ended, Event, Member, Welcome
+
+QUEUE_S = 600
+
+log = logging.getLogger(__name__)
+
+
+class ControllerService:
+    def __init__(self, token: str) -> None:
+        self._membership = Membership(token)
+        self._running = asyncio.Lock()
+
+    async def join(self, member: Member, stream: Stream) -> None:
+        if member.address.startswith(":"):
+            member.address = stream.peer()[0] + member.address
+        with self._membership.holding(member):
+            await stream.write(Welcome())
+            await asyncio.Future()  # until the worker goes, and gRPC cancels this call
+
+    async def run(self, stream: Stream) -> None:
+        start = (await stream.read()).start
+        stop = Interrupt()
+        listening = asyncio.create_task(_listen_for_stop(stream, stop))
+        try:
+            async with stop.allowed():
+                await self._take_turn(stream)
+            try:
+                await Run(start, self._membership, stream.write, stop).carry_out()
+            finally:
+                self._running.release()
+        except Interrupted:
+            await stream.write(Event(ended=Ended(status="interrupted")))
+        finally:
+            listening.cancel()
+
+    async def _take_turn(self, stream: Stream) -> None:
+        if self._running.locked():
+            await stream.write(Event(notice="waiting for the testbed to finish another run"))
+        try:
+            await asyncio.wait_for(self._running.acquire(), QUEUE_S)
+        except TimeoutError:
+            raise SplitbedError(
+                f"the testbed is still busy with another run after {QUEUE_S // 60} minutes"
+            ) from None
+
+
+async def _listen_for_stop(stream: Stream, stop: Interrupt) -> None:
+    with suppress(Broken):
+        await stream.read()
+        stop.fire()
+
+
+async def serve(address: str, announce: Callable[[int], object] = lambda port: None) -> None:
+    token = find_token()
+    server, port = await rpc.listen(address, token, {rpc.CONTROLLER: ControllerService(token)})
+    log.info("controller listening on %s:%d", rpc.split_address(address)[0], port)
+    announce(port)
+    try:
+        await asyncio.Future()
+    finally:
+        await server.stop(None)

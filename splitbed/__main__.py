@@ -1,0 +1,3 @@
+from splitbed.cli import app
+
+app(prog_name="splitbed")

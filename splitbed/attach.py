@@ -1,0 +1,54 @@
+"""Reaching a testbed that is already up, and finding its token."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from splitcore.errors import SplitbedError
+from splitcore.wire import token
+from splitcore.wire.rpc import Peer, split_address
+
+WAIT_S = 10
+_LOOPBACK = "127.0.0.1", "localhost", "[::1]"
+
+
+@asynccontextmanager
+async def attached(address: str) -> AsyncIterator[Peer]:
+    controller = Peer(address)
+    try:
+        if not await controller.answers(WAIT_S):
+            raise SplitbedError(
+                f"no testbed answers at {address}; start one with `docker compose up`"
+            )
+        controller.token = await asyncio.to_thread(token_for, address)
+        yield controller
+    finally:
+        await controller.close()
+
+
+def token_for(address: str) -> str:
+    """The one that the environment names, or the container's at that port, or this user's own."""
+    host, port = split_address(address)
+    if os.environ.get(token.VARIABLE) or os.environ.get(token.FILE_VARIABLE):
+        return token.find_token()
+    if host not in _LOOPBACK:
+        raise SplitbedError(f"set {token.VARIABLE} to the token of the testbed at {address}")
+    return _container_token(port) or token.find_token()
+
+
+def _container_token(port: int) -> str | None:
+    import docker
+
+    try:
+        engine = docker.from_env(timeout=WAIT_S)
+        for container in engine.containers.list(filters={"label": "splitbed.role=controller"}):
+            bindings = (each for found in container.ports.values() for each in found or ())
+            if any(binding["HostPort"] == str(port) for binding in bindings):
+                done = container.exec_run(
+                    ["sh", "-c", f'cat "${token.FILE_VARIABLE}"'], user="splitbed"
+                )
+                return None if done.exit_code else str(done.output.decode().strip())
+    except (docker.errors.DockerException, OSError):
+        pass  # no engine, or none that this user may ask
+    return None

@@ -1,0 +1,125 @@
+"""What a person sees of a run: a line for each round, a bar on a terminal, and the conclusion."""
+
+import time
+from collections import Counter
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+from splitbed.run_folder import Record, RunFolder
+
+_LAG_WORTH_SAYING = 0.05
+_SPENT = {
+    "compute_s": "device compute",
+    "edge_s": "edge compute",
+    "up_s": "uplink",
+    "down_s": "downlink",
+    "exchange_s": "edge exchange",
+    "waiting_s": "waiting",
+}
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._bar = progress.Progress(
+            progress.SpinnerColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TaskProgressColumn(),
+            progress.TimeRemainingColumn(),
+            console=self._console,
+            refresh_per_second=4,
+            transient=True,
+        )
+        self._task = self._bar.add_task("", total=None)
+        self._rounds, self._every_round, self._quiet_until = 0, True, 0.0
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._console.is_terminal:
+            self._bar.stop()
+
+    def notice(self, text: str) -> None:
+        self._bar.update(self._task, description=text)
+        if not self._console.is_terminal:
+            self._say(text)
+
+    def started(self, folder: RunFolder) -> None:
+        scenario, scale = folder.scenario, folder.summary["time_scale"]
+        self._rounds, self._every_round = scenario["rounds"], scenario["clock"] != "simulated"
+        devices = sum(group["count"] for group in scenario["devices"])
+        fleet = f"{_count(devices, 'device')} and {_count(scenario['edges']['count'], 'edge')}"
+        slowed = f", {scale:g} wall seconds to an emulated one" if scale not in (None, 1) else ""
+        self._say(f"{scenario['scheme']} with {fleet} on the {scenario['clock']} clock{slowed}")
+        self._bar.reset(self._task, description="training", total=self._rounds)
+
+    def round(self, record: Record) -> None:
+        self._bar.update(self._task, completed=record["round"])
+        # A simulation plays hundreds of rounds a second, which nobody could read.
+        now, last = time.monotonic(), record["round"] == self._rounds
+        if self._every_round or last or now >= self._quiet_until:
+            self._quiet_until = now + 0.5
+            self._say(_round_line(record, self._rounds))
+
+    def conclude(self, folder: RunFolder) -> None:
+        summary = folder.summary
+        self._say(f"\n{summary['status']} after {_count(summary['rounds'], 'round')}")
+        rows = {"accuracy": "not evaluated"}
+        if summary["accuracy"] is not None:
+            rows["accuracy"] = f"{summary['accuracy']:.1%}"
+        rows["emulated time"] = (
+            f"{summary['time_s']:.2f} s, in {summary['wall_s']:.1f} s of wall time"
+        )
+        if total := summary["time_s"]:
+            shares = ((words, summary["spent"][key] / total) for key, words in _SPENT.items())
+            rows["spent on"] = ", ".join(f"{w} {s:.0%}" for w, s in shares if s >= 0.005)
+        if total and (lag_s := summary["lag_s"]) is not None:
+            rows["lag"] = f"{lag_s / total:.1%} of that time is the host falling behind"
+            if lag_s / total > _LAG_WORTH_SAYING:
+                rows["lag"] += "; raise emulation.time_scale to lower it"
+        if missed := {k: n for k, n in summary["device_rounds"].items() if k != "ok"}:
+            counts = ", ".join(f"{count} {status}" for status, count in sorted(missed.items()))
+            rows["left out"] = (
+                f"{counts}, of {sum(summary['device_rounds'].values())} device-rounds"
+            )
+        rows["folder"] = str(folder.path)
+        for label, text in rows.items():
+            self._say(f"  {label:<15}{text}")
+
+    def _say(self, line: str) -> None:
+        if self._console.is_terminal:
+            self._console.print(line)
+        else:
+            print(line, flush=True)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _round_line(record: Record, rounds: int) -> str:
+    devices = record["devices"]
+    statuses = Counter(device["status"] for device in devices)
+    cuts = Counter(tuple(device["cuts"] or ()) for device in devices if device["edge"])
+    fields = [
+        f"round {record['round']:>{len(str(rounds))}}/{rounds}",
+        f"{record['latency_s']:.3f} s",
+    ]
+    if record["loss"] is not None:
+        fields.append(f"loss {record['loss']:.3f}")
+    fields.append(f"context {record['context']}")
+    fields.append(
+        " ".join(f"{statuses[s]} {s}" for s in ("ok", "late", "lost", "idle") if statuses[s])
+    )
+    if cuts:
+        named = (f"{n}x({','.join(map(str, c)) or 'none'})" for c, n in sorted(cuts.items()))
+        fields.append(f"cuts {' '.join(named)}")
+    if record["accuracy"] is not None:
+        fields.append(f"accuracy {record['accuracy']:.1%}")
+    return "  ".join(fields)

@@ -1,0 +1,148 @@
+"""A run's folder, written as the controller's events arrive. See docs/run-folders.md."""
+
+import itertools
+import json
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from splitbed.scenario_file import change_paths, to_yaml
+from splitcore.errors import SplitbedError
+from splitcore.wire.v1.controller_pb2 import Started
+from splitcore.wire.v1.worker_pb2 import Job
+
+FORMAT = 1
+
+Record = dict[str, Any]
+
+
+class RunFolder:
+    """Nothing is created until the run has started, so a refused scenario leaves nothing behind."""
+
+    def __init__(self, out: Path | None, name: str, job: Job) -> None:
+        self.path = out or Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{name}")
+        self.is_open = False
+        self.scenario: Record = {}
+        self.summary: Record = {}
+        self._chosen, self._job = out is not None, job
+        self._spent: Counter[str] = Counter()
+        self._statuses: Counter[str] = Counter()
+        with self._writing():
+            if (
+                self._chosen
+                and self.path.exists()
+                and (self.path.is_file() or os.listdir(self.path))
+            ):
+                raise SplitbedError(self._taken)
+            nearest = next(p for p in (self.path, *self.path.absolute().parents) if p.exists())
+            if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+                raise SplitbedError(f"cannot write {self.path}: {nearest} is no folder of yours")
+
+    def open(self, started: Started) -> None:
+        self.scenario = json.loads(started.scenario_json)
+        self.summary = {
+            "format": FORMAT,
+            "status": None,
+            "error": None,
+            "rounds": 0,
+            "accuracy": None,
+            "time_s": 0.0,
+            "wall_s": 0.0,
+            "lag_s": None,
+            **json.loads(started.facts_json),
+        }
+        with self._writing():
+            self._claim()
+            self.is_open = True
+            self._replace("scenario.yaml", to_yaml(self._runnable()))
+            self._replace("profile.json", started.profile_json + "\n")
+
+    def set_nodes(self, nodes_json: str) -> None:
+        self._replace("nodes.json", json.dumps(json.loads(nodes_json), indent=2) + "\n")
+
+    def add_round(self, line: str) -> Record:
+        with self._writing(), (self.path / "rounds.jsonl").open("a") as file:
+            file.write(line + "\n")
+        record: Record = json.loads(line)
+        summary = self.summary
+        summary.update(rounds=record["round"], time_s=record["time_s"])
+        summary["wall_s"] += record["wall_s"]
+        if record["lag_s"] is not None:
+            summary["lag_s"] = (summary["lag_s"] or 0.0) + record["lag_s"]
+        self._spent.update(record["spent"])
+        self._statuses.update(device["status"] for device in record["devices"])
+        return record
+
+    def add_model_piece(self, owner: str, data: bytes) -> None:
+        if not re.fullmatch(r"|(device|edge)-\d+", owner):
+            raise SplitbedError(f"the controller sent a model for {owner!r}, which is no node")
+        name = f"model.{owner}.safetensors" if owner else "model.safetensors"
+        with self._writing():
+            with (draft := self.path / f".{name}").open("ab") as file:
+                file.write(data)
+            if not data:
+                draft.replace(self.path / name)
+
+    def close(self, status: str, error: str = "", scores_json: str = "") -> None:
+        self.summary |= {
+            "status": status,
+            "error": error or None,
+            **json.loads(scores_json or "{}"),
+        }
+        self.summary |= {"spent": dict(self._spent), "device_rounds": dict(self._statuses)}
+        self._replace("summary.json", json.dumps(self.summary, indent=2) + "\n")
+
+    @property
+    def _taken(self) -> str:
+        return f"{self.path} already exists, and a run is never overwritten; choose another --out"
+
+    def _claim(self) -> None:
+        """Whoever creates rounds.jsonl has the folder, even if two runs start at once."""
+        wanted = self.path
+        for attempt in itertools.count(2):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                (self.path / "rounds.jsonl").touch(exist_ok=False)
+                return
+            except FileExistsError:
+                if self._chosen:
+                    raise SplitbedError(self._taken) from None
+                self.path = wanted.with_name(f"{wanted.name}-{attempt}")
+
+    def _runnable(self) -> Record:
+        """The scenario, pointing at copies of the user's code as it was, and at the data."""
+        copies: dict[str, str] = {}
+        if self._job.files:
+            root = os.path.commonpath([os.path.dirname(path) for path in self._job.files])
+            for path, content in self._job.files.items():
+                copies[path] = str(Path("code", os.path.relpath(path, root)))
+                (self.path / copies[path]).parent.mkdir(parents=True, exist_ok=True)
+                (self.path / copies[path]).write_bytes(content)
+
+        def to_data(path: str) -> str:
+            # Relative within a project, which a container and its host see at different paths.
+            folder = self.path.resolve()
+            together = all(each.is_relative_to(Path.cwd()) for each in (folder, Path(path)))
+            return os.path.relpath(path, folder) if together else path
+
+        scenario: Record = json.loads(json.dumps(self.scenario))
+        change_paths(scenario, copies.__getitem__, to_data)
+        return scenario
+
+    def _replace(self, name: str, text: str) -> None:
+        """A reader sees the old file or the new one, never half of one."""
+        with self._writing():
+            (draft := self.path / f".{name}").write_text(text, encoding="utf-8")
+            draft.replace(self.path / name)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise SplitbedError(f"cannot write {self.path}: {error.strerror}") from None
