@@ -47,8 +47,8 @@ class Membership:
         needed = wanted if exact else ByRole(1, 1)
         if len(found.devices) < needed.devices or len(found.edges) < needed.edges:
             raise SplitbedError(
-                f"{len(found.devices)} devices and {len(found.edges)} edges have joined and answer, "
-                f"but the run needs {needed.devices} and {needed.edges}"
+                f"{len(found.devices)} devices and {len(found.edges)} edges have joined and "
+                f"answer, but the run needs {needed.devices} and {needed.edges}"
             )
         return found
 

@@ -14,6 +14,8 @@ from splitcore.wire.v1.steps_pb2 import Measurement
 from splitcore.wire.v1.worker_pb2 import Configuration
 from splitcore.worker.node import Node
 
+_BRIEF_BYTES = 32 * 2**20
+
 
 class Edge(Node):
     def __init__(self, configuration: Configuration, token: str) -> None:
@@ -21,6 +23,7 @@ class Edge(Node):
         charged = self.scenario.emulation.charge_weights
         link_bps = self.scenario.edges.link if charged else math.inf
         self.neighbours = Neighbours(self.edge_addresses, token, link_bps)
+        self._size = sum(tensor.nbytes for tensor in self.network.initial.values())
         self._phase = 0
         self._sessions: dict[int, Session] = {}
         self._shared: SharedBody | None = None
@@ -59,7 +62,7 @@ class Edge(Node):
         """Keep the participants' sessions, in the order of their ids, and drop all others."""
         sessions, self._sessions = self._sessions, {}
         for session in sessions.values():
-            session.dropped.fire()
+            session.end()
         return [sessions[device] for device in sorted(participants)]
 
     async def _merge(self, order: Merge) -> None:
@@ -72,12 +75,14 @@ class Edge(Node):
 
     async def _aggregate(self, phase: int, order: Aggregate) -> dict[int, Measurement]:
         """The mean over the cluster (SD-HFSL's eq. 3), then over the neighbourhood (eq. 4)."""
-        cluster = await compute(self._cluster_mean, self._end_sessions(order.participants))
+        sessions = self._end_sessions(order.participants)
+        brief = not order.time_scale and self._size * len(sessions) < _BRIEF_BYTES
+        cluster = await compute(self._cluster_mean, sessions, brief=brief)
         clusters, exchanges = await self.neighbours.exchange(
             phase, cluster, order.sources, order.time_scale
         )
         clusters[self.index] = cluster
-        merged = await compute(mean, [clusters[edge] for edge in sorted(clusters)])
+        merged = await compute(mean, [clusters[edge] for edge in sorted(clusters)], brief=brief)
         self.weights = self.weights | unweighed(merged)
         return exchanges
 

@@ -19,18 +19,23 @@ from splitcore.worker.runner import Runner
 class Session:
     def __init__(self, edge: Node, chain: Chain, timing: Timing, shared: SharedBody | None) -> None:
         self.chain, self.timing = chain, timing
-        self.dropped = Interrupt()
+        self._dropped = Interrupt()
+        self._runner = Runner(edge, "edge", self, chain.steps, timing)
         self._edge, self._shared = edge, shared
         self._part = Part(edge.network)
         self._from_device: Weights = {}
 
     async def run(self, link: Link, shaper: Shaper | None) -> None:
         try:
-            async with self.dropped.allowed():
-                runner = Runner(self._edge, "edge", self, self.chain.steps, self.timing)
-                await runner.run(link, shaper)
+            async with self._dropped.allowed():
+                await self._runner.run(link, shaper)
         except Interrupted:
             raise Broken("the round went on without this device") from None
+
+    def end(self) -> None:
+        """Hang up on a device that is still at work. One that may be done keeps its stream."""
+        if not self._runner.on_last_frame:
+            self._dropped.fire()
 
     def contribution(self) -> Weighed:
         return weighed(self._part.weights | self._from_device, self.chain.shard_size)

@@ -45,10 +45,10 @@ def _container_token(port: int) -> str | None:
         for container in engine.containers.list(filters={"label": "splitbed.role=controller"}):
             bindings = (each for found in container.ports.values() for each in found or ())
             if any(binding["HostPort"] == str(port) for binding in bindings):
-                done = container.exec_run(
+                failed, output = container.exec_run(
                     ["sh", "-c", f'cat "${token.FILE_VARIABLE}"'], user="splitbed"
                 )
-                return None if done.exit_code else str(done.output.decode().strip())
+                return output.decode().strip() if isinstance(output, bytes) and not failed else None
     except (docker.errors.DockerException, OSError):
         pass  # no engine, or none that this user may ask
     return None

@@ -55,8 +55,6 @@ def _warm() -> None:
     gc.disable()
     import torch
 
-    import device_agent.device
-    import device_agent.service
     import edge_server.edge
     import edge_server.service  # noqa: F401
 

@@ -1,7 +1,7 @@
 """How each service runs as a process: one event loop for talking, one thread for computing.
 
-Everything that touches a model runs on the one compute thread. So a phase's thread CPU time is the
-whole of its cost, torch's shared generator is safe, and the loop stays free to answer.
+Computations run one at a time, each on one thread. So a step's thread CPU time is the whole of its
+cost, torch's shared generator is safe, and the loop stays free to answer.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ import selectors
 import signal
 import sys
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
@@ -23,11 +23,20 @@ T = TypeVar("T")
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 """Must be in the environment before torch loads. A thread's CPU clock misses its helpers."""
 
+BRIEF_S = 0.1
+"""How long the loop may be kept from answering, when no stopwatch is running."""
+
 _compute_thread = ThreadPoolExecutor(1, "compute")
+_handed_over: set[Future[Any]] = set()
 
 
-async def compute(work: Callable[..., T], *arguments: Any) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_compute_thread, work, *arguments)
+async def compute(work: Callable[..., T], *arguments: Any, brief: bool = False) -> T:
+    """Brief work stays on the loop if it can: changing threads costs as much as a small block."""
+    if brief and not _handed_over:
+        return work(*arguments)
+    _handed_over.add(future := _compute_thread.submit(work, *arguments))
+    future.add_done_callback(_handed_over.discard)
+    return await asyncio.wrap_future(future)
 
 
 def precise_loop() -> asyncio.AbstractEventLoop:

@@ -107,7 +107,7 @@ class Choice(BaseModel):
     """A built-in's name or FILE.py:NAME, written bare or as {name: ..., option: ...}."""
 
     model_config = ConfigDict(frozen=True, extra="allow")
-    __pydantic_extra__: dict[str, JsonValue]
+    __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
 
     name: str
 

@@ -174,5 +174,6 @@ def _lockstep(plan: Plan, chains: Mapping[int, Chain]) -> dict[Position, list[Po
     waits: dict[Position, list[Position]] = {}
     for (edge, local_step), firsts in first_on_edge.items():
         if local_step > 0:
-            waits |= dict.fromkeys(firsts.items(), list(last_on_edge[edge, local_step - 1].items()))
+            lasts = list(last_on_edge[edge, local_step - 1].items())
+            waits.update((first, lasts) for first in firsts.items())
     return waits

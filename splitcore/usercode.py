@@ -97,7 +97,8 @@ class UserFiles:
         sys.path.insert(0, str(path.parent))
         importlib.invalidate_caches()
         spec = importlib.util.spec_from_file_location(f"splitbed_user_{path.stem}", path)
-        assert spec is not None and spec.loader is not None
+        assert spec is not None
+        assert spec.loader is not None
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         with self.blamed(f"importing {path.name}"):
             spec.loader.exec_module(module)

@@ -53,7 +53,8 @@ class LiveFleet:
         self._phase = 0
 
     async def start(self, job: Job, script: Script, world: World) -> None:
-        assert (material := self._workload.material) is not None
+        material = self._workload.material
+        assert material is not None
         addresses = [edge.member.address for edge in self._edges]
         keeps_weights = SCHEMES[self._scenario.scheme].private_parts
         await asyncio.gather(
@@ -120,7 +121,7 @@ class LiveFleet:
     async def aggregate(self, participants: Plan, exchanges: Sequence[Exchange]) -> list[Exchanged]:
         clusters = self._commit(participants)
         orders = {
-            edge: Aggregate(participants=clusters[edge.index], time_scale=self.time_scale)
+            edge: Aggregate(participants=clusters[edge.index], time_scale=self.time_scale or 0)
             for edge in self._edges
         }
         for source, target, _ in exchanges:
@@ -199,7 +200,9 @@ class LiveFleet:
             self.time_scale = calibration.time_scale(self._scenario, world, speed, cores, round_s)
 
     def _timing(self, machine: str) -> Timing:
-        return Timing(host_flops_per_s=self._hosts.flops_per_s(machine), time_scale=self.time_scale)
+        return Timing(
+            host_flops_per_s=self._hosts.flops_per_s(machine), time_scale=self.time_scale or 0
+        )
 
     def _observe_hosts(self, phase: Phase, reports: Mapping[int, Report]) -> None:
         computed = []

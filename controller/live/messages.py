@@ -18,7 +18,8 @@ _STATUSES: dict[int, Status] = {DeviceReport.DONE: "ok", DeviceReport.LATE: "lat
 def configuration(
     job: Job, workload: Workload, worker: Worker, edge_addresses: Sequence[str]
 ) -> Configuration:
-    assert (material := workload.material) is not None
+    material = workload.material
+    assert material is not None
     samples, _ = material.network.batch(material.dataset.train, slice(1))
     message = Configuration(
         job=job,

@@ -26,7 +26,7 @@ def greedy(
     load = np.bincount(edges[edges != IDLE], minlength=len(situation.capacity))
     for device in devices:
         if edges[device] == IDLE:
-            sharers = load + 1.0 if situation.shared else np.ones(len(load))
+            sharers: Floats = np.ones(len(load)) + load * situation.shared
             time = np.where(load < situation.capacity, seconds(device, sharers), np.inf)
             # Among equally quick edges, the emptiest.
             best = np.lexsort((load, time))[0]

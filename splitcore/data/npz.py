@@ -15,7 +15,7 @@ MAX_CLASSES = 1_000_000
 
 def load(path: Path) -> Dataset:
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+        with path.open("rb") as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
             if missing := [key for key in KEYS if key not in file]:
                 raise SplitbedError(
                     f"{path} lacks {', '.join(missing)}; it holds {', '.join(file) or 'nothing'}"

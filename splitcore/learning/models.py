@@ -14,12 +14,12 @@ def lenet(shape: Shape, classes: int) -> nn.Sequential:
     """LeNet-5 with ReLU and max pooling, in five blocks."""
     if len(shape) not in (2, 3) or min(shape[-2:]) < 12:
         raise SplitbedError(
-            f"lenet takes images of at least 12x12 with their channels first, not samples of {shape}"
+            f"lenet takes images of at least 12x12, channels first, not samples of {shape}"
         )
     channels, height, width = (1, *shape)[-3:]
-    add_channel = [nn.Unflatten(1, (1, height))] if len(shape) == 2 else []
+    add_channel: list[nn.Module] = [nn.Unflatten(1, (1, height))] if len(shape) == 2 else []
     features = 16 * ((height // 2 - 4) // 2) * ((width // 2 - 4) // 2)
-    blocks = {
+    blocks: dict[str, list[nn.Module]] = {
         "conv1": [*add_channel, nn.Conv2d(channels, 6, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)],
         "conv2": [nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()],
         "fc1": [nn.Linear(features, 120), nn.ReLU()],

@@ -105,7 +105,7 @@ def decode(message: bytes) -> tuple[Header | None, memoryview]:
     if rest:
         raise MalformedFrame("it is not a Chunk")
     try:
-        return None if serialized is None else Header.FromString(serialized), data or rest
+        return None if serialized is None else Header.FromString(bytes(serialized)), data or rest
     except DecodeError:
         raise MalformedFrame("its header does not parse") from None
 

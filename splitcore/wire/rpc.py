@@ -121,7 +121,7 @@ class Peer:
         self._channel = grpc.aio.insecure_channel(address, list(options.items()))
 
     async def answers(self, within_s: float) -> bool:
-        stub = health_pb2_grpc.HealthStub(self._channel)  # type: ignore[arg-type]
+        stub: Any = health_pb2_grpc.HealthStub(self._channel)
         try:
             await stub.Check(health_pb2.HealthCheckRequest(), timeout=within_s, wait_for_ready=True)
         except grpc.RpcError:

@@ -42,11 +42,10 @@ def layout(spec: TensorSpec) -> tuple[list[int], torch.dtype]:
 
 
 def _memory(tensor: Tensor) -> memoryview:
-    if not tensor.numel():
-        return memoryview(b"")
-    # as_strided, because torch leaves any stride on a lone element, and then refuses to recast it.
-    flat = tensor.contiguous().as_strided((tensor.numel(),), (1,))
-    return flat.view(torch.uint8).numpy().data
+    """Its own memory if that is dense, and else a dense copy's."""
+    if tensor.dtype == torch.bfloat16:  # which numpy lacks
+        tensor = tensor.detach().view(torch.int16)
+    return tensor.numpy(force=True).ravel().view("u1").data
 
 
 async def send_tensors(
@@ -57,7 +56,7 @@ async def send_tensors(
 ) -> None:
     header = header or Header()
     header.tensors.extend(spec(name, tensor) for name, tensor in tensors.items())
-    await link.send(header, [_memory(tensor.detach()) for tensor in tensors.values()], shaper)
+    await link.send(header, [_memory(tensor) for tensor in tensors.values()], shaper)
 
 
 async def receive_tensors(link: Link, header: Header) -> tuple[dict[str, Tensor], float]:

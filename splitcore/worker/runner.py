@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import Literal, Protocol
 
 from splitcore.learning.part import Tensors
-from splitcore.process import compute
+from splitcore.process import BRIEF_S, compute
 from splitcore.wire.link import Link
 from splitcore.wire.shaping import Shaper, sleep_until
 from splitcore.wire.tensors import receive_tensors, send_tensors
@@ -48,9 +48,14 @@ class Runner:
     ) -> None:
         self.measurements: list[Measurement] = []
         self.elapsed_s: float | None = None
+        self.on_last_frame = False
+        """The other end may have it, and be done, before this end hears that it has gone."""
         self._node, self._role, self._side, self._timing = node, role, side, timing
         self._sends, self._receives = ("up", "down") if role == "device" else ("down", "up")
         self._steps = list(steps)
+        self._last_transfer = max(
+            i for i, s in enumerate(self._steps) if s.resource in ("up", "down")
+        )
         self._scale = timing.time_scale
         self._in_hand: Tensors = {}
 
@@ -86,6 +91,7 @@ class Runner:
     async def _go(self, indices: range) -> None:
         for index in indices:
             step = self._steps[index]
+            self.on_last_frame = index >= self._last_transfer
             if step.resource == self._role:
                 await self._compute(index, step)
             elif step.resource == self._sends:
@@ -99,7 +105,8 @@ class Runner:
     async def _compute(self, index: int, step: Step) -> None:
         await self._side.prepare(step)
         started = time.monotonic()
-        self._in_hand, cpu_s = await compute(self._timed, step)
+        brief = not self._scale and step.amount < BRIEF_S * self._timing.host_flops_per_s
+        self._in_hand, cpu_s = await compute(self._timed, step, brief=brief)
         measured = self._node.scenario.emulation.compute == "measured"
         work = cpu_s * self._timing.host_flops_per_s if measured else step.amount
         duration_s = due_s = work / step.pace
