@@ -80,9 +80,9 @@ class Progress:
             shares = ((words, summary["spent"][key] / total) for key, words in _SPENT.items())
             rows["spent on"] = ", ".join(f"{w} {s:.0%}" for w, s in shares if s >= 0.005)
         if total and (lag_s := summary["lag_s"]) is not None:
-            rows["lag"] = f"{lag_s / total:.1%} of that time is the host falling behind"
+            rows["lag"] = f"{lag_s / total:+.1%} against the stated speeds and rates"
             if lag_s / total > _LAG_WORTH_SAYING:
-                rows["lag"] += "; raise emulation.time_scale to lower it"
+                rows["lag"] += "; the host fell behind, so raise emulation.time_scale"
         if missed := {k: n for k, n in summary["device_rounds"].items() if k != "ok"}:
             counts = ", ".join(f"{count} {status}" for status, count in sorted(missed.items()))
             rows["left out"] = (

@@ -11,7 +11,7 @@ from controller.fleet import Exchanged, Report, Scores
 from controller.live import calibration, messages
 from controller.live.calibration import HostSpeeds
 from controller.live.evaluation import Evaluation
-from controller.live.workers import Inbox, Worker, tell_all
+from controller.live.workers import Inbox, Worker
 from controller.workload import Workload
 from splitcore import timeline
 from splitcore.errors import SplitbedError
@@ -240,7 +240,8 @@ class LiveFleet:
                     reports[device] = Report("lost", (), elapsed_s=elapsed_s)
 
         give_up({device for device in phase.chains if self._edges[phase.plan[device].edge].lost})
-        await tell_all((worker, orders[worker]) for worker in waiting)
+        for worker in waiting:
+            worker.tell(orders[worker])
         async for worker, answer in self._inbox.news(waiting, patience_s):
             if answer is None and worker in self._edges:
                 give_up({d for d in phase.chains if phase.plan[d].edge == worker.index})
@@ -263,7 +264,8 @@ class LiveFleet:
     ) -> dict[Worker, EdgeReport]:
         """An edge that does not answer is lost: nobody knows what state its model is in."""
         waiting, reports = set(orders), {}
-        await tell_all(orders.items())
+        for worker, order in orders.items():
+            worker.tell(order)
         async for worker, answer in self._inbox.news(waiting, PATIENCE_S + extra_s):
             if worker in waiting:
                 waiting.remove(worker)

@@ -1,7 +1,7 @@
 """The controller's line to each worker in a run, and the inbox where their answers arrive."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
@@ -55,9 +55,9 @@ class Worker:
         self.committed = 0
         """The last phase that it took part in."""
         self._peer, self._inbox = Peer(member.address, token), inbox
-        self._orders: Stream | None = None
+        self._outbox: asyncio.Queue[Any] = asyncio.Queue()
         self._fetching: Link | None = None
-        self._listening: asyncio.Task[None] | None = None
+        self._talking: list[asyncio.Task[None]] = []
 
     @property
     def present(self) -> bool:
@@ -68,8 +68,10 @@ class Worker:
             async with asyncio.timeout(CONFIGURE_S):
                 await self._peer.call(rpc.WORKER, "Configure", configuration)
                 service = rpc.DEVICE_AGENT if self.member.role == "device" else rpc.EDGE_SERVER
-                self._orders = self._peer.open(service, "Work")
-                self._listening = asyncio.create_task(self._listen(self._orders))
+                work = self._peer.open(service, "Work")
+                self._talking = [
+                    asyncio.create_task(way(work)) for way in (self._speak, self._listen)
+                ]
                 link = Link(self._peer.open(rpc.WEIGHTS, "Load"))
                 await send_tensors(link, weights)
                 await link.receive_header()
@@ -78,14 +80,12 @@ class Worker:
         except SplitbedError as error:
             raise SplitbedError(f"{self.id}: {error}") from None
 
-    async def tell(self, orders: Any) -> None:
+    def tell(self, orders: Any) -> None:
         """The answer, or the news that there will be none, comes to the inbox."""
-        assert self._orders is not None
         if self.lost:
             self._inbox.put(self, None)
-            return
-        with suppress(Broken, SplitbedError):
-            await self._orders.write(orders)
+        else:
+            self._outbox.put_nowait(orders)
 
     async def fetch(self, blocks: Blocks) -> Weights | None:
         """Its committed weights, unless it is lost."""
@@ -101,9 +101,15 @@ class Worker:
             return None
 
     async def close(self) -> None:
-        if self._listening is not None:
-            self._listening.cancel()
+        for task in self._talking:
+            task.cancel()
         await self._peer.close()
+
+    async def _speak(self, orders: Stream) -> None:
+        """A task of its own, because gRPC ends a whole stream when one write is cancelled."""
+        with suppress(Broken, SplitbedError):
+            while True:
+                await orders.write(await self._outbox.get())
 
     async def _listen(self, reports: Stream) -> None:
         with suppress(Broken, SplitbedError):
@@ -113,7 +119,3 @@ class Worker:
                 self._inbox.put(self, report)
         self.lost = True
         self._inbox.put(self, None)
-
-
-async def tell_all(orders: Iterable[tuple[Worker, Any]]) -> None:
-    await asyncio.gather(*(worker.tell(order) for worker, order in orders))

@@ -1,0 +1,36 @@
+# One image for devices, edges and the controller.
+FROM python:3.11-slim AS build
+RUN python -m venv /opt/venv
+ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+WORKDIR /src
+
+# The CPU build comes first, or the dependencies would bring gigabytes of CUDA. Its C++ headers and
+# test programs are never used.
+COPY constraints.txt .
+RUN pip install --constraint constraints.txt --index-url https://download.pytorch.org/whl/cpu torch \
+    && cd /opt/venv/lib/python3.11/site-packages/torch \
+    && rm -rf include test
+
+# Dependencies have a layer of their own, so that editing the source rebuilds in seconds.
+COPY pyproject.toml .
+RUN python -c "import tomllib as t; print(*t.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" >requirements.txt \
+    && pip install --constraint constraints.txt --requirement requirements.txt
+
+FROM build AS package
+COPY . .
+RUN pip install --no-deps --prefix /opt/splitbed .
+
+FROM python:3.11-slim
+# tc carries NET_ADMIN itself, because a capability added to a container reaches only root.
+RUN (command -v tc || (apt-get update && apt-get install -y --no-install-recommends iproute2)) \
+    && rm -rf /var/lib/apt/lists/* \
+    && setcap cap_net_admin+ep "$(realpath "$(command -v tc)")" \
+    && useradd --system --user-group --no-create-home splitbed \
+    && install -d -o splitbed -g splitbed -m 2770 /run/splitbed
+COPY --from=build /opt/venv /opt/venv
+COPY --from=package /opt/splitbed /opt/venv
+COPY deploy/controller.sh /usr/local/bin/splitbed-controller
+ENV PATH=/opt/venv/bin:$PATH PYTHONSAFEPATH=1 PYTHONUNBUFFERED=1 HOME=/tmp \
+    SPLITBED_TOKEN_FILE=/run/splitbed/token
+USER splitbed
+CMD ["splitbed", "--help"]

@@ -1,0 +1,34 @@
+#!/bin/bash
+# The controller's container: serve, give the testbed its first run, and stay up for more.
+set -eu
+
+# Become the owner of ./runs, so that run folders are theirs. The group can read the token.
+if [[ ${1-} != unprivileged ]]; then
+  exec setpriv --reuid "$(stat -c %u runs)" --regid "$(stat -c %g runs)" --groups splitbed \
+    --inh-caps -all "$0" unprivileged
+fi
+
+python -m controller --listen 0.0.0.0:50051 &
+controller=$! client=
+if [[ -n $SPLITBED_SCENARIO ]]; then
+  splitbed run "$SPLITBED_SCENARIO" --set "clock=$SPLITBED_CLOCK" --attach 127.0.0.1:50051 &
+  client=$!
+fi
+
+# The client goes first: it has the controller end the run in order, and saves the model.
+stop() {
+  if [[ -n $client ]]; then
+    kill "$client" 2>/dev/null && wait "$client" || true
+  fi
+  kill "$controller"
+  wait "$controller"
+  exit
+}
+trap stop TERM INT
+
+if [[ -n $client ]]; then
+  wait "$client" || true
+  client=
+fi
+echo "the testbed is up: use it with 'splitbed run FILE --attach HOST:PORT', or stop it with Ctrl-C"
+wait "$controller"

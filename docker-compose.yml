@@ -1,0 +1,63 @@
+# A controller, two edges and six devices. docs/compose.md has the variables.
+x-service: &service
+  image: splitbed
+  pull_policy: never
+  init: true
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  stop_grace_period: 8s
+  environment: &environment
+    SPLITBED_DATA_MOUNT: /data
+
+x-token: &token token:/run/splitbed
+x-data: &data ${SPLITBED_DATA:-./data}:/data:ro
+
+x-health: &health {interval: 10s, timeout: 10s, retries: 6, start_period: 60s}
+
+x-worker: &worker
+  <<: *service
+  cap_add: [NET_ADMIN]  # to shape its own interface
+  # BBR would pace and probe on its own, on top of the shaper.
+  sysctls: {net.ipv4.tcp_congestion_control: reno}
+  volumes: [*token, *data]
+  healthcheck:
+    <<: *health
+    test: [CMD, python, -m, splitcore.wire.probe, "127.0.0.1:50052"]
+
+services:
+  controller:
+    <<: *service
+    build: .
+    pull_policy: build
+    command: [splitbed-controller]
+    # It starts as root only to become the user who owns ./runs.
+    user: root
+    cap_add: [SETUID, SETGID]
+    security_opt: [no-new-privileges]
+    labels: {splitbed.role: controller}
+    ports: ["127.0.0.1:${SPLITBED_PORT:-50051}:50051"]
+    environment:
+      <<: *environment
+      SPLITBED_SCENARIO: ${SPLITBED_SCENARIO-quickstart}
+      SPLITBED_CLOCK: ${SPLITBED_CLOCK:-realtime}
+    working_dir: /project
+    volumes: [*token, *data, ".:/project:ro", "./runs:/project/runs"]
+    # So that it stops first, and can still fetch the model of a run that it interrupts.
+    depends_on: [device, edge]
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -m, splitcore.wire.probe, "127.0.0.1:50051"]
+
+  edge:
+    <<: *worker
+    command: python -m edge_server --controller controller:50051 --listen 0.0.0.0:50052 --shaper htb
+    deploy: {replicas: 2}
+
+  device:
+    <<: *worker
+    command: python -m device_agent --controller controller:50051 --listen 0.0.0.0:50052 --shaper htb
+    deploy: {replicas: 6}
+
+volumes:
+  token:

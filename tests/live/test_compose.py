@@ -1,0 +1,119 @@
+"""The services in containers. The tests go in order: up, use, scale, use, stop."""
+
+import os
+import statistics
+import time
+
+import numpy as np
+import pytest
+
+from harness import NETS, PLANNERS, Run, cli, run, wait_until, write
+from links import MEGABYTE_AT_8_MBIT, assert_each_leg_took_a_second
+from plain import assert_trained_as_plain_pytorch
+
+GIVEN = os.environ.get("SPLITBED_ADDRESS")
+FLEETS = [None] if GIVEN else [(6, 2), (3, 1)]
+
+
+@pytest.fixture(scope="module")
+def up(stack):
+    stack.compose("up", "--detach")
+    stack.wait_until_idle()
+    return stack
+
+
+@pytest.fixture(scope="module", params=FLEETS, ids=lambda fleet: f"{fleet or GIVEN}")
+def testbed(request):
+    """The controller's address, and a scenario's fleet section for the replicas that are up."""
+    if GIVEN:
+        return GIVEN, None
+    stack, (devices, edges) = request.getfixturevalue("up"), request.param
+    stack.compose("up", "--detach", "--scale", f"device={devices}", "--scale", f"edge={edges}")
+    return stack.address, request.param
+
+
+def test_up_runs_quickstart_into_a_folder_that_the_user_owns(up):
+    (path,) = (up.folder / "runs").iterdir()
+    first = Run(path)
+    assert (first.summary["status"], first.scenario.clock) == ("finished", "realtime")
+    assert first.summary["accuracy"] >= 0.9
+    assert (first.scenario.device_count, first.scenario.edges.count) == (6, 2)
+    assert {file.stat().st_uid for file in (path, *path.iterdir())} == {path.parent.stat().st_uid}
+    assert up.compose("logs", "controller").count("/150 ") == 150
+
+
+def test_containers_are_healthy_and_hold_little_privilege(up):
+    wait_until(lambda: {each.health for each in up.containers()} == {"healthy"})
+    for container in up.containers():
+        is_worker = container.labels["com.docker.compose.service"] != "controller"
+        added = {name.removeprefix("CAP_") for name in container.attrs["HostConfig"]["CapAdd"]}
+        assert ("NET_ADMIN" in added) == is_worker
+        hosts = {each["HostIp"] for bound in container.ports.values() for each in bound or ()}
+        assert hosts == (set() if is_worker else {"127.0.0.1"})
+        processes = container.top(ps_args="-o pid,uid,comm")["Processes"]
+        assert all(uid != "0" for _, uid, name in processes if name == "python")
+
+
+def test_a_dataset_is_read_from_the_mounted_folder(up):
+    x, y = np.random.default_rng(0).normal(size=(60, 1, 28, 28)), np.arange(60) % 10
+    np.savez(file := up.folder / "data" / "x.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+    done = run(up.folder, up.address, rounds=2, data={"name": "npz", "path": str(file)})
+    assert_trained_as_plain_pytorch(done)
+
+
+@pytest.mark.parametrize(("scheme", "planner"), [("u-psl", "lscra"), ("sd-hfsl", "alternating")])
+def test_measured_times_reach_the_planner(testbed, tmp_path, scheme, planner):
+    address, fleet = testbed
+    scenario = {
+        "clock": "realtime",
+        "scheme": scheme,
+        "planner": planner,
+        "rounds": 6,
+        "devices": [
+            {"count": 1, "speed": speed, "uplink": "10 Mbit/s", "downlink": "10 Mbit/s"}
+            for speed in ("0.2 GFLOP/s", "4 GFLOP/s")
+        ],
+        "edges": {"count": 1, "speed": "2 GFLOP/s", "link": "100 Mbit/s"},
+    }
+    done = cli("run", write(tmp_path, scenario), "--attach", address, "--out", "o", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    result = Run(tmp_path / "o")
+    first, *_, last = (line["devices"] for line in result.rounds)
+    assert fleet in (None, (len(last), len(result.rounds[0]["edges"])))
+
+    # The planner starts from a guess, and ends on the mean of what was measured.
+    for index, device in enumerate(last):
+        speeds = []
+        for line in result.rounds[:-1]:
+            steps = [s for s in line["devices"][index]["steps"] if s["resource"] == "device"]
+            assert all(step["cpu_s"] > 0 for step in steps)
+            speeds.append(sum(s["flops"] for s in steps) / sum(s["duration_s"] for s in steps))
+        assert device["estimated_flops_per_s"] == pytest.approx(statistics.mean(speeds))
+    assert last[1]["estimated_flops_per_s"] > 5 * last[0]["estimated_flops_per_s"]
+    assert [(d["cuts"], d["share"]) for d in first] != [(d["cuts"], d["share"]) for d in last]
+    assert_trained_as_plain_pytorch(result)
+
+
+@pytest.mark.parametrize("scheme", ["u-psl", "sd-hfsl"])
+def test_the_users_model_and_planner_travel_to_the_containers(testbed, tmp_path, scheme):
+    mine = {"model": f"{NETS}:small", "planner": f"{PLANNERS}:Restless"}
+    done = run(tmp_path, testbed[0], scheme=scheme, rounds=6, devices={"count": 2}, **mine)
+    assert_trained_as_plain_pytorch(done)
+
+
+def test_a_megabyte_at_8_mbit_through_htb_takes_a_second_each_way(testbed, tmp_path):
+    assert_each_leg_took_a_second(run(tmp_path, testbed[0], **MEGABYTE_AT_8_MBIT), "htb")
+
+
+def test_a_variable_picks_the_scenario_and_stopping_saves_it(up):
+    file = write(up.folder, {"rounds": 100_000, "model": "tests/user/nets.py:small"})
+    file.chmod(0o644)
+    scale = "--scale", "device=3", "--scale", "edge=1"
+    up.compose("up", "--detach", *scale, SPLITBED_SCENARIO=file.name)
+    wait_until(lambda: " 3/100000" in up.compose("logs", "controller"), 120)
+    began = time.monotonic()
+    up.compose("stop")
+    assert time.monotonic() - began < 8
+    (path,) = (up.folder / "runs").glob(f"*-{file.stem}")
+    assert Run(path).summary["status"] == "interrupted"
+    assert_trained_as_plain_pytorch(Run(path))

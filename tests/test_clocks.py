@@ -1,0 +1,110 @@
+"""Time by arithmetic, and the agreement between the three clocks."""
+
+import json
+import statistics
+
+import pytest
+
+from harness import PLANNERS
+
+BLOCKS = [
+    {"forward_flops": f, "backward_flops": 2 * f, "output_bytes": out, "weight_bytes": weights}
+    for f, out, weights in [(1e7, 1000, 50_000), (1e9, 200, 1_000_000), (2e7, 40, 25_000)]
+]
+DEVICES = {"count": 2, "speed": "1 GFLOP/s", "uplink": "1 Mbit/s", "downlink": "4 Mbit/s"}
+MODELLED = {"compute": "modelled"}
+
+
+@pytest.fixture
+def by_hand(simulate, tmp_path):
+    (tmp_path / "profile.json").write_text(json.dumps({"blocks": BLOCKS}))
+    scenario = {
+        "model": "profile.json",
+        "rounds": 1,
+        "train": {"batch_size": 10},
+        "devices": DEVICES,
+        "edges": {"count": 1, "speed": "100 GFLOP/s", "link": "8 Mbit/s"},
+        "planner": "fixed",
+        "estimator": "oracle",
+    }
+    return lambda **changes: simulate(**scenario | changes).rounds[0]
+
+
+def test_a_u_psl_round_is_the_sum_of_its_nine_steps(by_hand):
+    device = by_hand(scheme="u-psl")["devices"][0]
+    expected = {"compute_s": 0.9, "edge_s": 0.6, "up_s": 0.096, "down_s": 0.024, "up_bytes": 12_000}
+    assert {key: device[key] for key in expected} == pytest.approx(expected)
+    assert device["latency_s"] == device["predicted_s"] == pytest.approx(1.62)
+
+
+def test_weights_cost_time_on_every_link_unless_they_are_free(by_hand):
+    edges = {"count": 2, "speed": "50 GFLOP/s", "link": "8 Mbit/s"}
+    assert by_hand(edges=edges)["latency_s"] == pytest.approx(1.62 + 0.6 + 0.15 + 1.075)
+    free = by_hand(edges=edges, emulation={"charge_weights": False})
+    assert free["latency_s"] == pytest.approx(1.62)
+
+
+def test_a_deadline_ends_the_round_and_keeps_the_finished_steps(by_hand):
+    line = by_hand(scheme="u-psl", deadline="0.3 s")
+    assert line["latency_s"] == 0.3
+    steps = line["devices"][0]["steps"]
+    assert [step.get("cut_short", False) for step in steps] == [False, False, True]
+
+
+@pytest.mark.parametrize("scheme", ["u-psl", "sd-hfsl"])
+def test_virtual_with_modelled_compute_equals_simulated(live, simulate, scheme):
+    scenario = {
+        "scheme": scheme,
+        "rounds": 8,
+        "planner": f"{PLANNERS}:Restless",
+        "train": {"local_steps": 2},
+        "world": {"speed_noise": 0.2, "link_noise": 0.2},
+        "emulation": MODELLED,
+    }
+    real, arithmetic = live(**scenario), simulate(**scenario)
+    for key in "latency_s", "up_bytes", "down_bytes":
+        assert [d[key] for d in real.device_rounds] == pytest.approx(
+            [d[key] for d in arithmetic.device_rounds]
+        )
+    assert real.summary["time_s"] == pytest.approx(arithmetic.summary["time_s"])
+
+
+def test_realtime_agrees_with_simulated_and_with_the_wall(live, simulate):
+    edges = {"speed": "5 GFLOP/s"}
+    scenario = {"rounds": 5, "planner": "fixed", "edges": edges, "emulation": MODELLED}
+    real, arithmetic = live(clock="realtime", **scenario), simulate(**scenario)
+    latency_s = statistics.median(line["latency_s"] for line in real.rounds)
+    assert latency_s == pytest.approx(arithmetic.rounds[0]["latency_s"], rel=0.1)
+    wall_s = statistics.median(line["wall_s"] for line in real.rounds)
+    assert wall_s == pytest.approx(latency_s * real.summary["time_scale"], rel=0.15)
+
+
+@pytest.mark.parametrize("clock", ["virtual", "realtime"])
+def test_a_device_is_held_to_its_share_of_the_edge(live, clock):
+    run = live(
+        clock=clock,
+        rounds=3,
+        planner=f"{PLANNERS}:Lopsided",
+        edges={"speed": "1 GFLOP/s"},
+        emulation={"time_scale": 1},
+    )
+    ratios = [line["devices"][1]["edge_s"] / line["devices"][0]["edge_s"] for line in run.rounds]
+    assert 4 < statistics.median(ratios) < 16
+
+
+def test_the_world_is_the_same_whichever_planner_runs(simulate):
+    world = {"contexts": [{}, {"device_load": [0.1, 0.9]}], "context_rounds": 2, "speed_noise": 0.3}
+    one, other = (simulate(rounds=6, world=world, planner=p) for p in ("lscra", "alternating"))
+    speeds = [[device["flops_per_s"] for device in run.device_rounds] for run in (one, other)]
+    assert speeds[0] == speeds[1]
+    assert len(set(speeds[0])) == 24
+
+
+def test_the_estimator_learns_each_context(simulate):
+    world = {"contexts": [{}, {"device_load": [0.5, 0.9]}], "context_rounds": 2}
+    rounds = simulate(rounds=8, world=world).rounds
+    errors = [
+        max(abs(d["estimated_flops_per_s"] / d["flops_per_s"] - 1) for d in line["devices"])
+        for line in rounds
+    ]
+    assert [error > 1e-9 for error in errors] == [True, False, True] + [False] * 5

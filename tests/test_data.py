@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness import NETS
+from plain import assert_trained_as_plain_pytorch
+from splitcore.data import digits, npz
+from splitcore.data.partition import partition
+from splitcore.errors import SplitbedError
+from splitcore.scenario import Data
+from splitcore.seeds import batch_rows
+
+LABELS = np.arange(1000) % 10
+seeds = st.integers(0, 2**32 - 1)
+
+
+@given(seeds, st.integers(5, 40), st.sampled_from(["iid", "labels"]))
+def test_shards_cover_the_set_exactly_once(seed, count, kind):
+    shards = partition(LABELS, Data(partition=kind), count, seed)
+    assert len(shards) == count
+    assert sorted(np.concatenate(shards)) == list(range(1000))
+
+
+@given(seeds, st.integers(10, 20), st.integers(1, 4), st.sampled_from([None, 8]))
+def test_a_shard_has_the_labels_and_samples_asked_for(seed, count, labels, samples):
+    data = Data(partition="labels", labels_per_device=labels, samples_per_device=samples)
+    for shard in partition(LABELS, data, count, seed):
+        assert len(set(LABELS[shard])) == labels
+        assert len(shard) == (samples or len(shard))
+
+
+@given(seeds, st.integers(1, 50), st.integers(1, 60))
+def test_a_batch_never_repeats_a_sample(seed, shard_size, batch_size):
+    rows = batch_rows(seed, 0, 1, 0, shard_size, batch_size)
+    assert len(set(rows)) == len(rows) == min(shard_size, batch_size)
+
+
+def test_the_digits_are_all_there_at_28_by_28():
+    dataset = digits.load()
+    assert len(dataset.train) + len(dataset.test) == 1797
+    assert (dataset.train.x.shape[1:], dataset.classes) == ((1, 28, 28), 10)
+
+
+def arrays(**changes):
+    x, y = np.random.default_rng(0).normal(size=(40, 1, 28, 28)), np.arange(40) % 10
+    return {"x_train": x, "y_train": y, "x_test": x[:10], "y_test": y[:10]} | changes
+
+
+def test_a_users_arrays_train_their_model(live, tmp_path):
+    np.savez(tmp_path / "x.npz", **arrays())
+    run = live(rounds=2, model=f"{NETS}:small", data={"name": "npz", "path": "x.npz"})
+    assert {device["batch_size"] for device in run.device_rounds} == {10}
+    assert_trained_as_plain_pytorch(run)
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"y_train": np.arange(39)}, "one class number for each sample"),
+        ({"y_test": np.full(10, 0.5)}, "must hold class numbers"),
+        ({"x_test": np.full((10, 1, 28, 28), np.nan)}, "finite numbers only"),
+        ({"x_test": np.zeros((10, 784))}, r"a sample is \(1, 28, 28\) in x_train but \(784,\)"),
+        ({"y_train": np.array([{}] * 40)}, "not a readable .npz"),
+    ],
+)
+def test_bad_arrays_are_refused(tmp_path, changes, complaint):
+    np.savez(tmp_path / "x.npz", **arrays(**changes))
+    with pytest.raises(SplitbedError, match=complaint):
+        npz.load(tmp_path / "x.npz")

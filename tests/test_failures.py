@@ -1,0 +1,129 @@
+"""Processes that die, freeze or are told to stop."""
+
+import os
+import signal
+import subprocess
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+
+from harness import NETS, SPLITBED, Run, is_running, wait_until, write
+from plain import assert_trained_as_plain_pytorch
+from splitcore.wire.rpc import SILENCE_S
+
+SCENARIO = {
+    "rounds": 1_000_000,
+    "model": f"{NETS}:small",
+    "train": {"lr": 0.02},
+    "devices": {"count": 3},
+    "edges": {"speed": "1 GFLOP/s", "link": "100 Mbit/s"},
+    "planner": "fixed",
+}
+
+
+class Launched:
+    def __init__(self, process, path):
+        self.process, self.path = process, path
+
+    def played(self):
+        file = self.path / "rounds.jsonl"
+        return file.read_text().count("\n") if file.exists() else 0
+
+    def play_more(self, rounds):
+        until = self.played() + rounds
+        wait_until(lambda: self.played() >= until)
+
+    def send(self, node, number):
+        os.kill(Run(self.path).nodes[node]["pid"], number)
+
+    def stop(self, number=signal.SIGINT):
+        self.process.send_signal(number)
+        self.process.wait(60)
+        return Run(self.path)
+
+
+@contextmanager
+def launched(folder, **changes):
+    """A run that is under way. On the way out, checks that nothing of it is left."""
+    command = [*SPLITBED, "run", write(folder, SCENARIO | changes), "--out", folder / "run"]
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as top:
+        family = [top]
+        try:
+            run = Launched(top, folder / "run")
+            run.play_more(2)
+            family += top.children(recursive=True)
+            assert len(family) == 8
+            yield run
+            wait_until(lambda: not any(is_running(process.pid) for process in family), 5)
+            assert "Traceback" not in top.stderr.read()
+        finally:
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+@pytest.mark.parametrize("clock", ["virtual", "realtime"])
+def test_training_goes_on_without_a_killed_device(tmp_path, clock):
+    with launched(tmp_path, clock=clock) as launch:
+        launch.send("device-1", signal.SIGKILL)
+        launch.play_more(3)
+        run = launch.stop()
+    assert [device["status"] for device in run.rounds[-1]["devices"]] == ["ok", "lost", "ok"]
+    assert run.nodes["device-1"]["status"] == "lost"
+    assert max(line["wall_s"] for line in run.rounds) < SILENCE_S / 2
+    assert_trained_as_plain_pytorch(run)
+
+
+def test_a_frozen_device_costs_its_round_the_deadline(tmp_path):
+    realtime = {"clock": "realtime", "deadline": "1 s", "emulation": {"time_scale": 1}}
+    with launched(tmp_path, **realtime) as launch:
+        launch.send("device-1", signal.SIGSTOP)
+        launch.play_more(4)
+        run = launch.stop()
+    slow = [line for line in run.rounds if line["wall_s"] > 0.9]
+    assert len(slow) == 1
+    assert slow[0]["devices"][1]["latency_s"] == 1
+    assert slow[0]["wall_s"] < 3
+    assert_trained_as_plain_pytorch(run)
+
+
+def test_without_a_deadline_a_frozen_device_costs_a_bounded_wait(tmp_path):
+    with launched(tmp_path) as launch:
+        launch.send("device-1", signal.SIGSTOP)
+        launch.play_more(4)
+        run = launch.stop()
+    assert SILENCE_S / 2 < max(line["wall_s"] for line in run.rounds) < 15
+    assert run.rounds[-1]["devices"][1]["status"] == "lost"
+
+
+def test_the_devices_of_a_killed_edge_move_to_the_other(tmp_path):
+    with launched(tmp_path) as launch:
+        launch.send("edge-0", signal.SIGKILL)
+        launch.play_more(4)
+        run = launch.stop()
+    assert {(d["status"], d["edge"]) for d in run.rounds[-1]["devices"]} == {("ok", "edge-1")}
+
+
+def test_a_run_with_no_device_left_fails_and_keeps_its_model(tmp_path):
+    with launched(tmp_path) as launch:
+        for device in range(3):
+            launch.send(f"device-{device}", signal.SIGKILL)
+        assert launch.process.wait(60) == 1
+    run = Run(launch.path)
+    assert (run.summary["status"], run.summary["error"]) == ("failed", "every device is lost")
+    assert_trained_as_plain_pytorch(run)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_run_keeps_the_model_of_its_last_record(tmp_path, number):
+    with launched(tmp_path, scheme="u-psl") as launch:
+        run = launch.stop(number)
+    assert (launch.process.returncode, run.summary["status"]) == (130, "interrupted")
+    assert_trained_as_plain_pytorch(run)
+
+
+def test_no_process_outlives_a_killed_launcher(tmp_path):
+    with launched(tmp_path) as launch:
+        launch.send("device-0", signal.SIGSTOP)
+        assert len(launch.stop(signal.SIGKILL).rounds) >= 2

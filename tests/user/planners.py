@@ -1,0 +1,28 @@
+"""Planners as a user writes them."""
+
+from splitcore.planning import Assignment
+
+
+class Restless:
+    """Every device gets other cuts and another edge each round, and now and then sits one out."""
+
+    def plan(self, situation):
+        now, options, edges = situation.round, situation.cuts, len(situation.capacity)
+        return {
+            device: Assignment(
+                (device * (now % 3) + now) % edges, options[(now + 2 * device) % len(options)]
+            )
+            for device in range(len(situation.devices.counts))
+            if (now + device) % 7
+        }
+
+
+class Crowded:
+    def plan(self, situation):
+        devices = range(len(situation.devices.counts))
+        return {device: Assignment(0, (1, 4), share=0.6) for device in devices}
+
+
+class Lopsided:
+    def plan(self, situation):
+        return {0: Assignment(0, (1, 4), share=0.8), 1: Assignment(0, (1, 4), share=0.1)}
