@@ -31,9 +31,9 @@ services:
     build: .
     pull_policy: build
     command: [splitbed-controller]
-    # It starts as root only to become the user who owns ./runs.
+    # It starts as root only to become the user who owns ./runs, and to pass signals on to them.
     user: root
-    cap_add: [SETUID, SETGID]
+    cap_add: [SETUID, SETGID, KILL]
     security_opt: [no-new-privileges]
     labels: {splitbed.role: controller}
     ports: ["127.0.0.1:${SPLITBED_PORT:-50051}:50051"]

@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from harness import Standing, run
 
+pytest.register_assert_rewrite("links", "plain")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 torch.set_num_threads(1)

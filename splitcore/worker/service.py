@@ -71,6 +71,7 @@ class WorkerService(ABC, Generic[NodeT]):
         self._options = options
         self._kernel = Kernel() if options.shaper == "htb" else None
         self._node: NodeT | None = None
+        self._closing: asyncio.Task[None] | None = None
         self.token = ""
 
     @abstractmethod
@@ -123,9 +124,11 @@ class WorkerService(ABC, Generic[NodeT]):
             await self._release(node)
 
     async def _release(self, node: NodeT | None) -> None:
+        """Close a run whole, even if gRPC cancels the caller: its shapers must not outlast it."""
         if node is not None and node is self._node:
-            self._node = None
-            await node.close()
+            self._node, self._closing = None, asyncio.create_task(node.close())
+        if self._closing is not None and not self._closing.done():
+            await asyncio.shield(self._closing)
 
     async def _stay_joined(self, address: str) -> None:
         member = Member(
