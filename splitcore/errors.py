@@ -13,7 +13,7 @@ class SplitbedError(Exception):
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
     """Say that a name is not among the known ones, and offer the nearest."""
     names = list(known)
-    if nearest := difflib.get_close_matches(str(name), names, n=1):
+    if nearest := difflib.get_close_matches(str(name).lower(), names, n=1):
         return f"unknown {what} {name!r}; did you mean {nearest[0]!r}?"
     return f"unknown {what} {name!r}; " + (f"use {', '.join(names)}" if names else "there are none")
 
