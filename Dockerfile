@@ -26,7 +26,7 @@ RUN (command -v tc || (apt-get update && apt-get install -y --no-install-recomme
     && rm -rf /var/lib/apt/lists/* \
     && setcap cap_net_admin+ep "$(realpath "$(command -v tc)")" \
     && useradd --system --user-group --no-create-home splitbed \
-    && install -d -o splitbed -g splitbed -m 2770 /run/splitbed
+    && install -d -o splitbed -g splitbed -m 2770 /run/splitbed /cache
 COPY --from=build /opt/venv /opt/venv
 COPY --from=package /opt/splitbed /opt/venv
 COPY deploy/controller.sh /usr/local/bin/splitbed-controller

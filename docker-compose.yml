@@ -9,6 +9,7 @@ x-service: &service
   stop_grace_period: 8s
   environment: &environment
     SPLITBED_DATA_MOUNT: /data
+    XDG_CACHE_HOME: /cache
 
 x-token: &token token:/run/splitbed
 x-data: &data ${SPLITBED_DATA:-./data}:/data:ro
@@ -20,7 +21,7 @@ x-worker: &worker
   cap_add: [NET_ADMIN]  # to shape its own interface
   # BBR would pace and probe on its own, on top of the shaper.
   sysctls: {net.ipv4.tcp_congestion_control: reno}
-  volumes: [*token, *data]
+  volumes: [*token, *data, "cache:/cache:ro"]
   healthcheck:
     <<: *health
     test: [CMD, python, -m, splitcore.wire.probe, "127.0.0.1:50052"]
@@ -40,9 +41,10 @@ services:
     environment:
       <<: *environment
       SPLITBED_SCENARIO: ${SPLITBED_SCENARIO-quickstart}
+      SPLITBED_MIRROR: ${SPLITBED_MIRROR:-}
       SPLITBED_CLOCK: ${SPLITBED_CLOCK:-realtime}
     working_dir: /project
-    volumes: [*token, *data, ".:/project:ro", "./runs:/project/runs"]
+    volumes: [*token, *data, "cache:/cache", ".:/project:ro", "./runs:/project/runs"]
     # So that it stops first, and can still fetch the model of a run that it interrupts.
     depends_on: [device, edge]
     healthcheck:
@@ -61,3 +63,4 @@ services:
 
 volumes:
   token:
+  cache:

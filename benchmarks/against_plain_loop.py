@@ -26,7 +26,8 @@ from splitbed.scenario_file import read_scenario
 from splitcore import host
 from splitcore.data import digits
 from splitcore.data.partition import partition
-from splitcore.learning.network import build_network
+from splitcore.learning.building import build_network
+from splitcore.learning.models import Task
 from splitcore.seeds import batch_rows
 from splitcore.usercode import UserFiles
 
@@ -64,7 +65,9 @@ def plain(scenario):
     data, count = digits.load().train, scenario.device_count
     shards = partition(data.y, scenario.data, count, scenario.seed)
     x, y = torch.from_numpy(data.x), torch.from_numpy(data.y)
-    model = build_network(scenario, UserFiles(make_job(scenario).files), x.shape[1:], 10).model
+    model = build_network(
+        scenario, UserFiles(make_job(scenario).files), Task(x.shape[1:], 10)
+    ).model
 
     def loss(model, device, number):
         shard = shards[device]

@@ -19,9 +19,10 @@ _RESOURCES = "device", "edge", "up", "down"
 class Dispatcher:
     def __init__(self, scenario: Scenario, script: Script, planner: Planner) -> None:
         self._scenario, self._script, self._planner = scenario, script, planner
+        self._shared = scenario.edges.shared and not script.scheme.takes_turns
         self._cuts = script.profile.legal_cuts(script.scheme)
         if not self._cuts:
-            raise SplitbedError(f"model: {scenario.scheme} has no legal cuts in it; {self._rule()}")
+            raise SplitbedError(f"model: it has no legal cuts; {self._rule()}")
         self._option = {cuts: option for option, cuts in enumerate(self._cuts)}
 
         # Costs are sums over the very steps that a round would run.
@@ -74,8 +75,9 @@ class Dispatcher:
             uplink_bps=conditions.uplink_bps[links],
             downlink_bps=conditions.downlink_bps[links],
             capacity=np.full(len(edges), min(settings.capacity or len(devices), len(devices))),
-            shared=settings.shared,
+            shared=self._shared,
             deadline_s=self._scenario.deadline or math.inf,
+            takes_turns=self._script.scheme.takes_turns,
         )
 
     def _move_bytes(self, devices: Sequence[int], placed: Plan) -> Floats:
@@ -99,7 +101,9 @@ class Dispatcher:
         for row, (column, cuts, share) in sorted(proposed.items()):
             if not (0 <= row < len(present.devices) and 0 <= column < len(present.edges)):
                 raise ValueError(f"there is no device {row} or no edge {column} to put it on")
-            if (option := self._option.get(tuple(cuts))) is None:
+            # A scheme that never cuts takes any planner's association, and ignores its cuts.
+            cuts = tuple(cuts) if any(self._script.scheme.cut_counts) else ()
+            if (option := self._option.get(cuts)) is None:
                 raise ValueError(f"cuts {list(map(int, cuts))} are not legal; {self._rule()}")
             if share is not None and not 0 < share <= 1 + 1e-9:
                 raise ValueError(f"a share must be above 0 and at most 1, not {share}")
@@ -114,7 +118,7 @@ class Dispatcher:
 
     def _with_shares(self, plan: Plan) -> Plan:
         """What the planner has not allocated goes evenly to the edge's other split devices."""
-        shared = self._scenario.edges.shared
+        shared = self._shared
         left: dict[int, float] = {}
         takers: Counter[int] = Counter()
         for edge, cuts, share in plan.values():
@@ -136,8 +140,12 @@ class Dispatcher:
     def _rule(self) -> str:
         profile = self._script.profile
         length = len(profile.blocks)
-        rule = f"the model has {length} blocks, and cuts [i, j] need 1 <= i < j <= {length - 1}"
+        form = (
+            "[i, j] with 1 <= i < j" if 2 in self._script.scheme.cut_counts else "[i] with 1 <= i"
+        )
+        rule = f"the model has {length} blocks, so {self._scenario.scheme} cuts at {form}"
+        rule += f" <= {length - 1}"
         if profile.tied:
             groups = " and ".join(str(list(group)) for group in profile.tied)
-            rule += f", with blocks {groups}, which share weights, on one side"
+            rule += f", and needs blocks {groups}, which share weights, on one side"
         return rule

@@ -13,7 +13,9 @@ from splitcore.wire.v1.worker_pb2 import Job
 from splitcore.world import ByRole, World
 
 Status = Literal["ok", "late", "lost"]
-Scores = dict[str, float | None]
+Scores = dict[str, Any]
+
+UNSCORED: Scores = dict.fromkeys(("accuracy", "balanced_accuracy", "own_classes_accuracy"))
 
 
 class Detail(NamedTuple):

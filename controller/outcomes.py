@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from controller.fleet import Report, Status
 from splitcore.steps import Chain, Phase, Plan
-from splitcore.timeline import PerStep, dependants, lay
+from splitcore.timeline import PerStep, dependants, ends, lay
 from splitcore.world import ByRole
 
 
@@ -79,7 +79,7 @@ def _due_s(phase: Phase, reports: Mapping[int, Report], paces: PerStep) -> Mappi
         device: _completed(chain, [each.due_s for each in reports[device].details], paces[device])
         for device, chain in phase.chains.items()
     }
-    return {device: starts[-1] + due[device][-1] for device, starts in lay(phase, due).items()}
+    return ends(phase, due)
 
 
 def observed_speeds(plan: Plan, outcomes: Mapping[int, Outcome]) -> ByRole[Mapping[int, float]]:

@@ -11,8 +11,9 @@ from controller.estimators import ESTIMATORS
 from controller.estimators.oracle import Oracle
 from controller.planners import PLANNERS
 from splitcore.errors import SplitbedError, first_problem, unknown
+from splitcore.fields import Choice
 from splitcore.planning import Estimator, Planner
-from splitcore.scenario import Choice, Scenario
+from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles, file_of
 from splitcore.world import World
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from controller.fleet import Exchanged, Fleet, Scores
+from controller.fleet import UNSCORED, Exchanged, Fleet, Scores
 from controller.outcomes import Outcome
 from controller.workload import Workload
 from splitcore.planning import Estimates
@@ -57,7 +57,7 @@ def record(played: Played, workload: Workload, fleet: Fleet, scores: Scores, tim
         "wall_s": played.wall_s,
         "lag_s": _lag_s(played, latency_s) if fleet.time_scale else None,
         "loss": _mean_loss([line for line in scheduled if line["status"] == "ok"]),
-        "accuracy": None,
+        **UNSCORED,
         **scores,
         "context": played.context,
         "host_flops_per_s": fleet.host_flops_per_s(),
@@ -89,6 +89,7 @@ def _device(device: int, played: Played, workload: Workload, handover_s: float, 
         "samples": workload.shard_sizes[device],
         "batch_size": workload.batch_sizes[device],
         **dict.fromkeys(("edge", "cuts", "share", "latency_s", "predicted_s", "loss")),
+        "placed": False,
         **dict.fromkeys(("uplink_bps", "downlink_bps")),
         **dict.fromkeys(_TIME_KEYS.values(), 0.0),
         "up_bytes": 0,
@@ -107,6 +108,7 @@ def _device(device: int, played: Played, workload: Workload, handover_s: float, 
         edge=f"edge-{edge}",
         cuts=list(cuts) or None,
         share=share,
+        placed=device not in played.moved or played.moved[device].status == "ok",
         latency_s=handover_s if stranded else outcomes[-1].end_s,
         predicted_s=played.predicted_s[device],
         loss=None if stranded else outcomes[-1].report.loss,

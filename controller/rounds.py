@@ -107,8 +107,7 @@ class Rounds:
         ends: dict[int, float] = {}
         for phase in self.script.handover(plan, self.placed), self.script.training(plan):
             seconds = timeline.modelled(phase, timeline.paces(phase, believed))
-            starts = timeline.lay(phase, seconds, max(ends.values(), default=0.0))
-            ends = {device: starts[device][-1] + seconds[device][-1] for device in starts}
+            ends = timeline.ends(phase, seconds, max(ends.values(), default=0.0))
         return ends
 
     async def _perform(

@@ -1,9 +1,11 @@
 """One run, from a client's request to the trained model, told to the client as events."""
 
+import asyncio
 import json
 import os
 import platform
 import socket
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from importlib.metadata import version
@@ -20,6 +22,7 @@ from splitcore.process import compute
 from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles
 from splitcore.wire.link import CHUNK_BYTES
+from splitcore.wire.rpc import SILENCE_S
 from splitcore.wire.v1.controller_pb2 import Ended, Event, ModelPiece, Start, Started
 from splitcore.world import ByRole, World
 
@@ -70,7 +73,7 @@ class Run:
 
         fleet: Fleet
         if scenario.clock == "simulated":
-            workload = await compute(prepare, scenario, files, job.data_fingerprint)
+            workload = await self._workload(scenario, files)
             fleet = SimulatedFleet(scenario)
         else:
             await self._emit(Event(notice="waiting for devices and edges"))
@@ -78,11 +81,11 @@ class Run:
             members = await self._membership.muster(wanted, exact=self._start.exact_fleet)
             scenario = scenario.for_fleet(len(members.devices), len(members.edges))
             job.scenario_json = scenario.model_dump_json()
-            await self._emit(Event(notice="loading the data and the model, and warming up"))
-            workload = await compute(prepare, scenario, files, job.data_fingerprint)
+            workload = await self._workload(scenario, files)
             # Imported here because a simulation of a profile never needs torch.
             from controller.live.fleet import LiveFleet
 
+            await self._emit(Event(notice="warming up"))
             fleet = LiveFleet(scenario, workload, members, self._membership.token)
         cleanup.push_async_callback(fleet.close)
 
@@ -93,9 +96,26 @@ class Run:
         await self._announce(scenario, workload, fleet)
         return rounds
 
+    async def _workload(self, scenario: Scenario, files: UserFiles) -> Workload:
+        await self._emit(Event(notice="loading the data and the model"))
+        loop, quiet_until = asyncio.get_running_loop(), 0.0
+
+        async def notify(text: str) -> None:
+            await self._emit(Event(notice=text))
+
+        def say(text: str) -> None:
+            """From the compute thread. It raises once the client has gone, which ends the work."""
+            nonlocal quiet_until
+            if (now := time.monotonic()) >= quiet_until:
+                quiet_until = now + 1
+                asyncio.run_coroutine_threadsafe(notify(text), loop).result(SILENCE_S)
+
+        return await compute(prepare, scenario, files, self._start.job.data_fingerprint, say)
+
     async def _announce(self, scenario: Scenario, workload: Workload, fleet: Fleet) -> None:
         facts = {
             "time_scale": fleet.time_scale,
+            "data": workload.material.describe() if workload.material else None,
             "versions": {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
             "host": {
                 "name": socket.gethostname(),

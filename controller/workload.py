@@ -1,13 +1,14 @@
 """What a run trains: the model's profile, and each device's shard and batch size."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from splitcore.data import sources
 from splitcore.data.dataset import Dataset
 from splitcore.data.partition import partition
+from splitcore.data.sources import Say
 from splitcore.errors import SplitbedError, first_problem
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
@@ -28,6 +29,17 @@ class Material:
     """By device: its part of the training set."""
     files: UserFiles
 
+    def describe(self) -> dict[str, Any]:
+        dataset = self.dataset
+        return {
+            "train": len(dataset.train),
+            "test": len(dataset.test),
+            "shape": dataset.train.x.shape[1:],
+            "classes": dataset.classes,
+            "class_names": dataset.class_names or None,
+            "left_out": dataset.notes,
+        }
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -39,30 +51,29 @@ class Workload:
     material: Material | None
 
 
-def prepare(scenario: Scenario, files: UserFiles, data_fingerprint: str) -> Workload:
-    count = scenario.data.shards or scenario.device_count
+def prepare(
+    scenario: Scenario, files: UserFiles, data_fingerprint: str, say: Say = lambda _: None
+) -> Workload:
+    count = scenario.data.shard_count(scenario.device_count)
     shards = [device % count for device in range(scenario.device_count)]
     asked = [group.batch_size or scenario.train.batch_size for group in scenario.device_groups()]
 
     if scenario.model_is_profile:
-        sizes = [scenario.data.samples_per_device or max(asked)] * len(shards)
+        stated = scenario.data.stated_sizes(count) or [max(asked)] * count
+        sizes = [stated[shard] for shard in shards]
         batch_sizes = list(map(min, asked, sizes))
         return Workload(_read_profile(scenario.model.name, files), shards, sizes, batch_sizes, None)
 
-    # Imported here because a simulation of a profile never needs torch.
-    from splitcore.learning.network import build_network
-    from splitcore.learning.profiling import profile
-
-    dataset = sources.load(scenario.data, data_fingerprint)
+    dataset = sources.load(scenario.data, data_fingerprint, files, say)
     cut = partition(dataset.train.y, scenario.data, count, scenario.seed)
     rows = [cut[shard] for shard in shards]
     sizes = [len(own) for own in rows]
     batch_sizes = list(map(min, asked, sizes))
-    network = build_network(scenario, files, dataset.train.x.shape[1:], dataset.classes)
-    with files.blamed(f"running the model on samples of shape {dataset.train.x.shape[1:]}"):
-        samples, _ = network.batch(dataset.train, slice(max(batch_sizes)))
-        measured = profile(network, samples, dataset.classes)
-    return Workload(measured, shards, sizes, batch_sizes, Material(network, dataset, rows, files))
+    # Imported here because a simulation of a profile never needs torch.
+    from splitcore.learning.building import build_and_profile
+
+    network, profile = build_and_profile(scenario, files, dataset, batch_sizes)
+    return Workload(profile, shards, sizes, batch_sizes, Material(network, dataset, rows, files))
 
 
 def _read_profile(path: str, files: UserFiles) -> Profile:

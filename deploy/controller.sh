@@ -2,7 +2,7 @@
 # The controller's container: serve, give the testbed its first run, and stay up for more.
 set -eu
 
-# Become the owner of ./runs, so that run folders are theirs. The group can read the token.
+# Become the owner of ./runs, so that run folders are theirs. The group has the token and the cache.
 if [[ ${1-} != unprivileged ]]; then
   exec setpriv --reuid "$(stat -c %u runs)" --regid "$(stat -c %g runs)" --groups splitbed \
     --inh-caps -all "$0" unprivileged

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 
 import numpy as np
 
-from device_agent.training import Training
+from device_agent.training import Shard, Training
 from splitcore.data import sources
-from splitcore.errors import one_line
+from splitcore.errors import SplitbedError, one_line
 from splitcore.interrupt import Interrupt, Interrupted
 from splitcore.learning.network import Weights
 from splitcore.wire import rpc
@@ -59,11 +59,16 @@ class Uplink:
 class Device(Node):
     def __init__(self, configuration: Configuration, token: str, shapers: ShaperSource) -> None:
         super().__init__(configuration)
-        dataset = sources.load(self.scenario.data, configuration.job.data_fingerprint)
-        self._shard = dataset.train.subset(np.array(configuration.shard, dtype=np.int64))
         self._token, self._shapers = token, shapers
         self._uplinks: dict[int, Uplink] = {}
-        self._held: tuple[int, Weights] = 0, {}
+        self._held_by_phase: dict[int, Weights] = {}
+
+    def _prepare(self, configuration: Configuration) -> None:
+        dataset = sources.load(self.scenario.data, configuration.job.data_fingerprint, self.files)
+        if dataset.digest != configuration.data_digest:
+            raise SplitbedError("its copy of the data differs from the controller's")
+        self._shard = Shard(dataset.train, np.array(configuration.shard, dtype=np.int64))
+        super()._prepare(configuration)
 
     async def work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
         self._commit(orders.committed)
@@ -86,11 +91,8 @@ class Device(Node):
         except Exception as error:
             report.outcome, report.error = DeviceReport.FAILED, one_line(error)
 
-        if report.outcome == DeviceReport.DONE:
-            if self.scheme.private_parts:
-                self._held = report.phase, training.part.weights
-            if training.losses:
-                report.loss = sum(training.losses) / len(training.losses)
+        if report.outcome == DeviceReport.DONE and self.scheme.private_parts:
+            self._held_by_phase = {report.phase: training.result()}
         if runner.elapsed_s is not None:
             report.elapsed_s = runner.elapsed_s
         report.measurements.extend(runner.measurements)
@@ -107,6 +109,5 @@ class Device(Node):
 
     def _commit(self, last_taken_part_in: int) -> None:
         """The commit costs no message: the controller's next one says whether we were in it."""
-        (phase, weights), self._held = self._held, (0, {})
-        if phase == last_taken_part_in:
-            self.weights |= weights
+        self.weights = self._held_by_phase.get(last_taken_part_in, self.weights)
+        self._held_by_phase = {}

@@ -1,60 +1,74 @@
-"""A device's half of a chain. Samples and labels are read here, and go no further."""
+"""A device's half of a chain. Samples are read here and go no further, nor do labels in a U."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
 from splitcore.data.dataset import Samples
-from splitcore.learning.part import Part, Tensors
+from splitcore.learning.network import Weights, without_state
+from splitcore.learning.part import LABELS, Part, Tensors
 from splitcore.seeds import batch_rows, model_seed
 from splitcore.wire.v1.steps_pb2 import Chain, Step
 from splitcore.worker.node import Node
+from splitcore.world import Ints
+
+
+class Shard(NamedTuple):
+    """Rows of the training set, whose pages the devices of one host share."""
+
+    samples: Samples
+    rows: Ints
 
 
 class Training:
-    def __init__(self, device: Node, shard: Samples, chain: Chain) -> None:
+    def __init__(self, device: Node, shard: Shard, chain: Chain) -> None:
         self._device, self._shard, self._chain = device, shard, chain
-        self.losses: list[float] = []
-        self.part = Part(device.network)
+        self._part = Part(device.network)
+        self._own = {b for step in chain.steps if step.resource == "device" for b in step.blocks}
         if device.scheme.private_parts:
-            own = {b for step in chain.steps if step.resource == "device" for b in step.blocks}
-            self.part.adopt(device.network.select(device.weights, own))
+            self._part.adopt(device.network.select(device.weights, self._own))
+
+    def result(self) -> Weights:
+        """What a device with private parts holds from now on. Training lets go of the body."""
+        return self._part.weights if self._own else self._device.weights | self._part.weights
 
     async def prepare(self, step: Step) -> None:
         pass
 
-    def compute(self, step: Step, tensors: Tensors) -> Tensors:
+    def compute(self, step: Step, tensors: Tensors) -> tuple[Tensors, float | None]:
+        scenario, loss = self._device.scenario, None
         match step.name:
             case "head_forward":
                 samples = self._next_batch(step)
-                return self.part.forward(step.blocks, {"": samples}, self._seed)
+                activations = self._part.forward(step.blocks, {"": samples}, self._seed)
+                if self._device.scheme.sends_labels:
+                    return activations | {LABELS: self._labels}, None
+                return activations, None
             case "tail":
-                return self._learn(step, tensors)
+                return self._part.learn(step.blocks, tensors, self._labels, self._seed)
             case "head_backward":
-                self.part.backward(tensors)
+                self._part.backward(tensors)
             case "whole_model":
-                self._learn(step, {"": self._next_batch(step)})
+                samples = self._next_batch(step)
+                _, loss = self._part.learn(step.blocks, {"": samples}, self._labels, self._seed)
             case _:
                 raise ValueError(f"a device has no step called {step.name!r}")
-        self.part.step(self._device.scenario.train)
-        return {}
+        self._part.step(scenario.train, scenario.lr(self._chain.round))
+        return {}, loss
 
     def weights_to_send(self, blocks: Sequence[int]) -> Tensors:
         device = self._device
-        return device.network.select(device.weights | self.part.weights, blocks)
+        weights = device.network.select(device.weights | self._part.weights, blocks)
+        return without_state(weights) if device.scheme.averages else weights
 
     def weights_arrived(self, weights: Tensors) -> None:
-        self.part.adopt(weights)
+        self._part.adopt(weights)
 
     def _next_batch(self, step: Step) -> Tensor:
-        chain = self._chain
+        chain, (data, rows) = self._chain, self._shard
         address = self._device.scenario.seed, chain.device, chain.round, step.local_step
-        rows = batch_rows(*address, len(self._shard), chain.batch_size)
-        samples, self._labels = self._device.network.batch(self._shard, rows)
+        drawn = rows[batch_rows(*address, len(rows), chain.batch_size)]
+        samples, self._labels = self._device.network.batch(data, drawn)
         self._seed = model_seed(*address)
         return samples
-
-    def _learn(self, step: Step, inputs: Tensors) -> Tensors:
-        loss, gradients = self.part.learn(step.blocks, inputs, self._labels, self._seed)
-        self.losses.append(loss)
-        return gradients

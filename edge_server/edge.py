@@ -7,7 +7,10 @@ from edge_server.neighbours import Neighbours
 from edge_server.session import Session
 from edge_server.shared_body import SharedBody
 from splitcore.learning.averaging import Weighed, mean, unweighed, weighed
+from splitcore.learning.network import Weights, without_state
+from splitcore.learning.optimizer import stepped
 from splitcore.process import compute
+from splitcore.scenario import Train
 from splitcore.wire.rpc import Broken
 from splitcore.wire.v1.edge_pb2 import Aggregate, EdgeOrders, EdgeReport, Merge, Open
 from splitcore.wire.v1.steps_pb2 import Measurement
@@ -16,14 +19,18 @@ from splitcore.worker.node import Node
 
 _BRIEF_BYTES = 32 * 2**20
 
+Results = dict[int, tuple[Weights, int]]
+"""By device: what its chain left, and the size of its shard."""
+
 
 class Edge(Node):
     def __init__(self, configuration: Configuration, token: str) -> None:
         super().__init__(configuration)
         charged = self.scenario.emulation.charge_weights
         link_bps = self.scenario.edges.link if charged else math.inf
-        self.neighbours = Neighbours(self.edge_addresses, token, link_bps)
+        self.neighbours = Neighbours(self.edge_addresses, token, link_bps, self.processor)
         self._size = sum(tensor.nbytes for tensor in self.network.initial.values())
+        self._velocity: Weights = {}
         self._phase = 0
         self._sessions: dict[int, Session] = {}
         self._shared: SharedBody | None = None
@@ -51,23 +58,28 @@ class Edge(Node):
 
     def _open(self, phase: int, order: Open) -> None:
         self._end_sessions([])
-        self._phase = phase
+        self._phase, self._shared, last = phase, None, None
+        self.neighbours.withdraw()
         if self.scheme.shared_body:
-            self._shared = SharedBody(self, [chain.device for chain in order.chains])
-        self._sessions = {
-            chain.device: Session(self, chain, order.timing, self._shared) for chain in order.chains
-        }
+            self._shared = SharedBody(self, [c.device for c in order.chains], order.chains[0].round)
+        for chain in sorted(order.chains, key=lambda chain: chain.device):
+            after = last if self.scheme.takes_turns else None
+            last = Session(self, chain, order.timing, self._shared, after)
+            self._sessions[chain.device] = last
 
-    def _end_sessions(self, participants: Sequence[int]) -> list[Session]:
-        """Keep the participants' sessions, in the order of their ids, and drop all others."""
+    def _end_sessions(self, participants: Sequence[int]) -> Results:
+        """Keep the participants' results, in the order of their ids, and drop all others."""
         sessions, self._sessions = self._sessions, {}
+        results = {
+            d: (sessions[d].result(), sessions[d].chain.shard_size) for d in sorted(participants)
+        }
         for session in sessions.values():
             session.end()
-        return [sessions[device] for device in sorted(participants)]
+        return results
 
     async def _merge(self, order: Merge) -> None:
         """A block that moves to the edge becomes the mean of all the copies in use."""
-        copies = [s.contribution() for s in self._end_sessions(order.participants)]
+        copies = [weighed(*result) for result in self._end_sessions(order.participants).values()]
         resident: Weighed = {}
         for block, mass in order.resident_mass.items():
             resident |= weighed(self.network.select(self.weights, [block]), mass)
@@ -75,20 +87,37 @@ class Edge(Node):
 
     async def _aggregate(self, phase: int, order: Aggregate) -> dict[int, Measurement]:
         """The mean over the cluster (SD-HFSL's eq. 3), then over the neighbourhood (eq. 4)."""
-        sessions = self._end_sessions(order.participants)
-        brief = not order.time_scale and self._size * len(sessions) < _BRIEF_BYTES
-        cluster = await compute(self._cluster_mean, sessions, brief=brief)
+        copies = len(order.participants) + len(order.sources)
+        brief = not order.time_scale and self._size * copies < _BRIEF_BYTES
+        cluster = await compute(
+            self._cluster_mean, self._end_sessions(order.participants), brief=brief
+        )
         clusters, exchanges = await self.neighbours.exchange(
             phase, cluster, order.sources, order.time_scale
         )
         clusters[self.index] = cluster
-        merged = await compute(mean, [clusters[edge] for edge in sorted(clusters)], brief=brief)
-        self.weights = self.weights | unweighed(merged)
+        await compute(self._adopt, [clusters[edge] for edge in sorted(clusters)], brief=brief)
         return exchanges
 
-    def _cluster_mean(self, sessions: list[Session]) -> Weighed:
-        copies = [session.contribution() for session in sessions]
-        if self._shared is not None and sessions:
-            body = self._shared.finish([session.chain.device for session in sessions])
-            copies = [{n: (body.get(n, t), mass) for n, (t, mass) in c.items()} for c in copies]
-        return mean(copies)
+    def _cluster_mean(self, results: Results) -> Weighed:
+        if not results:
+            return {}
+        copies, masses = zip(*results.values(), strict=True)
+        if self.scheme.takes_turns:
+            return weighed(copies[-1], sum(masses))
+        if self._shared is not None:
+            body = self._shared.finish(results)
+            copies = tuple({n: body.get(n, t) for n, t in copy.items()} for copy in copies)
+        return mean(map(weighed, copies, masses))
+
+    def _adopt(self, clusters: list[Weighed]) -> None:
+        merged = unweighed(mean(clusters))
+        if momentum := self.scenario.train.server_momentum:
+            # The round's change is taken for a gradient, and stepped on at a rate of 1.
+            changes = {
+                n: self.weights[n] - t for n, t in merged.items() if n in self.network.trainable
+            }
+            new = stepped(self.weights | self._velocity, changes, Train(momentum=momentum), lr=1.0)
+            merged |= without_state(new)
+            self._velocity = {name: t for name, t in new.items() if name not in merged}
+        self.weights = self.weights | merged

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Sequence
 
 from splitcore.learning.averaging import Weighed, unweighed
+from splitcore.learning.processor import Processor
 from splitcore.wire import rpc
 from splitcore.wire.link import Link
 from splitcore.wire.rpc import Broken, Peer
@@ -19,8 +20,10 @@ from splitcore.worker.runner import transferred
 
 
 class Neighbours:
-    def __init__(self, addresses: Sequence[str], token: str, link_bps: float) -> None:
-        self._addresses, self._token = addresses, token
+    def __init__(
+        self, addresses: Sequence[str], token: str, link_bps: float, processor: Processor
+    ) -> None:
+        self._addresses, self._token, self._processor = addresses, token, processor
         self._bytes_per_s = link_bps / 8
         self._links: dict[int, tuple[Peer, Link]] = {}
         self._offered = asyncio.Condition()
@@ -37,6 +40,10 @@ class Neighbours:
         replies = await asyncio.gather(*(self._fetch(source) for source in sources))
         arrived = {source: reply for source, reply in zip(sources, replies, strict=True) if reply}
         return {s: r[0] for s, r in arrived.items()}, {s: r[1] for s, r in arrived.items()}
+
+    def withdraw(self) -> None:
+        """Free the last offer. Every edge has finished an exchange before the next phase opens."""
+        self._offer = {}
 
     async def answer(self, link: Link, phase: int) -> None:
         async with self._offered:
@@ -66,5 +73,6 @@ class Neighbours:
             await peer.close()
             return None
         size = sum(tensor.nbytes for tensor in tensors.values())
+        tensors = self._processor.placed(tensors)
         cluster = dict(zip(tensors, zip(tensors.values(), header.masses, strict=True), strict=True))
         return cluster, transferred(size, self._bytes_per_s, wall_s, self._time_scale, header)

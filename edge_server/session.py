@@ -1,12 +1,12 @@
 """An edge's half of one device's chain. What it computes is held here until the commit."""
 
+import asyncio
 from collections.abc import Sequence
 
 from edge_server.shared_body import SharedBody
 from splitcore.interrupt import Interrupt, Interrupted
-from splitcore.learning.averaging import Weighed, weighed
-from splitcore.learning.network import Weights
-from splitcore.learning.part import Part, Tensors
+from splitcore.learning.network import Weights, without_state
+from splitcore.learning.part import LABELS, Part, Tensors
 from splitcore.seeds import model_seed
 from splitcore.wire.link import Link
 from splitcore.wire.rpc import Broken
@@ -17,13 +17,22 @@ from splitcore.worker.runner import Runner
 
 
 class Session:
-    def __init__(self, edge: Node, chain: Chain, timing: Timing, shared: SharedBody | None) -> None:
+    def __init__(
+        self,
+        edge: Node,
+        chain: Chain,
+        timing: Timing,
+        shared: SharedBody | None,
+        after: "Session | None",
+    ) -> None:
+        """Where devices take turns, it starts from the result of the session that it is `after`."""
         self.chain, self.timing = chain, timing
-        self._dropped = Interrupt()
-        self._runner = Runner(edge, "edge", self, chain.steps, timing)
-        self._edge, self._shared = edge, shared
+        self._edge, self._shared, self._after = edge, shared, after
+        self._start = edge.weights
         self._part = Part(edge.network)
         self._from_device: Weights = {}
+        self._runner = Runner(edge, "edge", self, chain.steps, timing)
+        self._dropped, self._done = Interrupt(), asyncio.Event()
 
     async def run(self, link: Link, shaper: Shaper | None) -> None:
         try:
@@ -31,38 +40,49 @@ class Session:
                 await self._runner.run(link, shaper)
         except Interrupted:
             raise Broken("the round went on without this device") from None
+        self._done.set()
+
+    def result(self) -> Weights:
+        weights = self._part.weights | self._from_device
+        return without_state(weights) if self._edge.scheme.averages else weights
 
     def end(self) -> None:
-        """Hang up on a device that is still at work. One that may be done keeps its stream."""
+        """Let go of the result, and hang up on the device, unless it may already be done."""
         if not self._runner.on_last_frame:
             self._dropped.fire()
-
-    def contribution(self) -> Weighed:
-        return weighed(self._part.weights | self._from_device, self.chain.shard_size)
+        self._part = Part(self._edge.network)
+        self._start, self._from_device, self._shared, self._after = {}, {}, None, None
 
     async def prepare(self, step: Step) -> None:
-        if step.name != "body_forward":
+        if (after := self._after) is not None:
+            await after._done.wait()
+            self._start, self._after = self._start | after.result(), None
+        if step.name not in ("body_forward", "body_and_loss"):
             return
         if step.local_step == 0:
-            self._part.adopt(self._edge.network.select(self._edge.weights, step.blocks))
+            self._part.adopt(self._edge.network.select(self._start, step.blocks))
         elif self._shared is not None:
             body = await self._shared.before(step.local_step)
-            self._part.adopt({name: body[name] for name in self._part.weights if name in body})
+            self._part.adopt(self._edge.network.select(body, step.blocks))
 
-    def compute(self, step: Step, tensors: Tensors) -> Tensors:
-        chain, scenario = self.chain, self._edge.scenario
+    def compute(self, step: Step, tensors: Tensors) -> tuple[Tensors, float | None]:
+        chain, scenario, part, shared = self.chain, self._edge.scenario, self._part, self._shared
+        seed, loss = model_seed(scenario.seed, chain.device, chain.round, step.local_step), None
         if step.name == "body_forward":
-            seed = model_seed(scenario.seed, chain.device, chain.round, step.local_step)
-            return self._part.forward(step.blocks, tensors, seed)
-        gradients = self._part.backward(tensors)
-        if self._shared is None:
-            self._part.step(scenario.train)
+            return part.forward(step.blocks, tensors, seed), None
+        if step.name == "body_backward":
+            gradients = part.backward(tensors)
         else:
-            self._shared.hand_in(chain.device, self._part.take_gradients(), chain.batch_size)
-        return gradients
+            labels = tensors.pop(LABELS)
+            gradients, loss = part.learn(step.blocks, tensors, labels, seed)
+        if shared is None:
+            part.step(scenario.train, scenario.lr(chain.round))
+        else:
+            shared.hand_in(chain.device, part.take_gradients(), chain.batch_size)
+        return gradients, loss
 
     def weights_to_send(self, blocks: Sequence[int]) -> Tensors:
-        return self._edge.network.select(self._edge.weights, blocks)
+        return self._edge.network.select(self._start, blocks)
 
     def weights_arrived(self, weights: Tensors) -> None:
         self._from_device |= weights

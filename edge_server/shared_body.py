@@ -10,14 +10,15 @@ from collections.abc import Iterable, Sequence
 
 from splitcore.learning.averaging import Weighed, mean, unweighed, weighed
 from splitcore.learning.network import Weights
-from splitcore.learning.part import stepped
+from splitcore.learning.optimizer import stepped
 from splitcore.process import compute
 from splitcore.worker.node import Node
 
 
 class SharedBody:
-    def __init__(self, edge: Node, devices: Sequence[int]) -> None:
+    def __init__(self, edge: Node, devices: Sequence[int], round_number: int) -> None:
         self._start, self._train = edge.weights, edge.scenario.train
+        self._lr = edge.scenario.lr(round_number)
         self._devices = sorted(devices)
         self._stepped: Weights = {}
         self._gradients: dict[int, Weighed] = {}
@@ -41,5 +42,5 @@ class SharedBody:
         gradients = unweighed(mean(self._gradients[device] for device in devices))
         self._gradients = {}
         current = self._start | self._stepped
-        self._stepped = self._stepped | stepped(current, gradients, self._train)
+        self._stepped = self._stepped | stepped(current, gradients, self._train, self._lr)
         return self._stepped

@@ -10,7 +10,6 @@ from typing import Protocol
 from splitbed.attach import attached
 from splitbed.local import local_testbed
 from splitbed.run_folder import Record, RunFolder
-from splitbed.scenario_file import CHOICES
 from splitcore import usercode
 from splitcore.data.sources import fingerprint
 from splitcore.errors import SplitbedError
@@ -42,14 +41,13 @@ def launch(
 
 def make_job(scenario: Scenario) -> Job:
     job = Job(scenario_json=scenario.model_dump_json())
-    for key in CHOICES:
-        if file := usercode.file_of(getattr(scenario, key).name):
-            try:
-                job.files.update(usercode.gather(Path(file)))
-            except (SplitbedError, OSError) as error:
-                raise SplitbedError(f"{key}: {error}") from None
-    if scenario.data.path and not scenario.model_is_profile:
-        job.data_fingerprint = fingerprint(Path(scenario.data.path))
+    for key, file in scenario.user_code().items():
+        try:
+            job.files.update(usercode.gather(Path(file)))
+        except (SplitbedError, OSError) as error:
+            raise SplitbedError(f"{key}: {error}") from None
+    if not scenario.model_is_profile:
+        job.data_fingerprint = fingerprint(scenario.data)
     return job
 
 

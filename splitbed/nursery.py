@@ -53,14 +53,13 @@ def _allow_many_connections() -> None:
 
 def _warm() -> None:
     gc.disable()
-    import torch
+    # The first backward pass from a given gradient would import this, and sympy with it. Running
+    # one here instead would start autograd's threads on a host with a GPU, and forbid forking.
+    import torch.fx.experimental.symbolic_shapes  # noqa: F401
 
     import edge_server.edge
     import edge_server.service  # noqa: F401
 
-    # The first backward pass from a given gradient imports sympy.
-    leaf = torch.ones(1, requires_grad=True)
-    torch.autograd.grad(leaf * 2, leaf, torch.ones(1))
     gc.freeze()  # or each child's collector would touch, and so copy, every page
     gc.enable()
 

@@ -57,6 +57,8 @@ class Progress:
         fleet = f"{_count(devices, 'device')} and {_count(scenario['edges']['count'], 'edge')}"
         slowed = f", {scale:g} wall seconds to an emulated one" if scale not in (None, 1) else ""
         self._say(f"{scenario['scheme']} with {fleet} on the {scenario['clock']} clock{slowed}")
+        for note in (folder.summary["data"] or {}).get("left_out", ()):
+            self._say(f"left out: {note}")
         self._bar.reset(self._task, description="training", total=self._rounds)
 
     def round(self, record: Record) -> None:
@@ -72,7 +74,11 @@ class Progress:
         self._say(f"\n{summary['status']} after {_count(summary['rounds'], 'round')}")
         rows = {"accuracy": "not evaluated"}
         if summary["accuracy"] is not None:
-            rows["accuracy"] = f"{summary['accuracy']:.1%}"
+            for label, key in ("accuracy", "accuracy"), ("balanced", "balanced_accuracy"):
+                baseline = summary[f"majority_{key}"]
+                rows[label] = f"{summary[key]:.1%}, against {baseline:.1%} for the majority class"
+            if summary["own_classes_accuracy"] is not None:
+                rows["own classes"] = f"{summary['own_classes_accuracy']:.1%}"
         rows["emulated time"] = (
             f"{summary['time_s']:.2f} s, in {summary['wall_s']:.1f} s of wall time"
         )

@@ -14,11 +14,20 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from splitcore.errors import SplitbedError, first_problem, one_line, unknown
 from splitcore.scenario import Scenario
+from splitcore.schemes import SCHEMES
 from splitcore.usercode import file_of
 
 MAX_BYTES = 2**20
-CHOICES = "model", "planner", "estimator"
-"""The keys that may name a file of the user's."""
+
+_NAMED = (
+    ("model",),
+    ("planner",),
+    ("estimator",),
+    ("data",),
+    ("train", "loss"),
+    ("train", "schedule"),
+)
+"""The sections that may be written as a name alone. That name may be of a file of the user's."""
 
 _PRESETS = Path(str(files("splitbed") / "presets"))
 
@@ -31,6 +40,11 @@ def read_scenario(name: str, settings: Sequence[str] = ()) -> Scenario:
     if not isinstance(given, dict):
         raise SplitbedError(f"{name}: a scenario is a mapping, with lines such as 'rounds: 100'")
     change_paths(given, _anchored_at(path.parent))
+    return settled(given, settings, name)
+
+
+def settled(given: dict[str, Any], settings: Sequence[str], name: str) -> Scenario:
+    """The scenario that this mapping states, once the settings have changed it."""
     for setting in settings:
         _apply(given, setting)
     change_paths(given, _anchored_at(Path.cwd()))
@@ -54,8 +68,10 @@ def change_paths(
     change_data: Callable[[str], str] | None = None,
 ) -> None:
     """Rewrite, in place, every path in a scenario that is still plain data."""
-    for key in CHOICES:
-        holder, slot = (given[key], "name") if isinstance(given.get(key), dict) else (given, key)
+    for *parents, key in _NAMED:
+        if not isinstance(holder := given.get(parents[0]) if parents else given, dict):
+            continue
+        holder, slot = (holder[key], "name") if isinstance(holder.get(key), dict) else (holder, key)
         if isinstance(name := holder.get(slot), str) and (file := file_of(name)):
             holder[slot] = change_code(file) + name.removeprefix(file)
     if isinstance(data := given.get("data"), dict) and isinstance(data.get("path"), str):
@@ -107,12 +123,24 @@ def _apply(given: dict[str, Any], setting: str) -> None:
     if not (equals and path.strip()):
         raise SplitbedError(f"--set {setting}: write KEY.PATH=VALUE, as in train.lr=0.05")
     keys = path.strip().split(".")
-    if keys[0] in CHOICES and len(keys) > 1 and not isinstance(given.get(keys[0]), dict):
-        default = Scenario.model_fields[keys[0]].get_default(
-            call_default_factory=True, validated_data=given
-        )
-        given[keys[0]] = {"name": given.get(keys[0], default.name)}
+    for section in _NAMED:
+        if tuple(keys[: len(section)]) == section and len(keys) > len(section):
+            _spell_out(given, section, setting)
     given.update(_changed(given, keys, _parse(text, f"--set {setting}"), setting))
+
+
+def _spell_out(given: dict[str, Any], section: Sequence[str], setting: str) -> None:
+    """Turn a bare or unstated name into {name: ...}, so that a key can be set beside it."""
+    stated: Any = given
+    scheme = given.get("scheme")
+    default: Any = Scenario.model_validate({"scheme": scheme} if scheme in list(SCHEMES) else {})
+    for key in section:
+        stated, default = (
+            stated.get(key) if isinstance(stated, dict) else None,
+            getattr(default, key),
+        )
+    if not isinstance(stated, dict):
+        given.update(_changed(given, section, {"name": stated or default.name}, setting))
 
 
 def _changed(node: Any, keys: Sequence[str], value: Any, setting: str) -> Any:

@@ -19,6 +19,12 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def return_freed_memory() -> None:
+    """Once, after a peak that will not come again."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def keep_freed_memory() -> None:
     """Have glibc reuse large buffers, instead of mapping and faulting in each tensor afresh."""
     if platform.libc_ver()[0] == "glibc":

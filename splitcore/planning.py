@@ -56,6 +56,8 @@ class Situation:
     """Whether an edge's devices divide its speed, or each has all of it."""
     deadline_s: float
     """Infinite when there is none."""
+    takes_turns: bool = False
+    """Whether an edge's devices go one after another, so that their times add up."""
 
     @cached_property
     def widest(self) -> int:

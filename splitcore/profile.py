@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
-from splitcore.scenario import Section
+from splitcore.fields import Section
 from splitcore.schemes import Blocks, Cuts, Scheme, parts
 
 MAX_BLOCKS = 300
@@ -23,6 +23,10 @@ class Block(Section):
         default_factory=lambda given: given.get("output_bytes", 0)
     )
     """Less than the output where some of it needs no gradient: a mask, or a frozen head's."""
+    trainable_bytes: NonNegativeInt = Field(
+        default_factory=lambda given: given.get("weight_bytes", 0)
+    )
+    """The weights that an optimizer keeps state for."""
     forward_s: NonNegativeFloat | None = None
     """CPU seconds per sample on the host that made the profile, as is backward_s."""
     backward_s: NonNegativeFloat | None = None
@@ -30,6 +34,8 @@ class Block(Section):
 
 class Profile(Section):
     blocks: Annotated[tuple[Block, ...], Field(min_length=1, max_length=MAX_BLOCKS)]
+    label_bytes: NonNegativeFloat = 8
+    """Per sample. Labels go to the edge when there is only one cut."""
     tied: tuple[Blocks, ...] = ()
     """Groups of blocks that share weights, which no cut may part between device and edge."""
 
@@ -47,8 +53,9 @@ class Profile(Section):
             if self._keeps_ties(cuts)
         ]
 
-    def weight_bytes(self, blocks: Blocks) -> int:
-        return sum(self.blocks[block - 1].weight_bytes for block in blocks)
+    def weight_bytes(self, blocks: Blocks, state_slots: int) -> int:
+        chosen = (self.blocks[block - 1] for block in blocks)
+        return sum(each.weight_bytes + state_slots * each.trainable_bytes for each in chosen)
 
     def _keeps_ties(self, cuts: Cuts) -> bool:
         _, body, _ = parts(cuts, len(self.blocks))

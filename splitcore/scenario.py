@@ -1,64 +1,38 @@
 """The scenario: everything that defines a run. Validated here once, and trusted everywhere else."""
 
 import itertools
-from collections.abc import Callable, Collection
-from typing import Annotated, Any, Literal, NamedTuple, Self
+import math
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    JsonValue,
-    PlainSerializer,
-    PlainValidator,
-    model_serializer,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from splitcore.errors import unknown
+from splitcore.fields import (
+    Amount,
+    Choice,
+    Count,
+    Duration,
+    Fraction,
+    Fractions,
+    Listed,
+    Named,
+    NoneByName,
+    Positive,
+    Rate,
+    Rates,
+    Section,
+    Span,
+    Speeds,
+    Whole,
+    one_of,
+)
 from splitcore.schemes import SCHEMES
-from splitcore.units import DURATION, RATE, SPEED
+from splitcore.usercode import file_of
 
 MAX_NODES = 100_000
+DATASETS = "digits", "mnist", "fashion-mnist", "cifar10", "ham10000", "images", "npz"
 
-
-class Span(NamedTuple):
-    """A range that each node draws its own value from. A single value has both ends equal."""
-
-    low: float
-    high: float
-
-
-def _span(read: Callable[[Any], float], show: Callable[[float], Any]) -> tuple[Any, Any]:
-    def validate(value: object) -> Span:
-        ends = value if isinstance(value, list | tuple) else [value, value]
-        if len(ends) != 2:
-            raise ValueError(f"a range is a pair, [low, high], not {value!r}")
-        if (span := Span(read(ends[0]), read(ends[1]))).low > span.high:
-            raise ValueError(f"a range starts with its low end, unlike {value!r}")
-        return span
-
-    def serialize(span: Span) -> Any:
-        return show(span.low) if span.low == span.high else [show(end) for end in span]
-
-    return PlainValidator(validate), PlainSerializer(serialize)
-
-
-def _fraction(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
-        raise ValueError(f"write a fraction from 0 up to but not including 1, not {value!r}")
-    return float(value)
-
-
-def _one_of(what: str, names: Collection[str]) -> AfterValidator:
-    def validate(name: str) -> str:
-        if name not in names:
-            raise ValueError(unknown(what, name, names))
-        return name
-
-    return AfterValidator(validate)
+Processor = Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
 
 
 def _time_scale(value: object) -> object:
@@ -67,86 +41,98 @@ def _time_scale(value: object) -> object:
     return value
 
 
-def _no_booleans(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError(f"write a number, not {str(value).lower()}")
-    return value
+def _dataset(name: str) -> str:
+    if name not in DATASETS and not file_of(name):
+        raise ValueError(unknown("dataset", name, [*DATASETS, "FILE.py:FUNCTION"]))
+    return name
 
 
-NoneByName = BeforeValidator(lambda value: None if value in ("none", "None") else value)
-Listed = BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)
-Whole = Annotated[int, BeforeValidator(_no_booleans), Field(ge=0, lt=2**32)]
-Count = Annotated[int, BeforeValidator(_no_booleans), Field(ge=1, lt=2**32)]
-Fraction = Annotated[float, PlainValidator(_fraction)]
-Rate = Annotated[float, PlainValidator(RATE.read), PlainSerializer(RATE.show)]
-Duration = Annotated[float, PlainValidator(DURATION.read), PlainSerializer(DURATION.show)]
-Rates = Annotated[Span, *_span(RATE.read, RATE.show)]
-Speeds = Annotated[Span, *_span(SPEED.read, SPEED.show)]
-Fractions = Annotated[Span, *_span(_fraction, float)]
-
-
-class Section(BaseModel):
-    """A mapping in which every key has a default and an unknown key is an error."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, protected_namespaces=())
-
-    @model_validator(mode="before")
-    @classmethod
-    def _only_known_keys(cls, given: object) -> object:
-        if given is None:
-            return {}
-        if not isinstance(given, dict | cls):
-            raise ValueError(f"expected keys such as {next(iter(cls.model_fields))}, not {given!r}")
-        for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(unknown("key", key, cls.model_fields))
-        return given
-
-
-class Choice(BaseModel):
-    """A built-in's name or FILE.py:NAME, written bare or as {name: ..., option: ...}."""
-
-    model_config = ConfigDict(frozen=True, extra="allow")
-    __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
-
-    name: str
-
-    @property
-    def options(self) -> dict[str, JsonValue]:
-        return dict(self.__pydantic_extra__)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_bare_name(cls, given: object) -> object:
-        return given if isinstance(given, dict | cls) else {"name": given}
-
-    @model_serializer
-    def _to_bare_name(self) -> Any:
-        return {"name": self.name, **self.options} if self.options else self.name
-
-
-class Data(Section):
-    name: Annotated[str, _one_of("dataset", ("digits", "npz"))] = "digits"
+class Data(Named):
+    name: Annotated[str, AfterValidator(_dataset)] = "digits"
     path: str | None = None
-    partition: Annotated[str, _one_of("partition", ("iid", "labels"))] = "iid"
+    image_size: Annotated[Annotated[Count, Field(le=4096)] | None, NoneByName] = None
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)
+    partition: Annotated[str, one_of("partition", ("iid", "labels", "dirichlet"))] = "iid"
     labels_per_device: Count = 2
+    alpha: Annotated[Positive, Field(ge=1e-6, le=1e9)] = 0.5
     shards: Annotated[Count | None, NoneByName] = None
     samples_per_device: Annotated[Count | None, NoneByName] = None
+    shard_sizes: Annotated[tuple[Count, ...] | None, NoneByName] = None
+    imbalance: Annotated[Amount, Field(le=10)] = 0.0
 
     @model_validator(mode="after")
-    def _path_fits_name(self) -> Self:
-        if self.name == "npz" and self.path is None:
-            raise ValueError("npz needs a path, as in {name: npz, path: x.npz}")
+    def _keys_fit_each_other(self) -> Self:
+        if self.name in ("npz", "ham10000", "images") and self.path is None:
+            raise ValueError(f"{self.name} needs a path, as in {{name: {self.name}, path: ...}}")
         if self.name == "digits" and self.path is not None:
-            raise ValueError("digits is bundled and takes no path; for a file, set name: npz")
+            raise ValueError("digits is bundled and takes no path; set the name of the data too")
+        if self.image_size and self.name not in ("ham10000", "images"):
+            raise ValueError(f"image_size is for ham10000 and images, not {self.name}")
+        if self.arguments and not file_of(self.name):
+            raise ValueError(f"arguments are for your own FILE.py:FUNCTION, not {self.name}")
+        if sum(map(bool, (self.samples_per_device, self.shard_sizes, self.imbalance))) > 1:
+            raise ValueError("set only one of samples_per_device, shard_sizes and imbalance")
+        if self.shard_sizes and self.shards not in (None, len(self.shard_sizes)):
+            raise ValueError(
+                f"shards is {self.shards}, but shard_sizes has {len(self.shard_sizes)}"
+            )
         return self
+
+    def shard_count(self, devices: int) -> int:
+        return self.shards or len(self.shard_sizes or ()) or devices
+
+    def stated_sizes(self, count: int) -> list[int] | None:
+        """Each shard's size, unless the shards are to cover the training set."""
+        if self.samples_per_device:
+            return [self.samples_per_device] * count
+        return list(self.shard_sizes) if self.shard_sizes else None
+
+
+class Schedule(Named):
+    name: Annotated[str, one_of("schedule", ("constant", "step", "linear", "cosine"))] = "constant"
+    warmup: Whole = 0
+    every: Count = 30
+    factor: Annotated[Amount, Field(le=1)] = 0.1
+
+    def share(self, round_number: int, rounds: int) -> float:
+        """Of the stated learning rate."""
+        if round_number <= self.warmup:
+            return max(round_number, 0) / (self.warmup + 1)
+        done, total = round_number - 1 - self.warmup, rounds - self.warmup
+        return {
+            "constant": 1.0,
+            "step": self.factor ** (done // self.every),
+            "linear": 1 - done / total,
+            "cosine": (1 + math.cos(math.pi * done / total)) / 2,
+        }[self.name]
 
 
 class Train(Section):
     batch_size: Count = 32
-    lr: Annotated[float, BeforeValidator(_no_booleans), Field(ge=0)] = 0.1
     local_steps: Annotated[Count, Field(le=10_000)] = 1
     eval_every: Whole = 10
+    loss: Choice = Choice(name="cross-entropy")
+    optimizer: Annotated[str, one_of("optimizer", ("sgd", "adam", "adamw"))] = "sgd"
+    lr: Amount = Field(default_factory=lambda t: 0.1 if t.get("optimizer") == "sgd" else 0.001)
+    schedule: Schedule = Schedule()
+    momentum: Fraction = 0.0
+    weight_decay: Amount = Field(default_factory=lambda t: 0.01 * (t.get("optimizer") == "adamw"))
+    betas: tuple[Fraction, Fraction] = 0.9, 0.999
+    eps: Positive = 1e-8
+    server_momentum: Fraction = 0.0
+
+    @model_validator(mode="after")
+    def _momentum_is_for_sgd(self) -> Self:
+        if self.momentum and self.optimizer != "sgd":
+            raise ValueError(f"momentum is for sgd; {self.optimizer} has betas")
+        return self
+
+    @property
+    def state_slots(self) -> tuple[str, ...]:
+        """What the optimizer keeps for each weight, in that weight's shape. Torch's names."""
+        if self.optimizer == "sgd":
+            return ("momentum_buffer",) if self.momentum else ()
+        return "exp_avg", "exp_avg_sq"
 
 
 class DeviceGroup(Section):
@@ -155,6 +141,7 @@ class DeviceGroup(Section):
     uplink: Rates = Span(5e6, 30e6)
     downlink: Rates = Span(60e6, 60e6)
     batch_size: Annotated[Count | None, NoneByName] = None
+    processor: Processor = "cpu"
 
 
 class Edges(Section):
@@ -162,8 +149,9 @@ class Edges(Section):
     speed: Speeds = Span(100e9, 100e9)
     capacity: Annotated[Count | None, NoneByName] = None
     shared: bool = True
-    topology: Annotated[str, _one_of("topology", ("mesh", "ring", "none"))] = "mesh"
+    topology: Annotated[str, one_of("topology", ("mesh", "ring", "none"))] = "mesh"
     link: Rate = 1e9
+    processor: Processor = "cpu"
 
 
 class Context(Section):
@@ -182,7 +170,7 @@ class Surroundings(Section):
 
 
 class Emulation(Section):
-    compute: Annotated[str, _one_of("kind of compute", ("measured", "modelled"))] = "measured"
+    compute: Annotated[str, one_of("kind of compute", ("measured", "modelled"))] = "measured"
     charge_weights: bool = True
     time_scale: Annotated[float | Literal["auto"], BeforeValidator(_time_scale)] = "auto"
 
@@ -190,8 +178,8 @@ class Emulation(Section):
 class Scenario(Section):
     seed: Whole = 0
     rounds: Count = 100
-    clock: Annotated[str, _one_of("clock", ("realtime", "virtual", "simulated"))] = "virtual"
-    scheme: Annotated[str, _one_of("scheme", SCHEMES)] = "sd-hfsl"
+    clock: Annotated[str, one_of("clock", ("realtime", "virtual", "simulated"))] = "virtual"
+    scheme: Annotated[str, one_of("scheme", SCHEMES)] = "sd-hfsl"
     model: Choice = Choice(name="lenet")
     data: Data = Data()
     train: Train = Train()
@@ -200,12 +188,12 @@ class Scenario(Section):
     world: Surroundings = Surroundings()
     planner: Choice = Field(
         default_factory=lambda given: Choice(
-            name="lscra" if given.get("scheme") == "u-psl" else "alternating"
+            name="alternating" if given.get("scheme") == "sd-hfsl" else "lscra"
         )
     )
     estimator: Choice = Choice(name="hypercube")
     deadline: Annotated[Duration | None, NoneByName] = None
-    codec: Annotated[str, _one_of("codec", ("fp32",))] = "fp32"
+    codec: Annotated[str, one_of("codec", ("fp32",))] = "fp32"
     emulation: Emulation = Emulation()
 
     @model_validator(mode="after")
@@ -214,6 +202,8 @@ class Scenario(Section):
             raise ValueError(f"devices: at most {MAX_NODES:,}, not {self.device_count:,}")
         if self.model_is_profile and self.clock != "simulated":
             raise ValueError("model: a profile has no weights to train; set clock: simulated")
+        if self.train.server_momentum and not SCHEMES[self.scheme].averages:
+            raise ValueError(f"train.server_momentum: {self.scheme} averages no models")
         return self
 
     @property
@@ -223,6 +213,20 @@ class Scenario(Section):
     @property
     def device_count(self) -> int:
         return sum(group.count for group in self.devices)
+
+    def lr(self, round_number: int) -> float:
+        return self.train.lr * self.train.schedule.share(round_number, self.rounds)
+
+    def user_code(self) -> dict[str, str]:
+        """The keys that name a file of the user's, and those files."""
+        names = {
+            "model": self.model.name,
+            "planner": self.planner.name,
+            "estimator": self.estimator.name,
+            "data": self.data.name,
+            "train.loss": self.train.loss.name,
+        }
+        return {key: file for key, name in names.items() if (file := file_of(name))}
 
     def device_groups(self) -> list[DeviceGroup]:
         """Each device's group, in the order of their ids."""

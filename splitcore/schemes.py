@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 Cuts = tuple[int, ...]
-"""(i, j) puts blocks i+1..j on the edge. () leaves the whole model on the device."""
+"""(i, j) puts blocks i+1..j on the edge, and (i,) all after i. () leaves all on the device."""
 
 Blocks = tuple[int, ...]
 
@@ -12,15 +12,32 @@ Blocks = tuple[int, ...]
 class Scheme:
     cut_counts: tuple[int, ...]
     """How many cuts a device may make."""
-    shared_body: bool
+    shared_body: bool = False
     """One body steps on the devices' mean gradient, instead of a copy for each being averaged."""
-    private_parts: bool
+    private_parts: bool = False
     """Heads and tails stay on their devices, instead of being averaged each round."""
+    takes_turns: bool = False
+    """An edge's devices go one after another, each from where the last left the whole model."""
+
+    @property
+    def sends_labels(self) -> bool:
+        """With one cut the model ends on the edge, which then needs them for the loss."""
+        return self.cut_counts == (1,)
+
+    @property
+    def averages(self) -> bool:
+        """Every device trains a fresh copy, with fresh optimizer state. Otherwise state is kept."""
+        return not (self.private_parts or self.takes_turns)
 
 
 SCHEMES = {
+    "fl": Scheme(cut_counts=(0,)),
+    "sl": Scheme(cut_counts=(1,), takes_turns=True),
+    "psl": Scheme(cut_counts=(1,), shared_body=True, private_parts=True),
+    "sfl": Scheme(cut_counts=(1,)),
     "u-psl": Scheme(cut_counts=(2,), shared_body=True, private_parts=True),
-    "sd-hfsl": Scheme(cut_counts=(2, 0), shared_body=False, private_parts=False),
+    "u-sfl": Scheme(cut_counts=(2,)),
+    "sd-hfsl": Scheme(cut_counts=(2, 0)),
 }
 
 

@@ -74,6 +74,7 @@ class Script:
         self._edges = scenario.edges
         self._local_steps = scenario.train.local_steps
         self._charged = scenario.emulation.charge_weights
+        self._state_slots = 0 if self.scheme.averages else len(scenario.train.state_slots)
         self.chain = functools.lru_cache(4096)(self._chain)
 
     def parts(self, cuts: Cuts) -> tuple[Blocks, Blocks, Blocks]:
@@ -100,6 +101,8 @@ class Script:
 
     def training(self, plan: Plan) -> Phase:
         chains = {d: self.chain(plan[d].cuts, self.batch_sizes[d]) for d in plan}
+        if self.scheme.takes_turns:
+            return Phase("training", plan, chains, _turns(plan, chains))
         lockstep = self.scheme.shared_body and self._local_steps > 1
         return Phase("training", plan, chains, _lockstep(plan, chains) if lockstep else {})
 
@@ -111,7 +114,7 @@ class Script:
             held.setdefault(edge, set()).update(
                 body if self.scheme.private_parts else head + body + tail
             )
-        sizes = {edge: self.profile.weight_bytes(tuple(held[edge])) for edge in held}
+        sizes = {edge: self._bytes(tuple(held[edge])) for edge in held}
         return [
             Exchange(source, target, sizes[source])
             for target in edges
@@ -144,21 +147,44 @@ class Script:
 
         if not cuts:
             return [Step("whole_model", "device", forward(head) + backward(head), head)]
-        first, second = blocks[cuts[0] - 1], blocks[cuts[1] - 1]
+        first, second = blocks[cuts[0] - 1], blocks[cuts[-1] - 1]
+        if tail:
+            sent_bytes = first.output_bytes
+            beyond_the_head = [
+                Step("body_forward", "edge", forward(body), body),
+                Step("return_activations", "down", batch_size * second.output_bytes),
+                Step("tail", "device", forward(tail) + backward(tail), tail),
+                Step("send_gradients", "up", batch_size * second.gradient_bytes),
+                Step("body_backward", "edge", backward(body), body),
+            ]
+        else:
+            sent_bytes = first.output_bytes + self.profile.label_bytes
+            beyond_the_head = [Step("body_and_loss", "edge", forward(body) + backward(body), body)]
         return [
             Step("head_forward", "device", forward(head), head),
-            Step("send_activations", "up", batch_size * first.output_bytes),
-            Step("body_forward", "edge", forward(body), body),
-            Step("return_activations", "down", batch_size * second.output_bytes),
-            Step("tail", "device", forward(tail) + backward(tail), tail),
-            Step("send_gradients", "up", batch_size * second.gradient_bytes),
-            Step("body_backward", "edge", backward(body), body),
+            Step("send_activations", "up", batch_size * sent_bytes),
+            *beyond_the_head,
             Step("return_gradients", "down", batch_size * first.gradient_bytes),
             Step("head_backward", "device", backward(head), head),
         ]
 
     def _weights(self, name: str, resource: Resource, blocks: Blocks) -> Step:
-        return Step(name, resource, self.profile.weight_bytes(blocks), blocks, 0, self._charged)
+        return Step(name, resource, self._bytes(blocks), blocks, 0, self._charged)
+
+    def _bytes(self, blocks: Blocks) -> int:
+        """Optimizer state that is kept travels with its block."""
+        return self.profile.weight_bytes(blocks, self._state_slots)
+
+
+def _turns(plan: Plan, chains: Mapping[int, Chain]) -> dict[Position, list[Position]]:
+    """Each device starts when the one before it on its edge has handed the head back."""
+    waits: dict[Position, list[Position]] = {}
+    latest: dict[int, Position] = {}
+    for device in sorted(plan):
+        if (edge := plan[device].edge) in latest:
+            waits[device, 0] = [latest[edge]]
+        latest[edge] = device, len(chains[device]) - 1
+    return waits
 
 
 def _lockstep(plan: Plan, chains: Mapping[int, Chain]) -> dict[Position, list[Position]]:

@@ -58,6 +58,11 @@ def lay(phase: Phase, durations: PerStep, start_s: float = 0.0) -> PerStep:
     return starts
 
 
+def ends(phase: Phase, durations: PerStep, start_s: float = 0.0) -> dict[int, float]:
+    """When each device's chain ends."""
+    return {d: at[-1] + durations[d][-1] for d, at in lay(phase, durations, start_s).items()}
+
+
 def dependants(phase: Phase, dropped: set[int]) -> set[int]:
     """The dropped devices, and all whose results are built on theirs."""
     dropped = set(dropped)

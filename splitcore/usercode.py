@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from splitcore.errors import SplitbedError, one_line, unknown
@@ -65,6 +66,7 @@ class UserFiles:
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._folders: list[str] = []
+        self._modules: dict[str, ModuleType] = {}
         self._copy: tempfile.TemporaryDirectory[str] | None = None
         if not all(_holds(Path(path), content) for path, content in files.items()):
             self._copy = tempfile.TemporaryDirectory(prefix="splitbed-")
@@ -90,7 +92,14 @@ class UserFiles:
         file, _, name = reference.rpartition(":")
         if not file.endswith(".py"):
             raise SplitbedError(f"say what to use from the file, as in {reference}:build")
-        path = self.path(file)
+        if file not in self._modules:
+            self._modules[file] = self._import(self.path(file))
+        if not hasattr(module := self._modules[file], name):
+            defined = (key for key in vars(module) if not key.startswith("_"))
+            raise SplitbedError(f"{file}: {unknown('name', name, defined)}")
+        return getattr(module, name)
+
+    def _import(self, path: Path) -> ModuleType:
         # Cached bytecode is matched by size and by the second, which a quick edit can leave equal.
         sys.dont_write_bytecode = True
         self._folders.append(str(path.parent))
@@ -102,10 +111,7 @@ class UserFiles:
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         with self.blamed(f"importing {path.name}"):
             spec.loader.exec_module(module)
-        if not hasattr(module, name):
-            defined = (key for key in vars(module) if not key.startswith("_"))
-            raise SplitbedError(f"{file}: {unknown('name', name, defined)}")
-        return getattr(module, name)
+        return module
 
     @contextmanager
     def blamed(self, doing: str) -> Iterator[None]:

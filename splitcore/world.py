@@ -12,7 +12,8 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from splitcore.scenario import Edges, Scenario, Span
+from splitcore.fields import Span
+from splitcore.scenario import Edges, Scenario
 from splitcore.seeds import Purpose, generator
 
 Floats = NDArray[np.float64]

@@ -1,5 +1,6 @@
 import functools
 import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -7,7 +8,7 @@ from hypothesis import settings
 
 from harness import Standing, run
 
-pytest.register_assert_rewrite("links", "plain")
+pytest.register_assert_rewrite("links")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -26,12 +27,22 @@ def pytest_runtest_makereport():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        # Pretrained models stay where the user keeps them.
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
 
 
 @pytest.fixture(scope="session")
-def standing():
+def datasets():
+    """A folder with mnist/, cifar10/ and ham10000/ as their authors publish them."""
+    if not (folder := os.environ.get("SPLITBED_TEST_DATA")):
+        pytest.skip("SPLITBED_TEST_DATA names no folder of real datasets")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def standing(private_cache):
     """Four devices and two edges. The controller starts last: order must not matter."""
     with Standing() as testbed:
         for module in ["device_agent", "edge_server"] * 2 + ["device_agent"] * 2 + ["controller"]:

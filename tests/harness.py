@@ -18,6 +18,7 @@ from safetensors.torch import load_file
 
 from splitbed.launch import launch
 from splitbed.scenario_file import read_scenario, to_yaml
+from splitbed.verify import compare
 from splitcore.errors import SplitbedError
 
 ROOT = Path(__file__).parent.parent
@@ -56,6 +57,12 @@ class Run:
         """A node's model. The main file stands for every node that has none of its own."""
         own = self.path / f"model.{owner}.safetensors"
         return load_file(own if own.exists() else self.path / "model.safetensors")
+
+
+def assert_trained_as_plain_pytorch(run):
+    verdict = compare(run.path)
+    assert verdict.within(1e-5), verdict
+    assert verdict.change > 1e-4, "nothing was learnt"
 
 
 class Silent:

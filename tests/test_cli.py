@@ -9,7 +9,7 @@ import torch
 
 from harness import NETS, PLANNERS, Run, cli, free_port
 from splitcore.data import digits
-from splitcore.learning.models import lenet
+from splitcore.learning.models import MODELS, Task
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def quickstart(tmp_path_factory):
 
 def test_quickstart_saves_a_model_that_scores_what_it_says(quickstart):
     run, said = quickstart
-    model, test = lenet((1, 28, 28), 10), digits.load().test
+    model, test = MODELS["lenet"](Task((1, 28, 28), 10)), digits.load().test
     model.load_state_dict(run.model())
     right = model(torch.from_numpy(test.x)).argmax(1).numpy() == test.y
     assert right.mean() == pytest.approx(run.summary["accuracy"])
@@ -88,7 +88,7 @@ def test_a_saved_scenario_runs_again_without_the_original_code(attached, tmp_pat
     [
         ("--set=trian.lr=1", "unknown key 'trian'; did you mean 'train'?"),
         ("--set=devices.uplink=30", "30 is not a rate"),
-        ("--set=planner={name: fixed, cuts: [3, 9]}", "need 1 <= i < j <= 4"),
+        ("--set=planner={name: fixed, cuts: [3, 9]}", "cuts at [i, j] with 1 <= i < j <= 4"),
         ("--set=planner={name: fixed, cut: [1, 2]}", "did you mean 'cuts'?"),
         ("--set=planner=lscr", "did you mean 'lscra'?"),
         (f"--set=planner={PLANNERS}:Crowded", "shares of edge-0 add up to more than all of it"),

@@ -6,6 +6,7 @@ import statistics
 import pytest
 
 from harness import PLANNERS
+from splitcore.schemes import SCHEMES
 
 BLOCKS = [
     {"forward_flops": f, "backward_flops": 2 * f, "output_bytes": out, "weight_bytes": weights}
@@ -51,13 +52,52 @@ def test_a_deadline_ends_the_round_and_keeps_the_finished_steps(by_hand):
     assert [step.get("cut_short", False) for step in steps] == [False, False, True]
 
 
-@pytest.mark.parametrize("scheme", ["u-psl", "sd-hfsl"])
+def test_each_baseline_takes_the_time_of_its_own_steps(by_hand):
+    """With one cut: 10 x 1,008 bytes up, 10,000 down, and all but the first block on the edge."""
+    alone_s, head_s = 0.3 + 0.08064 + 0.02, 0.4 + 0.1
+    expected = {
+        "fl": 30.9 + 8.6 + 2.15,
+        "psl": alone_s + 0.612,
+        "sfl": alone_s + 0.612 + head_s,
+        "sl": 2 * (alone_s + 0.306 + head_s),
+        "u-sfl": 1.62 + 0.75,
+    }
+    assert {s: by_hand(scheme=s)["latency_s"] for s in expected} == pytest.approx(expected)
+
+
+def test_kept_optimizer_state_costs_link_time_and_fresh_state_does_not(by_hand):
+    adam = {"batch_size": 10, "optimizer": "adam"}
+    sent = {s: by_hand(scheme=s, train=adam)["devices"][0]["up_bytes"] for s in ("sfl", "sl")}
+    assert sent == {"sfl": 10_080 + 50_000, "sl": 10_080 + 150_000}
+
+
+@pytest.mark.parametrize("planner", ["lscra", "alternating"])
+def test_devices_that_take_turns_are_admitted_while_their_sum_meets_the_deadline(by_hand, planner):
+    line = by_hand(scheme="sl", planner=planner, deadline="4 s", devices=DEVICES | {"count": 5})
+    assert sorted(d["status"] for d in line["devices"]) == ["idle", "idle", "ok", "ok", "ok"]
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("planner", ["lscra", "alternating"])
+def test_a_planner_beats_or_equals_the_widest_cuts_under_every_scheme(simulate, scheme, planner):
+    same = {"scheme": scheme, "rounds": 1, "estimator": "oracle", "edges": {"count": 1}}
+    planned, fixed = (simulate(planner=name, **same) for name in (planner, "fixed"))
+    assert planned.summary["device_rounds"] == {"ok": 4}
+    assert planned.summary["time_s"] <= fixed.summary["time_s"] * (1 + 1e-9)
+
+
+def test_fl_makes_no_cut_whatever_the_planner_is_given(by_hand):
+    line = by_hand(scheme="fl", planner={"name": "fixed", "cuts": [1, 2]})
+    assert [device["cuts"] for device in line["devices"]] == [None, None]
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
 def test_virtual_with_modelled_compute_equals_simulated(live, simulate, scheme):
     scenario = {
         "scheme": scheme,
         "rounds": 8,
         "planner": f"{PLANNERS}:Restless",
-        "train": {"local_steps": 2},
+        "train": {"local_steps": 2, "momentum": 0.5, "lr": 0.01},
         "world": {"speed_noise": 0.2, "link_noise": 0.2},
         "emulation": MODELLED,
     }
@@ -69,9 +109,11 @@ def test_virtual_with_modelled_compute_equals_simulated(live, simulate, scheme):
     assert real.summary["time_s"] == pytest.approx(arithmetic.summary["time_s"])
 
 
-def test_realtime_agrees_with_simulated_and_with_the_wall(live, simulate):
+@pytest.mark.parametrize("scheme", ["sd-hfsl", "sl"])
+def test_realtime_agrees_with_simulated_and_with_the_wall(live, simulate, scheme):
     edges = {"speed": "5 GFLOP/s"}
     scenario = {"rounds": 5, "planner": "fixed", "edges": edges, "emulation": MODELLED}
+    scenario["scheme"] = scheme
     real, arithmetic = live(clock="realtime", **scenario), simulate(**scenario)
     latency_s = statistics.median(line["latency_s"] for line in real.rounds)
     assert latency_s == pytest.approx(arithmetic.rounds[0]["latency_s"], rel=0.1)

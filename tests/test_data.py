@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness import NETS
-from plain import assert_trained_as_plain_pytorch
+from harness import NETS, assert_trained_as_plain_pytorch
 from splitcore.data import digits, npz
 from splitcore.data.partition import partition
 from splitcore.errors import SplitbedError
@@ -13,13 +12,39 @@ from splitcore.seeds import batch_rows
 
 LABELS = np.arange(1000) % 10
 seeds = st.integers(0, 2**32 - 1)
+kinds = st.sampled_from(["iid", "labels", "dirichlet"])
 
 
-@given(seeds, st.integers(5, 40), st.sampled_from(["iid", "labels"]))
-def test_shards_cover_the_set_exactly_once(seed, count, kind):
-    shards = partition(LABELS, Data(partition=kind), count, seed)
+@given(seeds, st.integers(5, 40), kinds, st.sampled_from([0, 0.5, 3]))
+def test_shards_cover_the_set_exactly_once(seed, count, kind, imbalance):
+    shards = partition(LABELS, Data(partition=kind, imbalance=imbalance), count, seed)
     assert len(shards) == count
+    assert min(map(len, shards)) >= 2
     assert sorted(np.concatenate(shards)) == list(range(1000))
+
+
+@given(seeds, st.lists(st.integers(2, 40), min_size=1, max_size=8), kinds)
+def test_shards_have_the_sizes_stated_and_share_no_sample(seed, sizes, kind):
+    shards = partition(LABELS, Data(partition=kind, shard_sizes=sizes), len(sizes), seed)
+    assert list(map(len, shards)) == sizes
+    assert len(set(np.concatenate(shards))) == sum(sizes)
+
+
+@pytest.mark.parametrize("samples", [None, 50])
+def test_a_lower_alpha_gives_each_shard_fewer_classes(samples):
+    def commonest_share(alpha):
+        data = Data(partition="dirichlet", alpha=alpha, samples_per_device=samples)
+        shards = partition(LABELS, data, 10, seed=0)
+        return np.mean([np.bincount(LABELS[shard]).max() / len(shard) for shard in shards])
+
+    assert commonest_share(0.01) > 0.6 > commonest_share(1) > commonest_share(1000) < 0.2
+
+
+@given(seeds)
+def test_fifty_samples_fill_twenty_shards_at_an_alpha_of_a_hundredth(seed):
+    shards = partition(LABELS[:50], Data(partition="dirichlet", alpha=0.01), 20, seed)
+    assert min(map(len, shards)) == 2
+    assert sorted(np.concatenate(shards)) == list(range(50))
 
 
 @given(seeds, st.integers(10, 20), st.integers(1, 4), st.sampled_from([None, 8]))
@@ -67,4 +92,4 @@ def test_a_users_arrays_train_their_model(live, tmp_path):
 def test_bad_arrays_are_refused(tmp_path, changes, complaint):
     np.savez(tmp_path / "x.npz", **arrays(**changes))
     with pytest.raises(SplitbedError, match=complaint):
-        npz.load(tmp_path / "x.npz")
+        npz.read(tmp_path / "x.npz")

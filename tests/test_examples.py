@@ -1,14 +1,64 @@
+import importlib.util
+import shutil
+import subprocess
+import sys
+
 import pytest
 
 from harness import ROOT, Run, cli
 
-EXAMPLES = sorted((ROOT / "examples").glob("*/scenario.yaml"))
+EXAMPLES = ROOT / "examples"
+_OPERATORS = """import torch
+for name in "nms", "qnms":
+    torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
+"""
 
 
-@pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.parent.name)
-def test_an_example_runs_as_it_stands(file, tmp_path):
-    done = cli("run", file, "--out", "run", cwd=tmp_path)
+@pytest.fixture(scope="module")
+def preamble():
+    """timm and transformers import torchvision, whose CUDA build fails beside a CPU-only torch.
+
+    It only lacks two operators that neither example calls, so the tests declare them.
+    """
+    attempt = subprocess.run([sys.executable, "-c", "import torchvision"], capture_output=True)
+    return _OPERATORS if b"torchvision::nms" in attempt.stderr else ""
+
+
+@pytest.fixture
+def copy_of(preamble, tmp_path):
+    def copy(example, package):
+        if importlib.util.find_spec(package) is None:
+            pytest.skip(f"{package} is not installed")
+        shutil.copytree(EXAMPLES / example, tmp_path, dirs_exist_ok=True)
+        (code,) = tmp_path.glob("*.py")
+        code.write_text(preamble + code.read_text())
+        return code
+
+    return copy
+
+
+@pytest.mark.parametrize("name", ["own_model", "own_planner"])
+def test_an_example_runs_as_it_stands(name, tmp_path):
+    done = cli("run", EXAMPLES / name / "scenario.yaml", "--out", "run", cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     run = Run(tmp_path / "run")
     assert set(run.summary["device_rounds"]) == {"ok"}
     assert run.scenario.clock == "simulated" or run.summary["accuracy"] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("example", "package"), [("timm_resnet", "timm"), ("distilgpt2", "transformers")]
+)
+def test_a_pretrained_model_trains_split_as_it_does_whole(copy_of, tmp_path, example, package):
+    copy_of(example, package)
+    done = cli("verify", "scenario.yaml", "--rounds", 2, cwd=tmp_path, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert "equal within 1e-05" in done.stdout
+
+
+def test_distilgpt2_with_a_mask_that_shows_the_future_is_refused(copy_of, tmp_path):
+    code = copy_of("distilgpt2", "transformers")
+    code.write_text(code.read_text().replace("-torch.inf", "0.0"))
+    done = cli("profile", "scenario.yaml", cwd=tmp_path, timeout=600)
+    assert done.returncode == 1
+    assert "its blocks do not compute what it does" in done.stderr

@@ -8,8 +8,15 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
-from harness import NETS, SPLITBED, Run, is_running, wait_until, write
-from plain import assert_trained_as_plain_pytorch
+from harness import (
+    NETS,
+    SPLITBED,
+    Run,
+    assert_trained_as_plain_pytorch,
+    is_running,
+    wait_until,
+    write,
+)
 from splitcore.wire.rpc import SILENCE_S
 
 SCENARIO = {

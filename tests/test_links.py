@@ -1,8 +1,7 @@
 import pytest
 
-from harness import NETS
+from harness import NETS, assert_trained_as_plain_pytorch
 from links import MEGABYTE_AT_8_MBIT, assert_each_leg_took_a_second
-from plain import assert_trained_as_plain_pytorch
 
 
 def test_a_paced_megabyte_at_8_mbit_takes_a_second_each_way(live):

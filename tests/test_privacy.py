@@ -57,11 +57,15 @@ def leaks(sent):
     return found
 
 
-@pytest.mark.parametrize("scheme", ["u-psl", "sd-hfsl"])
+@pytest.mark.parametrize("scheme", ["u-psl", "u-sfl", "sd-hfsl"])
 def test_a_device_sends_no_sample_and_no_label(tapped, tmp_path, scheme):
     run, sent = tapped(tmp_path, scheme=scheme, planner=f"{PLANNERS}:Restless")
     assert sum(map(len, sent)) > sum(device["up_bytes"] for device in run.device_rounds) > 200_000
     assert leaks(sent) == set()
+
+
+def test_the_wiretap_sees_the_labels_that_one_cut_gives_away(tapped, tmp_path):
+    assert leaks(tapped(tmp_path, scheme="sfl")[1]) == {"label"}
 
 
 def test_the_wiretap_sees_samples_that_a_model_passes_on(tapped, tmp_path):

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from splitcore.fields import Count
 from splitcore.planning import Estimates
-from splitcore.scenario import Count
 from splitcore.world import ByRole, Floats
 
 FIRST_GUESS = ByRole(devices=1e9, edges=100e9)

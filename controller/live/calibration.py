@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
+from splitcore.schemes import SCHEMES
 from splitcore.steps import Step
 from splitcore.world import World
 
@@ -62,7 +63,10 @@ def time_scale(
     if scenario.emulation.time_scale != "auto":
         return scenario.emulation.time_scale
     devices, edges = world.peak_flops_per_s()
-    if not scenario.edges.shared:
+    scheme = SCHEMES[scenario.scheme]
+    if not any(scheme.cut_counts):
+        edges = edges * 0
+    elif not (scenario.edges.shared or scheme.takes_turns):
         edges = edges * min(
             scenario.edges.capacity or math.inf, math.ceil(len(devices) / len(edges))
         )

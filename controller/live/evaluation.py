@@ -5,17 +5,16 @@ around its edge's body.
 """
 
 import asyncio
-import statistics
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from controller.fleet import Scores
 from controller.live.workers import Worker
+from controller.metrics import Metrics
 from controller.workload import Workload
 from splitcore.data.dataset import Samples
 from splitcore.errors import SplitbedError
@@ -24,8 +23,11 @@ from splitcore.process import compute
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES, parts
 from splitcore.steps import Plan
+from splitcore.world import Ints
 
-_BATCH_SIZE = 128
+_BATCH_BYTES = 4 * 2**20
+"""Of the largest block's output. Larger batches fall out of the processor's cache."""
+_DIVERGED = "training diverged: the model is no longer finite; try a lower train.lr"
 
 
 class Evaluation:
@@ -40,19 +42,29 @@ class Evaluation:
         self._material, self._network = workload.material, workload.material.network
         self._private = SCHEMES[scenario.scheme].private_parts
         self._devices, self._edges = devices, edges
+        self._metrics = Metrics(self._material.dataset, self._material.rows)
+        largest = max(block.output_bytes for block in workload.profile.blocks)
+        self._batch_size = int(min(max(_BATCH_BYTES // largest, 8), 128))
 
     async def score(self, placed: Plan) -> Scores:
-        """The mean accuracy over the models."""
-        accuracy: dict[int, float] = {}
         models = await self._gather(placed)
+        hits: dict[int, Ints] = {}
         for weights in models.values():
-            if id(weights) not in accuracy:
-                accuracy[id(weights)] = await compute(self._accuracy, weights)
-        return {"accuracy": statistics.mean(accuracy[id(weights)] for weights in models.values())}
+            if id(weights) not in hits:
+                hits[id(weights)] = await compute(self._hits, weights)
+        by_owner = {owner: hits[id(weights)] for owner, weights in models.items()}
+        by_device = {}
+        for device in self._devices:
+            edge = self._edges[placed[device.index].edge].id if device.index in placed else ""
+            if (own := by_owner.get(device.id if self._private else edge)) is not None:
+                by_device[device.index] = own
+        return self._metrics.scores(list(by_owner.values()), by_device)
 
     async def models(self, placed: Plan) -> AsyncIterator[tuple[str, bytes]]:
         """The first device's model, or the edge's with the least training loss (eq. 1), is main."""
         models = await self._gather(placed)
+        for weights in {id(weights): weights for weights in models.values()}.values():
+            await compute(self._check_finite, weights)
         main = next(iter(models))
         if len({id(weights) for weights in models.values()}) == 1 and not self._private:
             models = {main: models[main]}
@@ -84,25 +96,34 @@ class Evaluation:
             raise SplitbedError("every device is lost, and its head and tail with it")
         return models
 
-    def _accuracy(self, weights: Weights) -> float:
+    def _hits(self, weights: Weights) -> Ints:
         test = self._material.dataset.test
-        right = sum((s.argmax(1) == y).sum().item() for s, y in self._scores(weights, test))
-        return right / len(test)
+        guesses = [s.argmax(-1) for s, _ in self._scores(weights, test, np.arange(len(test)))]
+        return self._metrics.hits(torch.cat(guesses).numpy())
 
     def _loss(self, weights: Weights) -> float:
-        train = self._material.dataset.train.subset(np.concatenate(self._material.rows))
-        batches = self._scores(weights, train)
-        return sum(functional.cross_entropy(s, y, reduction="sum").item() for s, y in batches)
+        rows = np.concatenate(self._material.rows)
+        batches = self._scores(weights, self._material.dataset.train, rows)
+        with self._material.files.blamed("evaluating the model"):
+            return sum(len(y) * self._network.loss(scores, y).item() for scores, y in batches)
 
-    def _scores(self, weights: Weights, samples: Samples) -> Iterator[tuple[Tensor, Tensor]]:
-        network = self._network
-        network.model.eval()
-        for start in range(0, len(samples), _BATCH_SIZE):
-            x, y = network.batch(samples, slice(start, start + _BATCH_SIZE))
-            with torch.no_grad(), self._material.files.blamed("evaluating the model"):
-                scores = network.forward(network.all_blocks, weights, x, seed=0)
-            assert isinstance(scores, Tensor)
+    def _scores(
+        self, weights: Weights, data: Samples, rows: Ints
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        for start in range(0, len(rows), self._batch_size):
+            x, y = self._network.batch(data, rows[start : start + self._batch_size])
+            with self._material.files.blamed("evaluating the model"):
+                scores = self._network.predict(weights, x)
+            if scores.isnan().any():
+                raise SplitbedError(_DIVERGED)
             yield scores, y
+
+    def _check_finite(self, weights: Weights) -> None:
+        """A constant mask may hold infinities, but only if it did from the start."""
+        for name, tensor in weights.items():
+            if not tensor.isfinite().all() and self._network.initial[name].isfinite().all():
+                raise SplitbedError(_DIVERGED)
+        next(self._scores(weights, self._material.dataset.test, np.arange(1)))
 
     def _file(self, owner: str, weights: Weights) -> bytes:
         # Copies, because safetensors refuses tensors that share memory, as tied weights do.

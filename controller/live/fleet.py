@@ -15,6 +15,7 @@ from controller.live.workers import Inbox, Worker
 from controller.workload import Workload
 from splitcore import timeline
 from splitcore.errors import SplitbedError
+from splitcore.interrupt import all_or_none
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES
 from splitcore.steps import Assignment, Exchange, Phase, Plan, Script
@@ -43,9 +44,13 @@ class LiveFleet:
         self.time_scale: float | None = None
         self._scenario, self._workload = scenario, workload
         self._inbox = Inbox()
+        processors = (
+            [group.processor for group in scenario.device_groups()],
+            [scenario.edges.processor] * scenario.edges.count,
+        )
         self._devices, self._edges = (
-            [Worker(member, index, token, self._inbox) for index, member in enumerate(role)]
-            for role in members
+            [Worker(m, i, each[i], token, self._inbox) for i, m in enumerate(role)]
+            for role, each in zip(members, processors, strict=True)
         )
         self._workers = self._edges + self._devices
         self._hosts = HostSpeeds(workload.profile)
@@ -57,15 +62,17 @@ class LiveFleet:
         assert material is not None
         addresses = [edge.member.address for edge in self._edges]
         keeps_weights = SCHEMES[self._scenario.scheme].private_parts
-        await asyncio.gather(
-            *(
-                worker.configure(
+        # A worker holds a whole model while it warms up, so no more do than can make progress.
+        turns = {w.member.machine: asyncio.Semaphore(w.member.cores + 1) for w in self._workers}
+
+        async def configure(worker: Worker) -> None:
+            async with turns[worker.member.machine]:
+                await worker.configure(
                     messages.configuration(job, self._workload, worker, addresses),
                     material.network.initial if keeps_weights or worker in self._edges else {},
                 )
-                for worker in self._workers
-            )
-        )
+
+        await all_or_none(map(configure, self._workers))
         await self._calibrate(script, world)
 
     async def present(self) -> ByRole[list[int]]:
@@ -85,20 +92,20 @@ class LiveFleet:
         self, round_number: int, phase: Phase, paces: PerStep, deadline_s: float
     ) -> Mapping[int, Report]:
         self._phase += 1
-        timings = {m: self._timing(m) for m in {w.member.machine for w in self._workers}}
+        timings = {m: self._timing(m) for m in {w.hardware for w in self._workers}}
         chains = messages.chains(self._phase, round_number, phase, paces, self._workload)
         opens: defaultdict[Worker, Open] = defaultdict(Open)
         for device, chain in chains.items():
             opens[self._edges[phase.plan[device].edge]].chains.append(chain)
         for edge, order in opens.items():
-            order.timing.CopyFrom(timings[edge.member.machine])
+            order.timing.CopyFrom(timings[edge.hardware])
         await self._ask({e: EdgeOrders(phase=self._phase, open=o) for e, o in opens.items()})
 
         orders = {
             (worker := self._devices[device]): DeviceOrders(
                 chain=chain,
                 edge=phase.plan[device].edge,
-                timing=timings[worker.member.machine],
+                timing=timings[worker.hardware],
                 deadline_s=deadline_s,
                 committed=worker.committed,
             )
@@ -159,7 +166,7 @@ class LiveFleet:
         ]
 
     def host_flops_per_s(self) -> float:
-        return min(map(self._hosts.flops_per_s, {w.member.machine for w in self._workers}))
+        return min(map(self._hosts.flops_per_s, {w.hardware for w in self._workers}))
 
     async def close(self) -> None:
         await asyncio.gather(*(worker.close() for worker in self._workers))
@@ -175,11 +182,11 @@ class LiveFleet:
             ),
         )
         count = len(self._edges)
-        share = 1 / math.ceil(len(self._devices) / count)
+        share = 1 if script.scheme.takes_turns else 1 / math.ceil(len(self._devices) / count)
         plan = {d.index: Assignment(d.index % count, lightest, share) for d in self._devices}
         phase = script.training(plan)
         paces = timeline.paces(phase, world.conditions(1))
-        round_s = max(map(sum, timeline.modelled(phase, paces).values()))
+        round_s = max(timeline.ends(phase, timeline.modelled(phase, paces)).values())
 
         async def rehearse() -> None:
             until = time.monotonic() + _REHEARSAL_S
@@ -211,7 +218,7 @@ class LiveFleet:
             batch_size = self._workload.batch_sizes[device]
             for step, detail in zip(phase.chains[device], report.details, strict=False):
                 if node := nodes.get(step.resource):
-                    computed.append((node.member.machine, step, batch_size, detail.cpu_s))
+                    computed.append((node.hardware, step, batch_size, detail.cpu_s))
         self._hosts.observe(computed)
 
     def _patience_s(self, phase: Phase, paces: PerStep, deadline_s: float) -> float:
@@ -222,7 +229,9 @@ class LiveFleet:
         flops = sum(step.amount for step in steps if step.resource in ("device", "edge"))
         wall_s = flops / self.host_flops_per_s() + free_s
         if self.time_scale:
-            wall_s += self.time_scale * max(map(sum, timeline.modelled(phase, paces).values()))
+            wall_s += self.time_scale * max(
+                timeline.ends(phase, timeline.modelled(phase, paces)).values()
+            )
         return PATIENCE_S + PATIENCE_FACTOR * wall_s
 
     async def _collect(

@@ -7,7 +7,6 @@ from controller.live.workers import Worker
 from controller.workload import Workload
 from splitcore.steps import Phase
 from splitcore.timeline import PerStep
-from splitcore.wire.tensors import spec
 from splitcore.wire.v1.device_pb2 import DeviceReport
 from splitcore.wire.v1.steps_pb2 import Chain, Measurement
 from splitcore.wire.v1.worker_pb2 import Configuration, Job
@@ -20,12 +19,14 @@ def configuration(
 ) -> Configuration:
     material = workload.material
     assert material is not None
-    samples, _ = material.network.batch(material.dataset.train, slice(1))
     message = Configuration(
         job=job,
         index=worker.index,
-        sample=spec("", samples[0]),
+        shape=material.dataset.train.x.shape[1:],
         classes=material.dataset.classes,
+        tokens=material.dataset.tokens,
+        data_digest=material.dataset.digest,
+        processor=worker.processor,
         edge_addresses=edge_addresses,
     )
     if worker.member.role == "device":
@@ -66,10 +67,11 @@ def detail(measured: Measurement) -> Detail:
 
 def report(message: DeviceReport) -> Report:
     """Measurements come in the order of their steps, with none missing before the last."""
+    losses = [measured.loss for measured in message.measurements if measured.HasField("loss")]
     return Report(
         status=_STATUSES.get(message.outcome, "lost"),
         durations=[measured.duration_s for measured in message.measurements],
         details=[detail(measured) for measured in message.measurements],
         elapsed_s=message.elapsed_s if message.HasField("elapsed_s") else None,
-        loss=message.loss if message.HasField("loss") else None,
+        loss=sum(losses) / len(losses) if losses and message.outcome == DeviceReport.DONE else None,
     )

@@ -46,8 +46,12 @@ class Inbox:
 
 
 class Worker:
-    def __init__(self, member: Member, index: int, token: str, inbox: Inbox) -> None:
-        self.member, self.index = member, index
+    def __init__(
+        self, member: Member, index: int, processor: str, token: str, inbox: Inbox
+    ) -> None:
+        self.member, self.index, self.processor = member, index, processor
+        self.hardware = f"{member.machine} {processor}"
+        """Equal for workers that compute equally fast."""
         self.id = f"{member.role}-{index}"
         self.lost = False
         self.silent = False

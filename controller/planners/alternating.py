@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from controller.planners.association import IDLE, greedy, kuhn_munkres
+from splitcore.fields import Whole
 from splitcore.planning import Assignment, Plan, Situation
-from splitcore.scenario import Whole
 from splitcore.world import Floats, Ints
 
 MAX_PASSES = 20
@@ -98,7 +98,12 @@ class _Search:
             # Choices are made as if everyone on the edge splits, so no share is ever overestimated.
             seconds = self._seconds((self._devices, edges), self._sharers(edges, edges != IDLE))
             choices = seconds.argmin(axis=1)
-            missing = (edges != IDLE) & np.isinf(seconds.min(axis=1))
+            least_s = seconds.min(axis=1)
+            ends_s = least_s + self._waits_s(edges, least_s)
+            in_time = np.isfinite(least_s) & (
+                ends_s <= self._limit_s[self._devices, edges, choices]
+            )
+            missing = (edges != IDLE) & ~in_time
             if not missing.any():
                 break
             # One at a time from each edge, since each that leaves frees a share for the rest.
@@ -108,7 +113,8 @@ class _Search:
         # An idle device comes back, if at all, with the cuts that suit it best anywhere.
         idle = np.flatnonzero(edges == IDLE)
         choices[idle] = self._seconds((idle,), np.ones(1)).min(axis=1).argmin(axis=1)
-        return edges, choices, float((1 / seconds[edges != IDLE]).sum())
+        ends_s = seconds + self._waits_s(edges, seconds)
+        return edges, choices, float((1 / ends_s[edges != IDLE]).sum())
 
     def associate(self, choices: Ints) -> Ints:
         def utility(slot_edges: Ints, sharers: Floats) -> Floats:
@@ -123,6 +129,15 @@ class _Search:
             for device, (edge, choice) in enumerate(zip(edges.tolist(), choices, strict=True))
             if edge != IDLE
         }
+
+    def _waits_s(self, edges: Ints, seconds: Floats) -> Floats:
+        """Where devices take turns: each one's wait, if those to be tried and the quickest lead."""
+        waits_s = np.zeros(len(edges))
+        for edge in range(len(self._situation.capacity)) if self._situation.takes_turns else ():
+            own = np.flatnonzero((edges == edge) & np.isfinite(seconds))
+            own = own[np.lexsort((seconds[own], ~self._first[own]))]
+            waits_s[own] = seconds[own].cumsum() - seconds[own]
+        return waits_s
 
     def _seconds(self, index: tuple[int | Ints, ...], sharers: Floats) -> Floats:
         """Predicted times at an index of (device, edge, option). A miss takes for ever."""

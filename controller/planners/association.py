@@ -28,6 +28,7 @@ def greedy(
         if edges[device] == IDLE:
             sharers: Floats = np.ones(len(load)) + load * situation.shared
             time = np.where(load < situation.capacity, seconds(device, sharers), np.inf)
+            time *= 1 + load * situation.takes_turns
             # Among equally quick edges, the emptiest.
             best = np.lexsort((load, time))[0]
             if time[best] < np.inf:
@@ -40,7 +41,8 @@ def kuhn_munkres(situation: Situation, utility: Callable[[Ints, Floats], Floats]
     """The association with the most utility, over an edge's capacity in virtual slots.
 
     `utility(edges, sharers)` is each device's worth in each slot. The k-th slot of a shared edge is
-    priced at a k-th of its speed. Slots are opened only as they fill, which loses nothing, since a
+    priced at a k-th of its speed, and where devices take turns at k times the time.
+    Slots are opened only as they fill, which loses nothing, since a
     later slot is never worth more than an earlier one.
     """
     count = len(situation.devices.counts)
@@ -49,6 +51,7 @@ def kuhn_munkres(situation: Situation, utility: Callable[[Ints, Floats], Floats]
         slot_edges = np.repeat(np.arange(len(slots)), slots)
         ranks = np.arange(len(slot_edges)) - np.repeat(np.cumsum(slots) - slots, slots) + 1.0
         worth = utility(slot_edges, ranks if situation.shared else np.ones(len(ranks)))
+        worth = worth / ranks if situation.takes_turns else worth
         devices, taken = linear_sum_assignment(worth, maximize=True)
         useful = worth[devices, taken] > 0
         edges = np.full(count, IDLE)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
+from splitcore.fields import Whole
 from splitcore.planning import Assignment, Plan, Situation
-from splitcore.scenario import Whole
 
 
 def _cuts(given: object) -> object:
@@ -16,7 +16,7 @@ def _cuts(given: object) -> object:
 @dataclass(frozen=True)
 class Fixed:
     cuts: Annotated[tuple[Whole, ...] | None, BeforeValidator(_cuts)] = None
-    """[i, j], or [] for no split. By default, the cuts that leave the most to the edge."""
+    """[i, j], [i], or [] for no split. By default, the cuts that leave the most to the edge."""
 
     def plan(self, situation: Situation) -> Plan:
         cuts = situation.cuts[situation.widest] if self.cuts is None else self.cuts

@@ -83,7 +83,8 @@ def _plan_cluster(situation: Situation, edge: int, devices: Ints, options: list[
 
     def solve(rows: Ints, deadline_s: float) -> Plan:
         limit_s = deadline_s - handover_s[rows].max(axis=0)
-        if (found := best_option(local_s[rows], work_s[rows], limit_s)) is None:
+        ends_s = local_s[rows].cumsum(axis=0) if situation.takes_turns else local_s[rows]
+        if (found := best_option(ends_s, work_s[rows], limit_s)) is None:
             return {}
         cuts, shares = situation.cuts[options[found[0]]], found[1].tolist()
         return {

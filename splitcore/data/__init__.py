@@ -1,1 +1,1 @@
-"""Datasets, and how they are cut into shards. Arrays only: nothing here imports torch."""
+"""Datasets, and how they are cut into shards. No code runs from a data file."""

@@ -1,25 +1,33 @@
-"""A labelled dataset in memory."""
+"""A labelled dataset, as arrays."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from splitcore.errors import SplitbedError
 from splitcore.world import Ints
 
 Array = NDArray[Any]
+
+IGNORED = -100
+"""The label of a token that counts toward neither loss nor accuracy, as in torch."""
+MAX_CLASSES = 1_000_000
+MAX_BYTES = 32 * 2**30
 
 
 @dataclass(frozen=True)
 class Samples:
     x: Array
     y: Ints
+    """A class for each sample, or for each of its tokens."""
 
     def __len__(self) -> int:
         return len(self.y)
 
-    def subset(self, rows: Ints) -> "Samples":
+    def subset(self, rows: Ints | NDArray[np.bool_]) -> "Samples":
         return Samples(self.x[rows], self.y[rows])
 
     def batch(self, rows: Ints | slice) -> tuple[Array, Ints]:
@@ -36,7 +44,79 @@ class Samples:
 class Dataset:
     train: Samples
     test: Samples
+    class_names: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What was left out, for the user to hear."""
+    digest: str = ""
+    """Of the arrays, once they have been through the cache."""
 
-    @property
+    @cached_property
     def classes(self) -> int:
-        return int(max(self.train.y.max(), self.test.y.max())) + 1
+        return len(self.class_names) or int(max(self.train.y.max(), self.test.y.max())) + 1
+
+    @cached_property
+    def tokens(self) -> int:
+        """How many token ids there are. Zero if the samples are numbers."""
+        if self.train.x.dtype.kind == "f" or self.train.x.dtype == np.uint8:
+            return 0
+        return max(int(self.train.x.max()), int(self.test.x.max()), 0) + 1
+
+
+def checked(
+    source: object, x_train: Array, y_train: Array, x_test: Array, y_test: Array
+) -> Dataset:
+    train, test = (
+        _samples(source, "train", x_train, y_train),
+        _samples(source, "test", x_test, y_test),
+    )
+    if x_train.shape[1:] != x_test.shape[1:]:
+        raise SplitbedError(
+            f"{source}: a sample is {x_train.shape[1:]} in x_train but {x_test.shape[1:]} in x_test"
+        )
+    if train.y.shape[1:] != test.y.shape[1:]:
+        raise SplitbedError(
+            f"{source}: y_train has shape {y_train.shape} but y_test {y_test.shape}"
+        )
+    if (x_train.dtype.kind, x_train.itemsize == 1) != (x_test.dtype.kind, x_test.itemsize == 1):
+        raise SplitbedError(f"{source}: x_train is {x_train.dtype} but x_test is {x_test.dtype}")
+    return Dataset(train, test)
+
+
+def _samples(source: object, split: str, x: Array, y: Array) -> Samples:
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
+    # One-hot rows must not pass for a label at each token.
+    per_token = x.ndim == 2 and y.shape == x.shape and x.dtype.kind in "iu"
+    if x.ndim < 2 or not (y.ndim == 1 or per_token) or len(x) != len(y) or not x.size:
+        raise SplitbedError(
+            f"{source}: x_{split} has shape {x.shape} and y_{split} {y.shape}; "
+            "give one row of x and one class number for each sample"
+        )
+    if x.dtype.kind not in "fiu" or not np.isfinite([x.min(), x.max()]).all():
+        raise SplitbedError(f"{source}: x_{split} must hold finite numbers only")
+    counted = y[y != IGNORED] if per_token else y
+    if not (
+        y.dtype.kind in "fiub"
+        and counted.size
+        and ((counted >= 0) & (counted < MAX_CLASSES) & (counted % 1 == 0)).all()
+    ):
+        raise SplitbedError(f"{source}: y_{split} must hold class numbers: 0, 1, 2 and so on")
+    return Samples(x, y.astype(np.int64))
+
+
+def check_size(source: object, size_bytes: int) -> None:
+    if size_bytes > MAX_BYTES:
+        raise SplitbedError(
+            f"{source} would take {size_bytes / 2**30:,.0f} GiB, over the limit of "
+            f"{MAX_BYTES // 2**30}; use fewer or smaller samples"
+        )
+
+
+def held_out(labels: Ints, groups: Ints | None = None) -> NDArray[np.bool_]:
+    """A test set for data that has none: every fifth of each class, whatever the run's seed.
+
+    Samples of one group stay together.
+    """
+    groups = np.arange(len(labels)) if groups is None else groups
+    chosen = [np.unique(groups[labels == label])[::5] for label in np.unique(labels)]
+    return np.isin(groups, np.concatenate(chosen))

@@ -4,7 +4,7 @@ from importlib.metadata import distribution
 
 import numpy as np
 
-from splitcore.data.dataset import Dataset, Samples
+from splitcore.data.dataset import Dataset, Samples, held_out
 
 SIDE = 28
 
@@ -19,6 +19,5 @@ def load() -> Dataset:
     bilinear = np.stack([np.interp(centres, np.arange(8), row) for row in np.eye(8)])
     samples = Samples((bilinear.T @ small @ bilinear).astype(np.float32), labels)
 
-    # Every fifth sample of each digit is held out, whatever the seed.
-    test = np.sort(np.concatenate([np.flatnonzero(labels == d)[::5] for d in range(10)]))
-    return Dataset(samples.subset(np.setdiff1d(np.arange(len(labels)), test)), samples.subset(test))
+    test = held_out(labels)
+    return Dataset(samples.subset(~test), samples.subset(test))

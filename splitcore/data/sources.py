@@ -1,43 +1,114 @@
 """From a scenario's `data` section to the dataset, on whichever node needs it.
 
-Datasets do not travel. A node finds the file at its path or, in a container, under the mounted data
-folder. The fingerprint taken where the run started makes sure that it is the same file.
+Datasets do not travel. The first node to need one decodes it into the cache, where the others find
+it. That node finds the files at their path or, in a container, under the mounted data folder. The
+fingerprint taken where the run started makes sure that they are the same files.
 """
 
 import hashlib
 import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from splitcore.data import digits, npz
+from splitcore.data import cache, cifar, digits, ham10000, images, mnist, npz, pictures
 from splitcore.data.dataset import Dataset
+from splitcore.data.download import download
 from splitcore.errors import SplitbedError
 from splitcore.scenario import Data
+from splitcore.usercode import UserFiles, file_of
 
 MOUNT_VARIABLE = "SPLITBED_DATA_MOUNT"
 
+Say = Callable[[str], None]
+"""Told of progress, as often as there is any."""
 
-def load(data: Data, expected_fingerprint: str) -> Dataset:
-    if data.path is None:
+
+def fingerprint(data: Data) -> str:
+    """Changes whenever the data may have. Nobody knows what a user's function reads."""
+    if file_of(data.name):
+        return secrets.token_hex()
+    return _hash_files(data, Path(data.path)) if data.path else "official"
+
+
+def load(data: Data, fingerprint: str, files: UserFiles, say: Say = lambda _: None) -> Dataset:
+    if data.name == "digits":
         return digits.load()
-    return npz.load(_locate(Path(data.path), expected_fingerprint))
+    source = repr((data.name, data.path, data.image_size, data.arguments))
+    entry = cache.entry(hashlib.sha256(source.encode()).hexdigest(), fingerprint)
+    return cache.open_entry(entry) or cache.keep(_decode(data, fingerprint, files, say), entry)
 
 
-def fingerprint(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise SplitbedError(f"data.path: cannot read {path}: {error.strerror}") from None
+def _decode(data: Data, fingerprint: str, files: UserFiles, say: Say) -> Dataset:
+    path = _locate(data, Path(data.path), fingerprint) if data.path else None
+    if file_of(data.name):
+        from splitcore.data import factory  # which needs torch
+
+        return factory.read(data, path, files, say)
+    path = path or download(data.name, say)
+    with _reading():
+        found = _find(data, path)
+        match data.name:
+            case "npz":
+                return npz.read(path)
+            case "cifar10":
+                return cifar.read(found)
+            case "ham10000":
+                return ham10000.read(found, data.image_size, say)
+            case "images":
+                return images.read(path, found, data.image_size, say)
+            case _:
+                return mnist.read(found)
 
 
-def _locate(path: Path, expected_fingerprint: str) -> Path:
+def _find(data: Data, path: Path) -> list[Path]:
+    """The files that make up the dataset."""
+    path.stat()
+    match data.name:
+        case "npz":
+            return [path]
+        case "cifar10":
+            return cifar.find(path)
+        case "ham10000":
+            return ham10000.find(path)
+        case "images":
+            return pictures.files_below(path)
+        case _:
+            return mnist.find(path, data.name)
+
+
+def _hash_files(data: Data, path: Path) -> str:
+    whole = hashlib.sha256()
+    with _reading():
+        for file in _find(data, path):
+            whole.update(os.fsencode(file.relative_to(path)))
+            if data.name == "images" and not pictures.is_picture(file):
+                continue
+            if file.exists() and not file.is_file():
+                raise SplitbedError(f"data.path: {file} is no file")
+            with file.open("rb") as content:
+                whole.update(hashlib.file_digest(content, "sha256").digest())
+    return whole.hexdigest()
+
+
+def _locate(data: Data, path: Path, fingerprint: str) -> Path:
     places = [path]
     if mount := os.environ.get(MOUNT_VARIABLE):
         places += [Path(mount, *path.parts[start:]) for start in range(1, len(path.parts) + 1)]
-    for place in places:
-        if os.path.isfile(place) and fingerprint(place) == expected_fingerprint:
-            return place
+    for place in filter(os.path.exists, places):
+        with suppress(SplitbedError):
+            if file_of(data.name) or _hash_files(data, place) == fingerprint:
+                return place
     raise SplitbedError(
-        f"data.path: the testbed has no copy of {path}; put it in the folder that compose mounts "
-        "(./data, or the one that SPLITBED_DATA names)"
+        f"data.path: the testbed has no copy of {path}; under compose, put it in the mounted "
+        "folder (./data, or the one that SPLITBED_DATA names)"
     )
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SplitbedError(f"data.path: cannot read {error.filename}: {error.strerror}") from None

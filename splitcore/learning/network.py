@@ -2,67 +2,117 @@
 
 Weights live outside the modules, in dicts under their `state_dict` names, and a step makes new
 tensors. So many devices can share one copy, and dropping a late device's work is dropping a dict.
+Optimizer state lives in the same dicts, as NAME#SLOT, and so goes wherever its weight goes.
 """
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from splitcore.data.dataset import Samples
-from splitcore.errors import SplitbedError, unknown
-from splitcore.learning.models import MODELS, Shape
-from splitcore.scenario import Scenario
+from splitcore.learning.processor import Processor
 from splitcore.schemes import Blocks
-from splitcore.usercode import UserFiles, file_of
 from splitcore.world import Ints
 
 Weights = dict[str, Tensor]
 Value = Tensor | tuple[Tensor, ...]
 """What one block hands to the next."""
+Loss = Callable[[Any, Tensor], Tensor]
+
+STATE_MARK = "#"
 
 _Slot = tuple[dict[str, Any], str, str]
 """A module's table of parameters or buffers, a key in it, and the weight that belongs there."""
 
 
+def without_state(weights: Weights) -> Weights:
+    return {name: tensor for name, tensor in weights.items() if STATE_MARK not in name}
+
+
+def precision_of(model: nn.Module) -> torch.dtype:
+    return next((p.dtype for p in model.parameters() if p.is_floating_point()), torch.float32)
+
+
+def scores_of(output: Any) -> Any:
+    """Hugging Face's models wrap theirs."""
+    return getattr(output, "logits", output)
+
+
 class Network:
     """Not for use from two threads at once: the modules and torch's generator are shared."""
 
-    def __init__(self, model: nn.Sequential, source: str = "") -> None:
-        self.model = model.train()
+    def __init__(
+        self, model: nn.Module, blocks: dict[str, nn.Module], loss: Loss, source: str = ""
+    ) -> None:
+        self.model, self.loss = model, loss
+        self.blocks, self.block_names = list(blocks.values()), list(blocks)
+        self.all_blocks: Blocks = tuple(range(1, len(blocks) + 1))
         self.source = source
         """Changes whenever the code or the options that built the model do."""
-        self._blocks = list(model)
-        self.block_names = list(model._modules)
+        self.processor = Processor("cpu")
         state = {k: v for k, v in model.state_dict(keep_vars=True).items() if isinstance(v, Tensor)}
         first_name: dict[int, str] = {}
         self._aliases = {k: first_name.setdefault(id(v), k) for k, v in state.items()}
         self.initial: Weights = {name: state[name].detach() for name in first_name.values()}
         self.trainable = {name for name in self.initial if state[name].requires_grad}
         self.buffers = {name for name in self.initial if not isinstance(state[name], nn.Parameter)}
-        self._slots = [_slots(block, first_name) for block in self._blocks]
-        self.all_blocks: Blocks = tuple(range(1, len(self._blocks) + 1))
+        self._slots = [_slots(block, first_name) for block in self.blocks]
+        self._model_slots = _slots(model, first_name)
+        self._name_sets = functools.cache(lambda blocks: frozenset(self.names(blocks)))
+        self._precision = precision_of(model)
 
     def names(self, blocks: Iterable[int]) -> list[str]:
         """The weights of these blocks. Tied weights go by their first name."""
         return list({name: None for block in blocks for _, _, name in self._slots[block - 1]})
 
     def select(self, weights: Weights, blocks: Iterable[int]) -> Weights:
-        return {name: weights[name] for name in self.names(blocks)}
+        """These blocks' weights, with any optimizer state that they have."""
+        wanted = self._name_sets(tuple(blocks))
+        return {k: t for k, t in weights.items() if k.partition(STATE_MARK)[0] in wanted}
+
+    @contextmanager
+    def using(self, blocks: Iterable[int], weights: Weights) -> Iterator[None]:
+        """Put weights in these blocks for a while. Buffers in `weights` change as the module's do.
+
+        A backward pass needs this too, since a checkpointed block runs forward again in it.
+        """
+        with _bound([slot for block in blocks for slot in self._slots[block - 1]], weights):
+            yield
 
     def forward(self, blocks: Sequence[int], weights: Weights, value: Value, seed: int) -> Value:
-        """Run some blocks. Buffers in `weights` change as they would in the module."""
         for block in blocks:
-            slots = self._slots[block - 1]
-            for table, key, name in slots:
-                table[key] = weights[name]
             # Seeded by block, so that dropout draws the same wherever the cuts fall.
-            torch.default_generator.manual_seed(seed + block)
-            value = self._blocks[block - 1](value)
-            for table, key, name in slots:
-                weights[name] = table[key]
+            self.processor.seed(seed + block)
+            with _bound(self._slots[block - 1], weights):
+                value = self.blocks[block - 1](value)
         return value
+
+    def predict(self, weights: Weights, samples: Tensor) -> Any:
+        """The scores of the model as its author wrote it, in evaluation mode."""
+        self.model.eval()
+        try:
+            with torch.no_grad(), _bound(self._model_slots, self.initial | weights):
+                return scores_of(self.model(samples))
+        finally:
+            self.model.train()
+
+    def move_to(self, processor: Processor) -> None:
+        """Compute there from now on."""
+        self.processor = processor
+        for module in self.model, *self.blocks:
+            module.to(processor.device)
+        self.initial = {name: t.to(processor.device) for name, t in self.initial.items()}
+
+    def forget_initial(self) -> None:
+        """Keep only the shapes. A worker is sent the weights that it needs."""
+        self.initial = {name: t.to("meta") for name, t in self.initial.items()}
+        for slots in self._model_slots, *self._slots:
+            for table, key, name in slots:
+                table[key] = self.initial[name]
 
     def state_dict(self, weights: Weights) -> Weights:
         """The weights as the original model's `load_state_dict` takes them."""
@@ -70,12 +120,25 @@ class Network:
         return {alias: whole[name] for alias, name in self._aliases.items()}
 
     def batch(self, samples: Samples, rows: Ints | slice) -> tuple[Tensor, Tensor]:
-        """Inputs and labels. Floats take the model's precision, so numpy's float64 suits it."""
         x, y = map(torch.from_numpy, samples.batch(rows))
-        if x.is_floating_point():
-            precisions = (w.dtype for w in self.initial.values() if w.is_floating_point())
-            x = x.to(next(precisions, torch.float32))
-        return x, y
+        return self.fitted(x), self.fitted(y)
+
+    def fitted(self, data: Tensor) -> Tensor:
+        """Floats take the model's precision, so numpy's float64 suits it."""
+        return data.to(self.processor.device, self._precision if data.is_floating_point() else None)
+
+
+@contextmanager
+def _bound(slots: list[_Slot], weights: Weights) -> Iterator[None]:
+    own = [table[key] for table, key, _ in slots]
+    for table, key, name in slots:
+        table[key] = weights[name]
+    try:
+        yield
+        weights.update((name, table[key]) for table, key, name in slots)
+    finally:
+        for (table, key, _), tensor in zip(slots, own, strict=True):
+            table[key] = tensor
 
 
 def _slots(block: nn.Module, names: dict[int, str]) -> list[_Slot]:
@@ -86,22 +149,3 @@ def _slots(block: nn.Module, names: dict[int, str]) -> list[_Slot]:
         for key, tensor in table.items()
         if id(tensor) in names
     ]
-
-
-def build_network(scenario: Scenario, files: UserFiles, shape: Shape, classes: int) -> Network:
-    name, options = scenario.model.name, scenario.model.options
-    if file_of(name):
-        build, arguments = files.load(name), []
-    elif name in MODELS:
-        build, arguments = MODELS[name], [shape, classes]
-    else:
-        raise SplitbedError(f"model: {unknown('model', name, [*MODELS, 'FILE.py:FUNCTION'])}")
-    torch.manual_seed(scenario.seed)
-    with files.blamed("building the model"):
-        model = build(*arguments, **options)
-    if not isinstance(model, nn.Sequential) or type(model).forward is not nn.Sequential.forward:
-        raise SplitbedError(
-            f"model: {name} must return a plain nn.Sequential whose children are the blocks, "
-            f"not {type(model).__name__}"
-        )
-    return Network(model, f"{options} {files.digest(name)}")

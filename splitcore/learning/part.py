@@ -8,18 +8,21 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from splitcore.learning.network import Network, Value, Weights
+from splitcore.learning.optimizer import stepped
 from splitcore.scenario import Train
 
 Tensors = dict[str, Tensor]
 
+LABELS = "labels"
+"""Their name beside the activations, in a scheme that sends them."""
+
 
 def named(value: Value) -> Tensors:
-    if isinstance(value, Tensor):
-        return {"": value}
-    return {str(position): tensor for position, tensor in enumerate(value)}
+    if isinstance(value, tuple | list):
+        return {str(position): tensor for position, tensor in enumerate(value)}
+    return {"": value}
 
 
 def _entering(inputs: Tensors) -> Value:
@@ -28,20 +31,11 @@ def _entering(inputs: Tensors) -> Value:
     return copies[0] if "" in inputs else tuple(copies)
 
 
-def stepped(weights: Weights, gradients: Weights, train: Train) -> Weights:
-    """New values for the weights that have a gradient. The old tensors may be shared, and stay."""
-    return {
-        name: torch.add(weights[name].detach(), gradient, alpha=-train.lr)
-        for name, gradient in gradients.items()
-    }
-
-
 class Part:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._weights: Weights = {}
         self._open_pass: tuple[Sequence[int], Tensors, Tensors] = (), {}, {}
-        self._gradients: Weights = {}
 
     @property
     def weights(self) -> Weights:
@@ -69,19 +63,21 @@ class Part:
 
     def learn(
         self, blocks: Sequence[int], inputs: Tensors, labels: Tensor, seed: int
-    ) -> tuple[float, Tensors]:
-        """Run the model's last blocks both ways. Returns the loss and the inputs' gradients."""
+    ) -> tuple[Tensors, float]:
+        """Run the model's last blocks both ways. Returns the inputs' gradients and the loss."""
         scores = self._network.forward(blocks, self._weights, _entering(inputs), seed)
-        assert isinstance(scores, Tensor)
-        loss = functional.cross_entropy(scores, labels)
-        return loss.item(), self._differentiate(blocks, inputs, [loss], None)
+        loss = self._network.loss(scores, labels)
+        return self._differentiate(blocks, inputs, [loss], None), loss.item()
 
     def take_gradients(self) -> Weights:
-        gradients, self._gradients = self._gradients, {}
-        return gradients
+        gradients = {name: t.grad for name, t in self._weights.items() if t.grad is not None}
+        for name in gradients:
+            self._weights[name].grad = None
+        # An embedding may give a sparse one, which neither a mean nor Adam takes.
+        return {name: g.to_dense() if g.is_sparse else g for name, g in gradients.items()}
 
-    def step(self, train: Train) -> None:
-        self.adopt(stepped(self._weights, self.take_gradients(), train))
+    def step(self, train: Train, lr: float) -> None:
+        self.adopt(stepped(self._weights, self.take_gradients(), train, lr))
 
     def _differentiate(
         self,
@@ -90,16 +86,8 @@ class Part:
         roots: list[Tensor],
         root_gradients: list[Tensor] | None,
     ) -> Tensors:
-        names = [name for name in self._network.names(blocks) if name in self._network.trainable]
-        leaves = {name: tensor for name, tensor in inputs.items() if tensor.requires_grad}
-        wanted = [*(self._weights[name] for name in names), *leaves.values()]
-        if not roots or not wanted:
+        if not any(root.requires_grad for root in roots):
             return {}
-        found: Sequence[Tensor | None] = torch.autograd.grad(
-            roots, wanted, root_gradients, allow_unused=True
-        )
-        for name, gradient in zip(names, found, strict=False):
-            if gradient is not None:
-                earlier = self._gradients.get(name)
-                self._gradients[name] = gradient if earlier is None else earlier + gradient
-        return {n: g for n, g in zip(leaves, found[len(names) :], strict=True) if g is not None}
+        with self._network.using(blocks, self._weights):
+            torch.autograd.backward(roots, root_gradients)
+        return {name: t.grad for name, t in inputs.items() if t.grad is not None}

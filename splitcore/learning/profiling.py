@@ -1,16 +1,17 @@
 """Measuring a model block by block: FLOPs, CPU time, and the size of outputs and weights."""
 
 import hashlib
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from pathlib import Path
+from typing import Any
 
-import platformdirs
 import torch
 from torch import Tensor
 
+from splitcore.data import cache
 from splitcore.errors import SplitbedError
 from splitcore.learning.network import Network
 from splitcore.learning.part import Part, Tensors
@@ -19,6 +20,7 @@ from splitcore.profile import MAX_BLOCKS, Block, Profile
 _TIMED_PASSES = 5
 _ENOUGH_CPU_S = 2.0
 
+Shape = tuple[int, ...]
 Meter = Callable[[list[float]], AbstractContextManager[None]]
 """Appends one reading to a list for the code that it encloses."""
 
@@ -33,11 +35,27 @@ def _cpu_seconds(readings: list[float]) -> Iterator[None]:
 @contextmanager
 def _flops(readings: list[float]) -> Iterator[None]:
     # Imported here because it takes a second, and workers only ever warm up.
+    from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 
-    with FlopCounterMode(display=False) as counter:
+    # The counter sees nothing in fused attention and LSTMs, so they run unfused for it.
+    mended = {torch.ops.aten.convolution_backward: _convolution_backward_flops}
+    with (
+        sdpa_kernel(SDPBackend.MATH),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        FlopCounterMode(display=False, custom_mapping=mended) as counter,
+    ):
         yield
     readings.append(counter.get_total_flops())
+
+
+def _convolution_backward_flops(
+    output: Shape, given: Shape, weight: Shape, *settings: Any, **_: Any
+) -> int:
+    """The forward pass again for each gradient. torch's own count ignores groups."""
+    transposed, (of_input, of_weight, _bias) = settings[4], settings[7]
+    forward = 2 * math.prod(given if transposed else output) * math.prod(weight[1:])
+    return forward * int(of_input + of_weight)
 
 
 def _pass(network: Network, x: Tensor, meter: Meter) -> tuple[list[float], list[Tensors]]:
@@ -66,15 +84,14 @@ def warm_up(network: Network, x: Tensor) -> None:
     _pass(network, x, _cpu_seconds)
 
 
-def profile(network: Network, x: Tensor, classes: int) -> Profile:
-    """Profile a model on one batch, and check that it can be trained on such batches."""
+def profile(network: Network, x: Tensor, label_bytes: int = 8) -> Profile:
+    """Profile a model on one batch."""
     length = len(network.all_blocks)
     if not 1 <= length <= MAX_BLOCKS:
         raise SplitbedError(f"model: it has {length} blocks; group them into 1 to {MAX_BLOCKS}")
     if not network.trainable:
         raise SplitbedError("model: it has no parameter to train")
     flops, outputs = _pass(network, x, _flops)
-    _check_scores(outputs[-1], len(x), classes)
     seconds = _median_seconds(network, x)
     work = _remembered_work(network, x, flops, seconds)
 
@@ -90,20 +107,12 @@ def profile(network: Network, x: Tensor, classes: int) -> Profile:
                 output_bytes=sum(t.nbytes for t in output.values()) / len(x),
                 gradient_bytes=sum(t.nbytes for t in output.values() if t.requires_grad) / len(x),
                 weight_bytes=sum(network.initial[name].nbytes for name in own),
+                trainable_bytes=sum(network.initial[n].nbytes for n in own & network.trainable),
                 forward_s=seconds[index] / len(x),
                 backward_s=seconds[length + index] / len(x),
             )
         )
-    return Profile(blocks=tuple(blocks), tied=_ties(network))
-
-
-def _check_scores(output: Tensors, batch_size: int, classes: int) -> None:
-    shape = tuple(output[""].shape) if "" in output else None
-    if shape is None or len(shape) != 2 or shape[0] != batch_size or shape[1] < classes:
-        raise SplitbedError(
-            f"model: for {batch_size} samples of {classes} classes it must return scores of shape "
-            f"({batch_size}, {classes}), not {shape or 'a tuple'}"
-        )
+    return Profile(blocks=tuple(blocks), label_bytes=label_bytes, tied=_ties(network))
 
 
 def _median_seconds(network: Network, x: Tensor) -> list[float]:
@@ -116,7 +125,7 @@ def _median_seconds(network: Network, x: Tensor) -> list[float]:
 def _remembered_work(
     network: Network, x: Tensor, flops: list[float], seconds: list[float]
 ) -> list[float]:
-    """Give what the counter misses (pooling, norms, LSTMs) the FLOPs that its time is worth.
+    """Give what the counter misses (pooling, norms, embeddings) the FLOPs that its time is worth.
 
     A timing differs from run to run, and a seeded run should not, so the first one is kept.
     """
@@ -127,7 +136,7 @@ def _remembered_work(
     work = [count or float(round(s * flops_per_s)) for s, count in zip(seconds, flops, strict=True)]
 
     identity = repr((network.model, network.source, x.shape, flops, torch.__version__))
-    folder = Path(platformdirs.user_cache_dir("splitbed"), "work")
+    folder = cache.root() / "work"
     file = folder / hashlib.sha256(identity.encode()).hexdigest()
     with suppress(OSError, ValueError):
         if len(kept := [float(word) for word in file.read_text().split()]) == len(work):

@@ -24,7 +24,7 @@ _DTYPES: dict[str, torch.dtype] = {
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
-def spec(name: str, tensor: Tensor) -> TensorSpec:
+def _spec(name: str, tensor: Tensor) -> TensorSpec:
     if tensor.dtype not in _NAMES or tensor.layout != torch.strided:
         raise SplitbedError(f"a {tensor.layout} tensor of {tensor.dtype} cannot cross a link")
     return TensorSpec(
@@ -35,7 +35,7 @@ def spec(name: str, tensor: Tensor) -> TensorSpec:
     )
 
 
-def layout(spec: TensorSpec) -> tuple[list[int], torch.dtype]:
+def _layout(spec: TensorSpec) -> tuple[list[int], torch.dtype]:
     if spec.dtype not in _DTYPES:
         raise MalformedFrame(f"unknown dtype {spec.dtype!r:.40}")
     return spec.shape[:], _DTYPES[spec.dtype]
@@ -55,13 +55,13 @@ async def send_tensors(
     shaper: Shaper | None = None,
 ) -> None:
     header = header or Header()
-    header.tensors.extend(spec(name, tensor) for name, tensor in tensors.items())
+    header.tensors.extend(_spec(name, tensor) for name, tensor in tensors.items())
     await link.send(header, [_memory(tensor) for tensor in tensors.values()], shaper)
 
 
 async def receive_tensors(link: Link, header: Header) -> tuple[dict[str, Tensor], float]:
     """The tensors of the frame that this header opened, and the wall seconds that they took."""
-    layouts = [layout(each) for each in header.tensors]
+    layouts = [_layout(each) for each in header.tensors]
     size = sum(math.prod(n or 1 for n in shape) * dtype.itemsize for shape, dtype in layouts)
     if size > MAX_FRAME_BYTES:
         raise MalformedFrame(f"it states more than {MAX_FRAME_BYTES // 2**30} GiB")

@@ -1,15 +1,18 @@
 """A worker's state for one run: the scenario, the model, and the weights committed so far."""
 
-import torch
-
-from splitcore.learning.network import Weights, build_network
+from splitcore import host
+from splitcore.learning.building import build_network
+from splitcore.learning.models import Task
+from splitcore.learning.network import Weights, without_state
+from splitcore.learning.optimizer import fresh_state
+from splitcore.learning.processor import Processor
 from splitcore.learning.profiling import warm_up
 from splitcore.process import compute
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES
 from splitcore.usercode import UserFiles
 from splitcore.wire.link import Link
-from splitcore.wire.tensors import layout, receive_tensors, send_tensors
+from splitcore.wire.tensors import receive_tensors, send_tensors
 from splitcore.wire.v1.tensors_pb2 import Header
 from splitcore.wire.v1.worker_pb2 import Configuration
 
@@ -21,25 +24,34 @@ class Node:
         self.scenario = Scenario.model_validate_json(configuration.job.scenario_json)
         self.scheme = SCHEMES[self.scenario.scheme]
         self.weights: Weights = {}
+        self.processor = Processor(configuration.processor)
         self.files = UserFiles(configuration.job.files)
-        shape, dtype = layout(configuration.sample)
         try:
-            self.network = build_network(
-                self.scenario, self.files, tuple(shape), configuration.classes
-            )
-            with self.files.blamed("warming up"):
-                for batch_size in configuration.batch_sizes:
-                    warm_up(self.network, torch.zeros(batch_size, *shape, dtype=dtype))
+            self._prepare(configuration)
         except BaseException:
             self.files.close()
             raise
+        host.return_freed_memory()
+
+    def _prepare(self, configuration: Configuration) -> None:
+        task = Task(tuple(configuration.shape), configuration.classes, configuration.tokens)
+        self.network = network = build_network(self.scenario, self.files, task)
+        with self.files.blamed("warming up"):
+            network.move_to(self.processor)
+            for batch_size in configuration.batch_sizes:
+                warm_up(network, network.fitted(task.blank(batch_size)))
+        network.forget_initial()
 
     async def load(self, link: Link) -> None:
-        self.weights, _ = await receive_tensors(link, await link.receive_header())
+        weights, _ = await receive_tensors(link, await link.receive_header())
+        self.weights = self.processor.placed(weights)
+        if not self.scheme.averages:
+            trainable = [name for name in weights if name in self.network.trainable]
+            self.weights |= fresh_state(self.weights, trainable, self.scenario.train)
         await link.send(Header())
 
     async def fetch(self, link: Link, request: Header) -> None:
-        await send_tensors(link, self.network.select(self.weights, request.blocks))
+        await send_tensors(link, without_state(self.network.select(self.weights, request.blocks)))
 
     async def close(self) -> None:
         await compute(self.files.close)

@@ -27,10 +27,10 @@ class Side(Protocol):
     """What the steps mean at one end of the link."""
 
     async def prepare(self, step: Step) -> None:
-        """Wait, off the step's own time, for whatever a computation needs from other devices."""
+        """Wait, off the step's own time, for whatever it needs from other devices."""
 
-    def compute(self, step: Step, tensors: Tensors) -> Tensors:
-        """Turn what last arrived into what is sent next."""
+    def compute(self, step: Step, tensors: Tensors) -> tuple[Tensors, float | None]:
+        """Turn what last arrived into what is sent next, and the loss if this step finds it."""
 
     def weights_to_send(self, blocks: Sequence[int]) -> Tensors: ...
 
@@ -64,6 +64,8 @@ class Runner:
         self._link, self._shaper = link, shaper if self._scale else None
         charged = [i for i, step in enumerate(self._steps) if step.pace < math.inf]
         first, last = (charged[0], charged[-1] + 1) if charged else (0, 0)
+        if self._node.scheme.takes_turns:  # the wait for one's turn is on the clock, if nothing is
+            first, last = 0, len(self._steps)
         await self._go(range(first))
         if self._scale:
             await self._go_by_stopwatch(range(first, last), deadline_s)
@@ -106,7 +108,7 @@ class Runner:
         await self._side.prepare(step)
         started = time.monotonic()
         brief = not self._scale and step.amount < BRIEF_S * self._timing.host_flops_per_s
-        self._in_hand, cpu_s = await compute(self._timed, step, brief=brief)
+        (self._in_hand, loss), cpu_s = await compute(self._timed, step, brief=brief)
         measured = self._node.scenario.emulation.compute == "measured"
         work = cpu_s * self._timing.host_flops_per_s if measured else step.amount
         duration_s = due_s = work / step.pace
@@ -114,18 +116,18 @@ class Runner:
             await sleep_until(started + due_s * self._scale)
             duration_s = (time.monotonic() - started) / self._scale
         self.measurements.append(
-            Measurement(step=index, duration_s=duration_s, due_s=due_s, cpu_s=cpu_s)
+            Measurement(step=index, duration_s=duration_s, due_s=due_s, cpu_s=cpu_s, loss=loss)
         )
 
-    def _timed(self, step: Step) -> tuple[Tensors, float]:
+    def _timed(self, step: Step) -> tuple[tuple[Tensors, float | None], float]:
         with self._node.files.blamed(step.name):
-            started = time.thread_time()
-            tensors = self._side.compute(step, self._in_hand)
-            return tensors, time.thread_time() - started
+            return self._node.processor.timed(self._side.compute, step, self._in_hand)
 
     async def _send(self, step: Step) -> None:
+        await self._side.prepare(step)
         await self._shape(step)
         tensors = self._side.weights_to_send(step.blocks) if step.blocks else self._in_hand
+        self._in_hand = {}
         await self._send_frame(tensors, self._shaper)
 
     async def _shape(self, step: Step) -> None:
@@ -148,6 +150,7 @@ class Runner:
         header = await self._receive_header()
         tensors, wall_s = await receive_tensors(self._link, header)
         size = sum(tensor.nbytes for tensor in tensors.values())
+        tensors = self._node.processor.placed(tensors)
         self.measurements.append(transferred(size, step.pace, wall_s, self._scale, header, index))
         if step.blocks:
             self._side.weights_arrived(tensors)

@@ -7,9 +7,17 @@ import time
 import numpy as np
 import pytest
 
-from harness import NETS, PLANNERS, Run, cli, run, wait_until, write
+from harness import (
+    NETS,
+    PLANNERS,
+    Run,
+    assert_trained_as_plain_pytorch,
+    cli,
+    run,
+    wait_until,
+    write,
+)
 from links import MEGABYTE_AT_8_MBIT, assert_each_leg_took_a_second
-from plain import assert_trained_as_plain_pytorch
 
 GIVEN = os.environ.get("SPLITBED_ADDRESS")
 FLEETS = [None] if GIVEN else [(6, 2), (3, 1)]

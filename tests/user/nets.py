@@ -2,6 +2,8 @@
 
 import torch
 from torch import nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 
 def small():
@@ -49,3 +51,80 @@ def leaky():
 
 def mismatched():
     return nn.Sequential(nn.Flatten(), nn.Linear(100, 16), nn.Linear(16, 10))
+
+
+def awkward():
+    return nn.Sequential(
+        nn.Sequential(nn.Conv2d(1, 4, 5, stride=3), nn.BatchNorm2d(4)),
+        nn.Sequential(nn.ReLU(inplace=True), nn.Dropout(0.2), nn.Flatten()),
+        nn.Sequential(nn.Linear(256, 24), nn.BatchNorm1d(24)),
+        nn.Sequential(nn.ReLU(inplace=True), nn.Linear(24, 16), nn.BatchNorm1d(16, momentum=None)),
+        nn.Sequential(
+            nn.ReLU(inplace=True), nn.Dropout(0.3), nn.Linear(16, 10), nn.BatchNorm1d(10)
+        ),
+    )
+
+
+def frozen_head():
+    model = small()
+    model[:2].requires_grad_(False)
+    return model
+
+
+class Checkpointed(nn.Sequential):
+    def forward(self, x):
+        return checkpoint(super().forward, x, use_reentrant=False)
+
+
+def checkpointed():
+    model = small()
+    model[2] = Checkpointed(*model[2], nn.Dropout(0.2))
+    return model
+
+
+class Masked(nn.Module):
+    """An ordinary module that reads an image as rows. Dark rows are masked to the very end."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Linear(28, 8)
+        self.position = nn.Parameter(torch.randn(28, 8))
+        self.layers = nn.ModuleList(nn.Linear(8, 8) for _ in range(3))
+        self.classify = nn.Linear(28 * 8, 10)
+
+    def forward(self, x, temperature=None):
+        count, rows = x.size(0), x.squeeze(1)
+        mask = (rows.sum(2, keepdim=True) > 8).long()
+        hidden = skip = self.embed(rows) + self.position
+        for layer in self.layers:
+            hidden = functional.dropout(layer(hidden).tanh(), 0.1, self.training) * mask
+        scores = self.classify(((hidden + skip) * mask).view(count, -1))
+        return scores if temperature is None else scores / temperature
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encode, self.decode = nn.Linear(16, 16), nn.Linear(16, 16)
+        self.decode.weight = self.encode.weight
+        self.middle = nn.Sequential(*(m for _ in range(3) for m in (nn.Linear(16, 16), nn.Tanh())))
+
+    def forward(self, x):
+        return self.decode(self.middle(self.encode(functional.avg_pool2d(x, 7).flatten(1))))
+
+
+def focal(scores, labels, gamma=2.0):
+    surprise = functional.cross_entropy(scores, labels, reduction="none")
+    return ((1 - (-surprise).exp()) ** gamma * surprise).mean()
+
+
+class Counting(nn.Module):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x * (1 + self.calls / 100)
+
+
+def secretive():
+    return small().append(Counting())

@@ -26,3 +26,9 @@ class Crowded:
 class Lopsided:
     def plan(self, situation):
         return {0: Assignment(0, (1, 4), share=0.8), 1: Assignment(0, (1, 4), share=0.1)}
+
+
+class OneEdge:
+    def plan(self, situation):
+        devices = range(len(situation.devices.counts))
+        return dict.fromkeys(devices, Assignment(0, situation.cuts[situation.widest]))

@@ -86,14 +86,11 @@ class DeviceReport(_message.Message):
     OUTCOME_FIELD_NUMBER: _builtins.int
     MEASUREMENTS_FIELD_NUMBER: _builtins.int
     ELAPSED_S_FIELD_NUMBER: _builtins.int
-    LOSS_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     phase: _builtins.int
     outcome: Global___DeviceReport.Outcome.ValueType
     elapsed_s: _builtins.float
     """On the realtime clock: the whole chain by the device's stopwatch."""
-    loss: _builtins.float
-    """The mean over the local steps."""
     error: _builtins.str
     @_builtins.property
     def measurements(self) -> _containers.RepeatedCompositeFieldContainer[_steps_pb2.Measurement]:
@@ -106,20 +103,14 @@ class DeviceReport(_message.Message):
         outcome: Global___DeviceReport.Outcome.ValueType = ...,
         measurements: _abc.Iterable[_steps_pb2.Measurement] | None = ...,
         elapsed_s: _builtins.float | None = ...,
-        loss: _builtins.float | None = ...,
         error: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_elapsed_s", b"_elapsed_s", "_loss", b"_loss", "elapsed_s", b"elapsed_s", "loss", b"loss"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_elapsed_s", b"_elapsed_s", "elapsed_s", b"elapsed_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_elapsed_s", b"_elapsed_s", "_loss", b"_loss", "elapsed_s", b"elapsed_s", "error", b"error", "loss", b"loss", "measurements", b"measurements", "outcome", b"outcome", "phase", b"phase"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_elapsed_s", b"_elapsed_s", "elapsed_s", b"elapsed_s", "error", b"error", "measurements", b"measurements", "outcome", b"outcome", "phase", b"phase"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__elapsed_s: _TypeAlias = _typing.Literal["elapsed_s"]  # noqa: Y015
     _WhichOneofArgType__elapsed_s: _TypeAlias = _typing.Literal["_elapsed_s", b"_elapsed_s"]  # noqa: Y015
-    _WhichOneofReturnType__loss: _TypeAlias = _typing.Literal["loss"]  # noqa: Y015
-    _WhichOneofArgType__loss: _TypeAlias = _typing.Literal["_loss", b"_loss"]  # noqa: Y015
-    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__elapsed_s) -> _WhichOneofReturnType__elapsed_s | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__loss) -> _WhichOneofReturnType__loss | None: ...
 
 Global___DeviceReport: _TypeAlias = DeviceReport  # noqa: Y015

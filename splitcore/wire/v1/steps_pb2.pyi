@@ -112,16 +112,19 @@ class Measurement(_message.Message):
     CPU_S_FIELD_NUMBER: _builtins.int
     BYTES_FIELD_NUMBER: _builtins.int
     SHAPER_FIELD_NUMBER: _builtins.int
+    LOSS_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     """The step's position in its chain."""
     duration_s: _builtins.float
     due_s: _builtins.float
     """What the step should have taken. On the realtime clock duration_s can differ."""
     cpu_s: _builtins.float
-    """Raw seconds on the computing thread's CPU clock."""
+    """Raw seconds on the computing thread's CPU clock, or between two CUDA events."""
     bytes: _builtins.int
     shaper: _builtins.str
     """"htb" or "paced", for a transfer on the realtime clock."""
+    loss: _builtins.float
+    """Of a step that computes one."""
     def __init__(
         self,
         *,
@@ -131,12 +134,15 @@ class Measurement(_message.Message):
         cpu_s: _builtins.float = ...,
         bytes: _builtins.int = ...,
         shaper: _builtins.str = ...,
+        loss: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "loss", b"loss"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "cpu_s", b"cpu_s", "due_s", b"due_s", "duration_s", b"duration_s", "shaper", b"shaper", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "bytes", b"bytes", "cpu_s", b"cpu_s", "due_s", b"due_s", "duration_s", b"duration_s", "loss", b"loss", "shaper", b"shaper", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__loss: _TypeAlias = _typing.Literal["loss"]  # noqa: Y015
+    _WhichOneofArgType__loss: _TypeAlias = _typing.Literal["_loss", b"_loss"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__loss) -> _WhichOneofReturnType__loss | None: ...
 
 Global___Measurement: _TypeAlias = Measurement  # noqa: Y015
 

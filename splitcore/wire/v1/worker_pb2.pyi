@@ -7,7 +7,6 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
-from splitcore.wire.v1 import tensors_pb2 as _tensors_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -50,7 +49,7 @@ class Job(_message.Message):
     DATA_FINGERPRINT_FIELD_NUMBER: _builtins.int
     scenario_json: _builtins.str
     data_fingerprint: _builtins.str
-    """Identifies the dataset, which does not travel, so that no node trains on another by its name."""
+    """Of the dataset's files, which do not travel, so that no node takes others by the same name."""
     @_builtins.property
     def files(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
         """Contents by the absolute path that they have where the run was started."""
@@ -76,19 +75,28 @@ class Configuration(_message.Message):
 
     JOB_FIELD_NUMBER: _builtins.int
     INDEX_FIELD_NUMBER: _builtins.int
-    SAMPLE_FIELD_NUMBER: _builtins.int
+    SHAPE_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
     BATCH_SIZES_FIELD_NUMBER: _builtins.int
     SHARD_FIELD_NUMBER: _builtins.int
     EDGE_ADDRESSES_FIELD_NUMBER: _builtins.int
+    DATA_DIGEST_FIELD_NUMBER: _builtins.int
+    PROCESSOR_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Among the nodes of its role, from 0."""
     classes: _builtins.int
+    data_digest: _builtins.str
+    """Of the dataset as the controller decoded it."""
+    processor: _builtins.str
+    """"cpu", "cuda" or "cuda:N"."""
+    tokens: _builtins.int
+    """How many token ids there are, if the samples are ids and not numbers."""
     @_builtins.property
     def job(self) -> Global___Job: ...
     @_builtins.property
-    def sample(self) -> _tensors_pb2.TensorSpec:
-        """One sample, without the batch dimension."""
+    def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Of one sample, without the batch dimension."""
 
     @_builtins.property
     def batch_sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
@@ -107,15 +115,18 @@ class Configuration(_message.Message):
         *,
         job: Global___Job | None = ...,
         index: _builtins.int = ...,
-        sample: _tensors_pb2.TensorSpec | None = ...,
+        shape: _abc.Iterable[_builtins.int] | None = ...,
         classes: _builtins.int = ...,
         batch_sizes: _abc.Iterable[_builtins.int] | None = ...,
         shard: _abc.Iterable[_builtins.int] | None = ...,
         edge_addresses: _abc.Iterable[_builtins.str] | None = ...,
+        data_digest: _builtins.str = ...,
+        processor: _builtins.str = ...,
+        tokens: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "sample", b"sample"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_sizes", b"batch_sizes", "classes", b"classes", "edge_addresses", b"edge_addresses", "index", b"index", "job", b"job", "sample", b"sample", "shard", b"shard"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_sizes", b"batch_sizes", "classes", b"classes", "data_digest", b"data_digest", "edge_addresses", b"edge_addresses", "index", b"index", "job", b"job", "processor", b"processor", "shape", b"shape", "shard", b"shard", "tokens", b"tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,73 @@
+"""Comparing a finished run with the same training in plain PyTorch."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from safetensors.torch import load_file
+
+from controller.workload import prepare
+from splitbed.launch import make_job
+from splitbed.plain import Replay
+from splitbed.scenario_file import read_scenario
+from splitcore.errors import SplitbedError
+from splitcore.scenario import Scenario
+from splitcore.usercode import UserFiles
+
+
+class Difference(NamedTuple):
+    size: float
+    where: str
+
+
+class Verdict(NamedTuple):
+    weights: Difference
+    buffers: Difference | None
+    change: float
+    """The most that training moved a weight. A match means little if that is nothing."""
+
+    def within(self, tolerance: float) -> bool:
+        return all(each.size <= tolerance for each in (self.weights, self.buffers) if each)
+
+
+def compare(folder: Path, given: Scenario | None = None) -> Verdict:
+    """Replay the rounds that a run's folder records, and compare every model in it.
+
+    The user's code is the folder's copy, unless the scenario is `given` as the user wrote it.
+    """
+    torch.set_num_threads(1)  # as in the services, since threads change the order of sums
+    scenario = read_scenario(str(folder / "scenario.yaml"))
+    if given:
+        scenario = given.for_fleet(scenario.device_count, scenario.edges.count)
+    job = make_job(scenario)
+    files = UserFiles(job.files)
+    try:
+        workload = prepare(scenario, files, job.data_fingerprint)
+        assert workload.material is not None
+        with files.blamed("training in plain PyTorch"), (folder / "rounds.jsonl").open() as lines:
+            replay = Replay(scenario, workload)
+            for line in lines:
+                replay.play(json.loads(line))
+    finally:
+        files.close()
+
+    initial = workload.material.network.model.state_dict()
+    found: dict[bool, list[Difference]] = {True: [], False: []}
+    change = 0.0
+    for owner, model in replay.models().items():
+        own = folder / f"model.{owner}.safetensors"
+        trained = load_file(own if own.exists() else folder / "model.safetensors")
+        for name, tensor in model.state_dict(keep_vars=True).items():
+            if (trained[name].shape, trained[name].dtype) != (tensor.shape, tensor.dtype):
+                raise SplitbedError(f"{owner}'s {name} has changed its shape or its type")
+            is_weight = isinstance(tensor, torch.nn.Parameter)
+            found[is_weight].append(Difference(_gap(trained[name], tensor), f"{owner}'s {name}"))
+            if is_weight:
+                change = max(change, _gap(trained[name], initial[name]))
+    return Verdict(max(found[True]), max(found[False], default=None), change)
+
+
+def _gap(one: torch.Tensor, other: torch.Tensor) -> float:
+    gaps = (one.double() - other.detach().double()).abs().nan_to_num(torch.inf)
+    return gaps.masked_fill(one == other, 0).max().item() if gaps.numel() else 0.0
