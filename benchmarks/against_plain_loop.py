@@ -23,7 +23,7 @@ from torch.nn import functional
 
 from splitbed.launch import make_job
 from splitbed.scenario_file import read_scenario
-from splitcore import host
+from splitcore import heap
 from splitcore.data import digits
 from splitcore.data.partition import partition
 from splitcore.learning.building import build_network
@@ -134,7 +134,7 @@ def main():
     arguments = parser.parse_args()
     # The loop gets what the services get: one thread, and an allocator that keeps its memory.
     torch.set_num_threads(1)
-    host.keep_freed_memory()
+    heap.keep_freed_memory()
     print(f"{os.cpu_count()} cores; median (least-most) of {arguments.repeats}")
     print(f"{'case':<18}{'loop, ms a round':<24}{'CPU ratio':<24}wall ratio")
     for name in arguments.cases or CASES:

@@ -8,6 +8,7 @@ import numpy as np
 from device_agent.training import Shard, Training
 from splitcore.data import sources
 from splitcore.errors import SplitbedError, one_line
+from splitcore.heap import Loan
 from splitcore.interrupt import Interrupt, Interrupted
 from splitcore.learning.network import Weights
 from splitcore.wire import rpc
@@ -60,6 +61,7 @@ class Device(Node):
     def __init__(self, configuration: Configuration, token: str, shapers: ShaperSource) -> None:
         super().__init__(configuration)
         self._token, self._shapers = token, shapers
+        self._loan = Loan()
         self._uplinks: dict[int, Uplink] = {}
         self._held_by_phase: dict[int, Weights] = {}
 
@@ -72,6 +74,14 @@ class Device(Node):
 
     async def work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
         self._commit(orders.committed)
+        # Where nobody sleeps, devices with large activations take turns at the host's memory.
+        self._loan.recall()
+        report = await self._work(orders, superseded)
+        if not orders.timing.time_scale:
+            self._loan.lend()
+        return report
+
+    async def _work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
         training = Training(self, self._shard, orders.chain)
         runner = Runner(self, "device", training, orders.chain.steps, orders.timing)
         if orders.edge not in self._uplinks:

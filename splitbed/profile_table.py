@@ -10,7 +10,7 @@ from rich.table import Table
 
 from splitbed.launch import make_job
 from splitbed.scenario_file import read_scenario, settled
-from splitcore import host
+from splitcore import heap
 from splitcore.data import sources
 from splitcore.errors import SplitbedError
 from splitcore.learning import profiling
@@ -28,7 +28,7 @@ def measure(
 ) -> tuple[Profile, str]:
     """The profile, and in words what it was measured on."""
     torch.set_num_threads(1)
-    host.keep_freed_memory()
+    heap.keep_freed_memory()
     if from_file := Path(model).suffix in (".yaml", ".yml"):
         scenario = read_scenario(model, settings)
     else:

@@ -15,7 +15,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
 
-from splitcore import host
+from splitcore import heap
 from splitcore.errors import SplitbedError
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ def precise_loop() -> asyncio.AbstractEventLoop:
 def run_service(service: Coroutine[Any, Any, None], log_level: int = logging.INFO) -> NoReturn:
     """Serve until SIGTERM or Ctrl-C."""
     os.environ.update(ONE_THREAD)
-    host.keep_freed_memory()
+    heap.keep_freed_memory()
     logging.basicConfig(level=log_level, format="%(message)s")
     loop = precise_loop()
     asyncio.set_event_loop(loop)

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
-from splitcore.schemes import SCHEMES
-from splitcore.steps import Step
+from splitcore.schemes import SCHEMES, Cuts
+from splitcore.steps import Assignment, Phase, Script, Step
 from splitcore.world import World
 
 WINDOW = 5
@@ -54,6 +54,18 @@ class HostSpeeds:
         forward, backward = not step.name.endswith("backward"), not step.name.endswith("forward")
         blocks = (self._blocks[block - 1] for block in step.blocks)
         return sum(forward * (b.forward_s or 0) + backward * (b.backward_s or 0) for b in blocks)
+
+
+def rehearsal(script: Script, devices: int, edges: int) -> Phase:
+    """Training for everyone, at the cuts that send the least."""
+
+    def sent_bytes(cuts: Cuts) -> float:
+        chain = script.chain(cuts, max(script.batch_sizes))
+        return sum(step.amount for step in chain if step.resource in ("up", "down"))
+
+    cuts = min(script.profile.legal_cuts(script.scheme), key=sent_bytes)
+    share = 1 if script.scheme.takes_turns else 1 / math.ceil(devices / edges)
+    return script.training({d: Assignment(d % edges, cuts, share) for d in range(devices)})
 
 
 def time_scale(

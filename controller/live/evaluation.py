@@ -4,7 +4,6 @@ There is a model for each edge or, where parts are private, for each device: its
 around its edge's body.
 """
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 import numpy as np
@@ -77,9 +76,8 @@ class Evaluation:
     async def _gather(self, placed: Plan) -> dict[str, Weights]:
         """Models by owner. Edges that agree share one dict."""
         by_edge: dict[int, Weights] = {}
-        fetched = await asyncio.gather(*(e.fetch(self._network.all_blocks) for e in self._edges))
-        for edge, weights in enumerate(fetched):
-            if weights is not None:
+        for edge, worker in enumerate(self._edges):
+            if (weights := await worker.fetch(self._network.all_blocks)) is not None:
                 by_edge[edge] = next((w for w in by_edge.values() if _equal(w, weights)), weights)
         if not by_edge:
             raise SplitbedError("every edge is lost, and the model with them")

@@ -10,6 +10,7 @@ from typing import Any
 from controller.fleet import Exchanged, Report, Scores
 from controller.live import calibration, messages
 from controller.live.calibration import HostSpeeds
+from controller.live.collecting import Collection
 from controller.live.evaluation import Evaluation
 from controller.live.workers import Inbox, Worker
 from controller.workload import Workload
@@ -18,11 +19,11 @@ from splitcore.errors import SplitbedError
 from splitcore.interrupt import all_or_none
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES
-from splitcore.steps import Assignment, Exchange, Phase, Plan, Script
+from splitcore.steps import Exchange, Phase, Plan, Script
 from splitcore.timeline import PerStep
 from splitcore.wire.rpc import SILENCE_S
 from splitcore.wire.v1.controller_pb2 import Member
-from splitcore.wire.v1.device_pb2 import DeviceOrders, DeviceReport
+from splitcore.wire.v1.device_pb2 import DeviceOrders
 from splitcore.wire.v1.edge_pb2 import Aggregate, EdgeOrders, EdgeReport, Merge, Open
 from splitcore.wire.v1.steps_pb2 import Timing
 from splitcore.wire.v1.worker_pb2 import Job
@@ -35,6 +36,7 @@ PATIENCE_FACTOR = 20
 GRACE_S = 0.5
 """For a device to say that it missed the deadline, on the realtime clock."""
 _REHEARSAL_S = 2.0
+_ACTIVATION_BYTES = 64 * 2**20
 
 
 class LiveFleet:
@@ -102,16 +104,21 @@ class LiveFleet:
         await self._ask({e: EdgeOrders(phase=self._phase, open=o) for e, o in opens.items()})
 
         orders = {
-            (worker := self._devices[device]): DeviceOrders(
+            device: DeviceOrders(
                 chain=chain,
                 edge=phase.plan[device].edge,
-                timing=timings[worker.hardware],
+                timing=timings[self._devices[device].hardware],
                 deadline_s=deadline_s,
-                committed=worker.committed,
+                committed=self._devices[device].committed,
             )
             for device, chain in chains.items()
         }
-        reports = await self._collect(orders, phase, self._patience_s(phase, paces, deadline_s))
+        collection = Collection(phase, self._devices, orders, self.time_scale)
+        for edge in opens:
+            if edge.lost:
+                collection.give_up_on_edge(edge.index)
+        patience_s = self._patience_s(phase, paces, deadline_s)
+        reports = await collection.gather(self._inbox, self._at_once(), patience_s)
         self._observe_hosts(phase, reports)
         return reports
 
@@ -173,18 +180,7 @@ class LiveFleet:
 
     async def _calibrate(self, script: Script, world: World) -> None:
         """Rehearse rounds that are never committed. They open the links, and time the hosts."""
-        lightest = min(
-            script.profile.legal_cuts(script.scheme),
-            key=lambda cuts: sum(
-                step.amount
-                for step in script.chain(cuts, max(script.batch_sizes))
-                if step.resource in ("up", "down")
-            ),
-        )
-        count = len(self._edges)
-        share = 1 if script.scheme.takes_turns else 1 / math.ceil(len(self._devices) / count)
-        plan = {d.index: Assignment(d.index % count, lightest, share) for d in self._devices}
-        phase = script.training(plan)
+        phase = calibration.rehearsal(script, len(self._devices), len(self._edges))
         paces = timeline.paces(phase, world.conditions(1))
         round_s = max(timeline.ends(phase, timeline.modelled(phase, paces)).values())
 
@@ -195,7 +191,12 @@ class LiveFleet:
                 if time.monotonic() > until:
                     break
 
+        began = time.monotonic()
         await self.perform(0, phase, paces, math.inf)
+        if time.monotonic() - began > _REHEARSAL_S:
+            # The rest only times the hosts, and one device of each kind on each edge does that.
+            kinds = {(w.hardware, phase.plan[w.index].edge): w.index for w in self._devices}
+            phase = script.training({d: phase.plan[d] for d in sorted(kinds.values())})
         self._hosts = HostSpeeds(script.profile)
         await rehearse()
         if self._scenario.clock == "realtime":
@@ -234,39 +235,12 @@ class LiveFleet:
             )
         return PATIENCE_S + PATIENCE_FACTOR * wall_s
 
-    async def _collect(
-        self, orders: Mapping[Worker, DeviceOrders], phase: Phase, patience_s: float
-    ) -> dict[int, Report]:
-        """Send devices their orders, and wait for each until it answers or cannot finish."""
-        began, waiting = time.monotonic(), set(orders)
-        reports: dict[int, Report] = {}
-
-        def give_up(devices: set[int]) -> None:
-            elapsed_s = (time.monotonic() - began) / self.time_scale if self.time_scale else None
-            for device in timeline.dependants(phase, devices):
-                if self._devices[device] in waiting:
-                    waiting.remove(self._devices[device])
-                    reports[device] = Report("lost", (), elapsed_s=elapsed_s)
-
-        give_up({device for device in phase.chains if self._edges[phase.plan[device].edge].lost})
-        for worker in waiting:
-            worker.tell(orders[worker])
-        async for worker, answer in self._inbox.news(waiting, patience_s):
-            if answer is None and worker in self._edges:
-                give_up({d for d in phase.chains if phase.plan[d].edge == worker.index})
-            elif answer is None and worker in waiting:
-                give_up({worker.index})
-            elif worker in waiting and answer.phase == self._phase:
-                if answer.outcome == DeviceReport.FAILED:
-                    raise SplitbedError(f"{worker.id}: {answer.error}")
-                waiting.remove(worker)
-                reports[worker.index] = report = messages.report(answer)
-                if report.status == "lost":
-                    give_up({worker.index})
-        for worker in waiting:
-            worker.silent = True
-        give_up({worker.index for worker in waiting})
-        return reports
+    def _at_once(self) -> int:
+        """Where nobody sleeps, large activations are in memory only for those who can progress."""
+        outputs = sum(block.output_bytes for block in self._workload.profile.blocks)
+        fitting = _ACTIVATION_BYTES // (outputs * max(self._workload.batch_sizes))
+        cores = sum({w.member.machine: w.member.cores for w in self._workers}.values())
+        return len(self._devices) if self.time_scale else max(cores + 1, int(fitting))
 
     async def _ask(
         self, orders: Mapping[Worker, EdgeOrders], extra_s: float = 0.0

@@ -1,4 +1,4 @@
-"""PyTorch's own optimizer steps, as a pure function from weights to new weights."""
+"""PyTorch's own optimizer steps, as a function from weights to new weights."""
 
 from collections.abc import Iterable
 
@@ -22,9 +22,14 @@ def fresh_state(weights: Weights, names: Iterable[str], train: Train) -> Weights
 
 
 def stepped(weights: Weights, gradients: Weights, train: Train, lr: float) -> Weights:
-    """New values and state for the weights that have a gradient. The old tensors may be shared."""
+    """New values and state for the weights that have a gradient. The old tensors may be shared.
+
+    The gradients are used up.
+    """
     if not (train.state_slots or train.weight_decay):
-        return {n: torch.add(weights[n].detach(), g, alpha=-lr) for n, g in gradients.items()}
+        return {
+            n: torch.add(weights[n].detach(), g, alpha=-lr, out=g) for n, g in gradients.items()
+        }
     fresh = fresh_state(weights, gradients, train)
     old = fresh | weights
     new = {name: old[name].detach().clone() for name in (*gradients, *fresh)}

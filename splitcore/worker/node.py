@@ -1,6 +1,6 @@
 """A worker's state for one run: the scenario, the model, and the weights committed so far."""
 
-from splitcore import host
+from splitcore import heap
 from splitcore.learning.building import build_network
 from splitcore.learning.models import Task
 from splitcore.learning.network import Weights, without_state
@@ -31,7 +31,7 @@ class Node:
         except BaseException:
             self.files.close()
             raise
-        host.return_freed_memory()
+        heap.return_freed_memory()
 
     def _prepare(self, configuration: Configuration) -> None:
         task = Task(tuple(configuration.shape), configuration.classes, configuration.tokens)

@@ -1,0 +1,56 @@
+"""Keeping page faults out of measured time, without keeping more memory than a host has.
+
+Left alone, glibc maps and faults in each large tensor afresh, which can cost more than its work.
+Elsewhere nothing here has any effect.
+"""
+
+import ctypes
+import platform
+import resource
+from pathlib import Path
+from typing import Any
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_WORTH_LENDING_BYTES = 64 * 2**20
+_PIECE_BYTES = 2**20
+
+_glibc: Any = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def keep_freed_memory() -> None:
+    if _glibc:
+        _glibc.mallopt(_M_MMAP_THRESHOLD, 2**30)
+        _glibc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+        _glibc.mallopt(_M_ARENA_MAX, 1)
+
+
+def return_freed_memory() -> None:
+    """After a peak that will not come again."""
+    if _glibc:
+        _glibc.malloc_trim(0)
+
+
+class Loan:
+    """A large working set, given back to the host between spells of work and faulted in before."""
+
+    def __init__(self) -> None:
+        self._resting_bytes, self._lent_bytes = _resident_bytes(), 0
+
+    def lend(self) -> None:
+        if (held := _resident_bytes()) - self._resting_bytes > _WORTH_LENDING_BYTES:
+            return_freed_memory()
+            self._resting_bytes = _resident_bytes()
+            self._lent_bytes += held - self._resting_bytes
+
+    def recall(self) -> None:
+        pieces = [b"\1" * _PIECE_BYTES for _ in range(self._lent_bytes // _PIECE_BYTES)]
+        self._lent_bytes = 0
+        del pieces
+
+
+def _resident_bytes() -> int:
+    """Without mapped files, such as the dataset."""
+    if not _glibc:
+        return 0
+    resident, shared = map(int, Path("/proc/self/statm").read_bytes().split()[1:3])
+    return (resident - shared) * resource.getpagesize()
