@@ -46,7 +46,7 @@ def testbed(file, settings, out):
             with suppress(psutil.Error):
                 family = [launcher, *launcher.children(recursive=True)]
                 peak = max(peak, sum(process.memory_full_info().pss for process in family))
-            time.sleep(0.5)
+            time.sleep(1)
     if launcher.returncode:
         sys.exit("the run failed")
     return json.loads((out / "summary.json").read_text()), peak

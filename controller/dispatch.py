@@ -1,24 +1,25 @@
 """Between the round loop and a planner: what it is shown, and the check on what it answers."""
 
 import math
-import operator
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from splitcore.arrays import ByRole, Floats
 from splitcore.errors import SplitbedError
 from splitcore.planning import Costs, Estimates, Planner, Situation
 from splitcore.scenario import Scenario
 from splitcore.steps import Assignment, Plan, Script
-from splitcore.world import ByRole, Conditions, Floats
+from splitcore.world import Conditions
 
 _RESOURCES = "device", "edge", "up", "down"
 
 
 class Dispatcher:
-    def __init__(self, scenario: Scenario, script: Script, planner: Planner) -> None:
-        self._scenario, self._script, self._planner = scenario, script, planner
+    def __init__(self, scenario: Scenario, script: Script, delay_s: Floats) -> None:
+        self._scenario, self._script = scenario, script
+        self._delay_s = delay_s if delay_s.any() else None
         self._shared = scenario.edges.shared and not script.scheme.takes_turns
         self._cuts = script.profile.legal_cuts(script.scheme)
         if not self._cuts:
@@ -27,33 +28,25 @@ class Dispatcher:
 
         # Costs are sums over the very steps that a round would run.
         sizes, of_device = np.unique(script.batch_sizes, return_inverse=True)
-        totals = np.zeros((len(_RESOURCES), len(sizes), len(self._cuts)))
-        for row, size in enumerate(sizes.tolist()):
+        totals = np.zeros((len(_RESOURCES) + 1, len(self._cuts), len(sizes)))
+        for column, size in enumerate(sizes.tolist()):
             for option, cuts in enumerate(self._cuts):
                 for step in script.chain(cuts, size):
-                    totals[_RESOURCES.index(step.resource), row, option] += (
-                        step.amount * step.charged
-                    )
-        self._totals = totals[:, of_device]
+                    if step.charged and step.amount:
+                        totals[_RESOURCES.index(step.resource), option, column] += step.amount
+                        totals[-1, option, column] += step.resource in ("up", "down")
+        self._totals = totals.take(of_device, axis=2).transpose(0, 2, 1)
+        self._totals.flags.writeable = False
         self._moves: dict[int, Floats] = {}
 
-    def plan(
-        self,
-        round_number: int,
-        present: ByRole[list[int]],
-        conditions: Conditions,
-        estimates: ByRole[Estimates],
-        placed: Plan,
-    ) -> Plan:
+    def plan(self, planner: Planner, situation: Situation, present: ByRole[list[int]]) -> Plan:
         """The planner's plan, by device id and edge id, with every share filled in."""
-        situation = self.situation(round_number, present, conditions, estimates, placed)
-        proposed = self._planner.plan(situation)
+        proposed = planner.plan(situation)
         try:
-            plan = self._checked(proposed, present)
-            return self._with_shares(plan)
+            return self._with_shares(self._checked(proposed, present))
         except ValueError as problem:
             name = self._scenario.planner.name
-            raise SplitbedError(f"planner {name}, round {round_number}: {problem}") from None
+            raise SplitbedError(f"planner {name}, round {situation.round}: {problem}") from None
 
     def situation(
         self,
@@ -63,21 +56,26 @@ class Dispatcher:
         estimates: ByRole[Estimates],
         placed: Plan,
     ) -> Situation:
-        devices, edges = (np.array(nodes) for nodes in present)
-        links = np.ix_(devices, edges)
-        settings = self._scenario.edges
+        scenario, count = self._scenario, len(present.devices)
+        devices, edges = (
+            slice(None) if len(nodes) == len(all_of_them.counts) else np.array(nodes)
+            for nodes, all_of_them in zip(present, estimates, strict=True)
+        )
         return Situation(
             round=round_number,
             cuts=self._cuts,
             costs=Costs(*self._totals[:, devices], *self._move_bytes(present.devices, placed)),
-            devices=Estimates(*(column[devices] for column in estimates.devices)),
-            edges=Estimates(*(column[edges] for column in estimates.edges)),
-            uplink_bps=conditions.uplink_bps[links],
-            downlink_bps=conditions.downlink_bps[links],
-            capacity=np.full(len(edges), min(settings.capacity or len(devices), len(devices))),
+            devices=Estimates(*(column[devices].copy() for column in estimates.devices)),
+            edges=Estimates(*(column[edges].copy() for column in estimates.edges)),
+            uplink_bps=conditions.uplink_bps[devices][:, edges].copy(),
+            downlink_bps=conditions.downlink_bps[devices][:, edges].copy(),
+            capacity=np.full(len(present.edges), min(scenario.edges.capacity or count, count)),
             shared=self._shared,
-            deadline_s=self._scenario.deadline or math.inf,
+            deadline_s=scenario.deadline or math.inf,
             takes_turns=self._script.scheme.takes_turns,
+            delay_s=None if self._delay_s is None else self._delay_s[devices].copy(),
+            even_airtime=1 / scenario.device_count if scenario.world.shared_medium else None,
+            seed=scenario.seed,
         )
 
     def _move_bytes(self, devices: Sequence[int], placed: Plan) -> Floats:
@@ -97,44 +95,48 @@ class Dispatcher:
         return self._moves[origin]
 
     def _checked(self, proposed: Plan, present: ByRole[list[int]]) -> Plan:
-        plan = {}
-        for row, (column, cuts, share) in sorted(proposed.items()):
-            if not (0 <= row < len(present.devices) and 0 <= column < len(present.edges)):
+        plan, (devices, edges) = {}, present
+        # A scheme that never cuts takes any planner's association, and ignores its cuts.
+        never_cuts = not any(self._script.scheme.cut_counts)
+        for row, (column, cuts, share, airtime) in sorted(proposed.items()):
+            if not (0 <= row < len(devices) and 0 <= column < len(edges)):
                 raise ValueError(f"there is no device {row} or no edge {column} to put it on")
-            # A scheme that never cuts takes any planner's association, and ignores its cuts.
-            cuts = tuple(cuts) if any(self._script.scheme.cut_counts) else ()
-            if (option := self._option.get(cuts)) is None:
+            if (option := self._option.get(() if never_cuts else tuple(cuts))) is None:
                 raise ValueError(f"cuts {list(map(int, cuts))} are not legal; {self._rule()}")
-            if share is not None and not 0 < share <= 1 + 1e-9:
-                raise ValueError(f"a share must be above 0 and at most 1, not {share}")
-            share = None if share is None else float(share)
-            edge = present.edges[operator.index(column)]
-            plan[present.devices[row]] = Assignment(edge, self._cuts[option], share)
+            plan[devices[row]] = Assignment(
+                edges[column], self._cuts[option], _fraction(share), _fraction(airtime)
+            )
         capacity = self._scenario.edges.capacity or math.inf
         for edge, load in Counter(assignment.edge for assignment in plan.values()).items():
             if load > capacity:
                 raise ValueError(f"edge-{edge} has {load} devices, over its capacity of {capacity}")
+        if any(assignment.airtime for assignment in plan.values()):
+            if not self._scenario.world.shared_medium:
+                raise ValueError(
+                    "a rate is a ceiling; to share out airtime, set world.shared_medium"
+                )
+            even = 1 / self._scenario.device_count
+            if sum(assignment.airtime or even for assignment in plan.values()) > 1 + 1e-9:
+                raise ValueError("the devices' airtime adds up to more than all of it")
         return plan
 
     def _with_shares(self, plan: Plan) -> Plan:
         """What the planner has not allocated goes evenly to the edge's other split devices."""
-        shared = self._shared
         left: dict[int, float] = {}
         takers: Counter[int] = Counter()
-        for edge, cuts, share in plan.values():
-            if cuts and shared:
+        for edge, cuts, share, _ in plan.values() if self._shared else ():
+            if cuts:
                 left[edge] = left.get(edge, 1.0) - (share or 0.0)
                 takers[edge] += share is None
         for edge, rest in left.items():
             if rest < (1e-9 if takers[edge] else -1e-9):
                 raise ValueError(f"the shares of edge-{edge} add up to more than all of it")
+        even = {edge: left[edge] / count for edge, count in takers.items() if count}
         return {
             device: Assignment(
-                edge,
-                cuts,
-                (share or (left[edge] / takers[edge] if shared else 1.0)) if cuts else None,
+                edge, cuts, (share or even.get(edge, 1.0)) if cuts else None, airtime
             )
-            for device, (edge, cuts, share) in plan.items()
+            for device, (edge, cuts, share, airtime) in plan.items()
         }
 
     def _rule(self) -> str:
@@ -149,3 +151,9 @@ class Dispatcher:
             groups = " and ".join(str(list(group)) for group in profile.tied)
             rule += f", and needs blocks {groups}, which share weights, on one side"
         return rule
+
+
+def _fraction(share: float | None) -> float | None:
+    if share is not None and not 0 < share <= 1 + 1e-9:
+        raise ValueError(f"a share must be above 0 and at most 1, not {share}")
+    return None if share is None else float(share)

@@ -6,11 +6,13 @@ The simulated fleet here answers by arithmetic. The live one, in `live`, asks re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
+from splitcore.arrays import ByRole
+from splitcore.courses import Courses
 from splitcore.scenario import Scenario
 from splitcore.steps import Exchange, Phase, Plan, Script
 from splitcore.timeline import PerStep, modelled
 from splitcore.wire.v1.worker_pb2 import Job
-from splitcore.world import ByRole, World
+from splitcore.world import World
 
 Status = Literal["ok", "late", "lost"]
 Scores = dict[str, Any]
@@ -56,7 +58,7 @@ class Fleet(Protocol):
         """The nodes that a plan can use now."""
 
     async def perform(
-        self, round_number: int, phase: Phase, paces: PerStep, deadline_s: float
+        self, round_number: int, phase: Phase, paces: PerStep, courses: Courses, deadline_s: float
     ) -> Mapping[int, Report]:
         """Run a phase's chains. The nodes hold the results until it is committed."""
 
@@ -92,7 +94,7 @@ class SimulatedFleet:
         return ByRole(list(range(scenario.device_count)), list(range(scenario.edges.count)))
 
     async def perform(
-        self, round_number: int, phase: Phase, paces: PerStep, deadline_s: float
+        self, round_number: int, phase: Phase, paces: PerStep, courses: Courses, deadline_s: float
     ) -> Mapping[int, Report]:
         return {device: Report("ok", seconds) for device, seconds in modelled(phase, paces).items()}
 
@@ -100,9 +102,15 @@ class SimulatedFleet:
         pass
 
     async def aggregate(self, participants: Plan, exchanges: Sequence[Exchange]) -> list[Exchanged]:
-        s_per_byte = 8 / self._scenario.edges.link * self._scenario.emulation.charge_weights
+        edges, charged = self._scenario.edges, self._scenario.emulation.charge_weights
+        due = {
+            size: Detail(
+                charged * (size * 8 / edges.link + edges.delay * bool(size)), 0.0, size, ""
+            )
+            for size in {size for _, _, size in exchanges}
+        }
         return [
-            Exchanged(source, target, size * s_per_byte, Detail(size * s_per_byte, 0.0, size, ""))
+            Exchanged(source, target, due[size].due_s, due[size])
             for source, target, size in exchanges
         ]
 

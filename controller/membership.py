@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from splitcore.arrays import ByRole
 from splitcore.errors import SplitbedError
 from splitcore.wire.rpc import SILENCE_S, Peer
 from splitcore.wire.v1.controller_pb2 import Member
-from splitcore.world import ByRole
 
 SETTLE_S = 3
 """A standing fleet is complete once nobody has joined or left for this long..."""

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from controller.fleet import Scores
+from splitcore.arrays import Ints
 from splitcore.data.dataset import IGNORED, Dataset
-from splitcore.world import Ints
 
 
 class Metrics:

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from controller.fleet import Report, Status
+from splitcore.arrays import ByRole
+from splitcore.courses import Courses
 from splitcore.steps import Chain, Phase, Plan
-from splitcore.timeline import PerStep, dependants, ends, lay
-from splitcore.world import ByRole
+from splitcore.timeline import PerStep, dependants, lay
 
 
 class Outcome(NamedTuple):
@@ -34,14 +35,21 @@ class Outcome(NamedTuple):
 
 
 def settle(
-    phase: Phase, reports: Mapping[int, Report], paces: PerStep, start_s: float, deadline_s: float
+    phase: Phase,
+    reports: Mapping[int, Report],
+    paces: PerStep,
+    courses: Courses,
+    start_s: float,
+    deadline_s: float,
 ) -> dict[int, Outcome]:
     durations = {d: _completed(c, reports[d].durations, paces[d]) for d, c in phase.chains.items()}
-    starts = lay(phase, durations, start_s)
-    due_s = _due_s(phase, reports, paces)
+    # On the realtime clock transfers have run their courses. Elsewhere that is worked out here.
+    by_the_wall = any(report.elapsed_s is not None for report in reports.values())
+    laid = lay(phase, durations, start_s, None if by_the_wall else courses)
+    due_s = _due_ends(phase, reports, paces, courses, start_s) if by_the_wall else {}
     outcomes = {}
     for device, chain in phase.chains.items():
-        report, began, took = reports[device], starts[device], durations[device]
+        report, began, took = reports[device], laid.starts[device], laid.durations[device]
         status, finished = report.status, len(report.durations)
         end_s = began[-1] + took[-1] if report.elapsed_s is None else start_s + report.elapsed_s
         if status == "late" or end_s > deadline_s:
@@ -51,7 +59,7 @@ def settle(
             # Nobody slept, so there is no telling when it fell silent.
             end_s = deadline_s if deadline_s < math.inf else start_s + sum(report.durations)
         due = due_s.get(device, math.inf)
-        due = min(due, deadline_s - start_s) if due < math.inf else end_s - start_s
+        due = (min(due, deadline_s) if due < math.inf else end_s) - start_s
         outcomes[device] = Outcome(status, chain, report, began, took, finished, end_s, due)
 
     dropped = {device for device, outcome in outcomes.items() if outcome.status != "ok"}
@@ -71,15 +79,14 @@ def _completed(chain: Chain, known: Sequence[float], paces: Sequence[float]) -> 
     return [*known, *rest]
 
 
-def _due_s(phase: Phase, reports: Mapping[int, Report], paces: PerStep) -> Mapping[int, float]:
-    """Only the realtime clock can take longer than is due."""
-    if all(report.elapsed_s is None for report in reports.values()):
-        return {}
+def _due_ends(
+    phase: Phase, reports: Mapping[int, Report], paces: PerStep, courses: Courses, start_s: float
+) -> Mapping[int, float]:
     due = {
         device: _completed(chain, [each.due_s for each in reports[device].details], paces[device])
         for device, chain in phase.chains.items()
     }
-    return ends(phase, due)
+    return lay(phase, due, start_s, courses).ends()
 
 
 def observed_speeds(plan: Plan, outcomes: Mapping[int, Outcome]) -> ByRole[Mapping[int, float]]:
@@ -88,24 +95,24 @@ def observed_speeds(plan: Plan, outcomes: Mapping[int, Outcome]) -> ByRole[Mappi
     A node that finished nothing was no faster than the step that the deadline cut short, and is
     taken to be that fast. Otherwise it would stay unexplored, and cost every round its deadline.
     """
-    flops: defaultdict[tuple[str, int], float] = defaultdict(float)
-    seconds: defaultdict[tuple[str, int], float] = defaultdict(float)
-    bounds: dict[tuple[str, int], float] = {}
+    flops: list[dict[int, float]] = [defaultdict(float), defaultdict(float)]
+    seconds: list[dict[int, float]] = [defaultdict(float), defaultdict(float)]
+    bounds: list[dict[int, float]] = [{}, {}]
     for device, outcome in outcomes.items():
-        edge, _, share = plan[device]
-        for index, step in enumerate(outcome.chain[: outcome.finished + 1]):
-            if step.resource in ("up", "down") or not step.amount:
-                continue
-            on_edge = step.resource == "edge"
-            node = step.resource, edge if on_edge else device
-            part = share if on_edge and share else 1.0
-            if index < outcome.finished:
-                flops[node] += step.amount
-                seconds[node] += outcome.durations[index] * part
-            elif outcome.cut_short_s:
-                bound = step.amount / (outcome.cut_short_s * part)
-                bounds[node] = min(bound, bounds.get(node, math.inf))
-    speeds = bounds | {node: flops[node] / seconds[node] for node in flops if seconds[node]}
+        edge, _, share, _ = plan[device]
+        nodes = {"device": (0, device, 1.0), "edge": (1, edge, share or 1.0)}
+        for step, took in zip(outcome.chain[: outcome.finished], outcome.durations, strict=False):
+            if step.resource in nodes and step.amount:
+                role, node, part = nodes[step.resource]
+                flops[role][node] += step.amount
+                seconds[role][node] += took * part
+        took = outcome.cut_short_s
+        if took and (step := outcome.chain[outcome.finished]).resource in nodes and step.amount:
+            role, node, part = nodes[step.resource]
+            bounds[role][node] = min(step.amount / (took * part), bounds[role].get(node, math.inf))
     return ByRole(
-        *({n: v for (r, n), v in speeds.items() if r == role} for role in ("device", "edge"))
+        *(
+            bound | {node: work[node] / time[node] for node in work if time[node]}
+            for bound, work, time in zip(bounds, flops, seconds, strict=True)
+        )
     )

@@ -3,26 +3,31 @@
 world -> context -> estimator -> planner -> steps -> fleet -> measurements -> estimator
 """
 
-import dataclasses
 import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
 
 from controller.dispatch import Dispatcher
+from controller.estimators.oracle import told
 from controller.fleet import Fleet, Scores
+from controller.merits import Played, inverse_time
 from controller.outcomes import Outcome, observed_speeds, settle
-from controller.records import Played, record
+from controller.planners.alternating import Matching
 from controller.workload import Workload
 from splitcore import timeline
+from splitcore.arrays import ByRole
+from splitcore.courses import Course, Courses
 from splitcore.errors import SplitbedError
 from splitcore.interrupt import Interrupt
 from splitcore.planning import Estimator, Planner
 from splitcore.scenario import Scenario
 from splitcore.steps import Assignment, Phase, Plan, Script
 from splitcore.usercode import UserFiles
-from splitcore.world import ByRole, Conditions, World
+from splitcore.world import Conditions, World, as_seen
+
+REGRET_DEVICES = 250
+"""Beyond this many, the oracle's assignment would take longer than the round."""
 
 
 class Rounds:
@@ -40,85 +45,133 @@ class Rounds:
         self.script = Script(scenario, workload.profile, workload.batch_sizes)
         self.placed: dict[int, Assignment] = {}
         """Where each device's blocks are. That matters when its parts are private."""
-        self._workload, self._world, self._estimator = workload, world, estimator
+        self.workload, self._world, self._estimator = workload, world, estimator
         self._files = files
-        self._dispatcher = Dispatcher(scenario, self.script, planner)
+        self._planner, self._dispatcher = planner, Dispatcher(scenario, self.script, world.delay_s)
         self._deadline_s = scenario.deadline or math.inf
         self._time_s = 0.0
         self._scores: Scores | None = None
+        wanted = scenario.emulation.regret
+        self._has_regret = scenario.device_count <= REGRET_DEVICES if wanted == "auto" else wanted
 
-    async def play(self, number: int, stop: Interrupt) -> dict[str, Any]:
-        """Play one round and return its record. A stop never falls inside a commit."""
-        began = time.monotonic()
+    async def play(self, number: int, stop: Interrupt) -> Played:
+        """A stop never falls inside a commit."""
+        began, world = time.monotonic(), self._world
         async with stop.allowed():
             present = await self.fleet.present()
-        context, conditions = self._world.context(number), self._world.conditions(number)
+        context, truth, courses = (
+            world.context(number),
+            world.conditions(number),
+            world.courses(self._time_s),
+        )
+        seen = as_seen(truth, courses)
         with self._files.blamed(f"planning round {number}"):
             estimates = self._estimator.estimate(number, context)
-            plan = self._dispatcher.plan(number, present, conditions, estimates, self.placed)
+            situation = self._dispatcher.situation(number, present, seen, estimates, self.placed)
+            plan = self._dispatcher.plan(self._planner, situation, present)
         speeds = ByRole(estimates.devices.flops_per_s, estimates.edges.flops_per_s)
-        predicted_s = self._predict(plan, dataclasses.replace(conditions, flops_per_s=speeds))
+        delays = {link: Course(course.delay_s) for link, course in courses.items()}
+        predicted_s = self._forecast(
+            plan, Conditions(speeds, seen.uplink_bps, seen.downlink_bps), delays
+        )
+        regret = (
+            self._regret(number, present, plan, seen, truth, courses) if self._has_regret else None
+        )
 
         handover = self.script.handover(plan, self.placed)
-        moved = await self._perform(number, handover, conditions, 0.0, stop)
+        moved = await self._perform(number, handover, truth, courses, 0.0, stop)
         ready = {d: a for d, a in plan.items() if d not in moved or moved[d].status == "ok"}
         await self._commit_handover(ready, moved)
 
         start_s = max((outcome.end_s for outcome in moved.values()), default=0.0)
         training = self.script.training(ready if start_s < self._deadline_s else {})
-        trained = await self._perform(number, training, conditions, start_s, stop)
+        trained = await self._perform(number, training, truth, courses, start_s, stop)
         participants = {d: plan[d] for d, outcome in trained.items() if outcome.status == "ok"}
         _check_losses(number, trained)
-        exchanges = self.script.exchanges(participants, present.edges)
-        exchanged = await self.fleet.aggregate(participants, exchanges)
+        here = set(present.edges)
+        links = (link for link in world.topology.links(number) if link[1] in here)
+        self._scores = None
+        exchanged = await self.fleet.aggregate(
+            participants, self.script.exchanges(participants, links)
+        )
 
         with self._files.blamed(f"learning from round {number}"):
             self._estimator.observe(context, observed_speeds(plan, trained))
         played = Played(
             number=number,
-            context=self._world.context_index(number),
+            context=world.context_index(number),
             present=present,
-            conditions=conditions,
+            conditions=seen,
             estimates=estimates,
             plan=plan,
             predicted_s=predicted_s,
             moved=moved,
             trained=trained,
             exchanged=exchanged,
+            regret=regret,
+            shard_sizes=self.workload.shard_sizes,
+            deadline_s=self._deadline_s,
+            began_s=self._time_s,
             wall_s=time.monotonic() - began,
         )
-        self._scores = await self.fleet.score(self.placed) if self._evaluates(number) else None
-        line = record(played, self._workload, self.fleet, self._scores or {}, self._time_s)
-        self._time_s = line["time_s"]
-        return line
+        self._time_s += played.latency_s
+        return played
 
-    async def final_scores(self) -> Scores:
-        """Of the model as it stands, however the run ended."""
-        if self._scores is None and self.scenario.train.eval_every:
-            self._scores = await self.fleet.score(self.placed)
-        return self._scores or {}
-
-    def _evaluates(self, number: int) -> bool:
+    async def scores(self, after_round: int = 0) -> Scores:
+        """Of the model as it stands: after the rounds that are evaluated, and at any end."""
         every = self.scenario.train.eval_every
-        return every > 0 and (number % every == 0 or number == self.scenario.rounds)
+        if not every or (after_round % every and after_round != self.scenario.rounds):
+            return {}
+        if self._scores is None:
+            self._scores = await self.fleet.score(self.placed)
+        return self._scores
 
-    def _predict(self, plan: Plan, believed: Conditions) -> Mapping[int, float]:
-        """When each device would finish if the estimates were true."""
-        ends: dict[int, float] = {}
-        for phase in self.script.handover(plan, self.placed), self.script.training(plan):
-            seconds = timeline.modelled(phase, timeline.paces(phase, believed))
-            ends = timeline.ends(phase, seconds, max(ends.values(), default=0.0))
-        return ends
+    def _forecast(
+        self, plan: Plan, conditions: Conditions, courses: Courses
+    ) -> Mapping[int, float]:
+        """When each device would finish under these conditions, by the profile alone."""
+        moved_s = timeline.forecast(self.script.handover(plan, self.placed), conditions, 0, courses)
+        start_s = max(moved_s.values(), default=0.0)
+        return timeline.forecast(self.script.training(plan), conditions, start_s, courses)
+
+    def _regret(
+        self,
+        number: int,
+        present: ByRole[list[int]],
+        plan: Plan,
+        seen: Conditions,
+        truth: Conditions,
+        courses: Courses,
+    ) -> float:
+        """SD-HFSL's eq. 33: what `matching` with `oracle` would have gained, on the same draws."""
+        expected = told(self._world, number)
+        situation = self._dispatcher.situation(number, present, seen, expected, self.placed)
+        if (best := self._dispatcher.plan(Matching(), situation, present)) == plan:
+            return 0.0
+        theirs, ours = (
+            inverse_time(
+                s for s in self._forecast(each, truth, courses).values() if s <= self._deadline_s
+            )
+            for each in (best, plan)
+        )
+        return theirs - ours
 
     async def _perform(
-        self, number: int, phase: Phase, conditions: Conditions, start_s: float, stop: Interrupt
+        self,
+        number: int,
+        phase: Phase,
+        conditions: Conditions,
+        courses: Courses,
+        start_s: float,
+        stop: Interrupt,
     ) -> Mapping[int, Outcome]:
         if not phase.chains:
             return {}
-        paces = timeline.paces(phase, conditions)
+        paces, left_s = timeline.paces(phase, conditions), self._deadline_s - start_s
+        from_here = {link: course.later(start_s) for link, course in courses.items()}
         async with stop.allowed():
-            reports = await self.fleet.perform(number, phase, paces, self._deadline_s - start_s)
-        return settle(phase, reports, paces, start_s, self._deadline_s)
+            reports = await self.fleet.perform(number, phase, paces, from_here, left_s)
+        return settle(phase, reports, paces, courses, start_s, self._deadline_s)
 
     async def _commit_handover(self, ready: Plan, moved: Mapping[int, Outcome]) -> None:
         before, self.placed = self.placed, self.placed | dict(ready)
@@ -130,7 +183,7 @@ class Rounds:
         for device, now in self.placed.items():
             body_before = self.script.parts(before.get(device, now).cuts)[1]
             for block in set(self.script.parts(now.cuts)[1]) & set(body_before):
-                resident[now.edge][block] += self._workload.shard_sizes[device]
+                resident[now.edge][block] += self.workload.shard_sizes[device]
         self._scores = None
         await self.fleet.merge(movers, resident)
 

@@ -10,12 +10,17 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from importlib.metadata import version
 
+from pydantic_core import to_json
+
 from controller import plugins
 from controller.fleet import Fleet, SimulatedFleet
 from controller.membership import Membership
+from controller.records import record
 from controller.rounds import Rounds
+from controller.trace_files import read_traces
 from controller.workload import Workload, prepare
-from splitcore import host
+from splitcore import heap, host
+from splitcore.arrays import ByRole
 from splitcore.errors import SplitbedError
 from splitcore.interrupt import Interrupt, Interrupted
 from splitcore.process import compute
@@ -24,7 +29,7 @@ from splitcore.usercode import UserFiles
 from splitcore.wire.link import CHUNK_BYTES
 from splitcore.wire.rpc import SILENCE_S
 from splitcore.wire.v1.controller_pb2 import Ended, Event, ModelPiece, Start, Started
-from splitcore.world import ByRole, World
+from splitcore.world import World
 
 _LIBRARIES = "splitbed", "torch", "grpcio", "numpy", "scipy"
 
@@ -48,15 +53,18 @@ class Run:
             ended = Ended(status="finished")
             try:
                 for number in range(1, rounds.scenario.rounds + 1):
-                    record = await rounds.play(number, self._stop)
+                    played = await rounds.play(number, self._stop)
+                    line = record(
+                        played, rounds.workload, rounds.fleet, await rounds.scores(number)
+                    )
                     await self._tell_nodes(rounds.fleet)
-                    await self._emit(Event(round_json=json.dumps(record, separators=(",", ":"))))
+                    await self._emit(Event(round_json=to_json(line, inf_nan_mode="null")))
             except Interrupted:
                 ended.status = "interrupted"
             except SplitbedError as error:
                 ended.status, ended.error = "failed", str(error)
             try:
-                ended.scores_json = json.dumps(await rounds.final_scores())
+                ended.scores_json = json.dumps(await rounds.scores())
                 async for owner, content in rounds.fleet.models(rounds.placed):
                     await self._send_model(owner, content)
             except SplitbedError as error:
@@ -69,7 +77,7 @@ class Run:
         files = UserFiles(job.files)
         cleanup.callback(files.close)
         scenario = plugins.with_defaults(Scenario.model_validate_json(job.scenario_json))
-        planner = plugins.planner(scenario, files)
+        planner, traces = plugins.planner(scenario, files), read_traces(scenario, files)
 
         fleet: Fleet
         if scenario.clock == "simulated":
@@ -89,7 +97,7 @@ class Run:
             fleet = LiveFleet(scenario, workload, members, self._membership.token)
         cleanup.push_async_callback(fleet.close)
 
-        world = World(scenario)
+        world = World(scenario, traces)
         estimator = plugins.estimator(scenario, files, world)
         rounds = Rounds(scenario, workload, world, planner, estimator, fleet, files)
         await fleet.start(job, rounds.script, world)
@@ -110,7 +118,9 @@ class Run:
                 quiet_until = now + 1
                 asyncio.run_coroutine_threadsafe(notify(text), loop).result(SILENCE_S)
 
-        return await compute(prepare, scenario, files, self._start.job.data_fingerprint, say)
+        workload = await compute(prepare, scenario, files, self._start.job.data_fingerprint, say)
+        heap.return_freed_memory()
+        return workload
 
     async def _announce(self, scenario: Scenario, workload: Workload, fleet: Fleet) -> None:
         facts = {

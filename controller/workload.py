@@ -1,10 +1,13 @@
 """What a run trains: the model's profile, and each device's shard and batch size."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pydantic import ValidationError
 
+from splitcore.arrays import Ints
 from splitcore.data import sources
 from splitcore.data.dataset import Dataset
 from splitcore.data.partition import partition
@@ -13,7 +16,6 @@ from splitcore.errors import SplitbedError, first_problem
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles
-from splitcore.world import Ints
 
 if TYPE_CHECKING:
     from splitcore.learning.network import Network
@@ -54,26 +56,40 @@ class Workload:
 def prepare(
     scenario: Scenario, files: UserFiles, data_fingerprint: str, say: Say = lambda _: None
 ) -> Workload:
-    count = scenario.data.shard_count(scenario.device_count)
-    shards = [device % count for device in range(scenario.device_count)]
-    asked = [group.batch_size or scenario.train.batch_size for group in scenario.device_groups()]
-
     if scenario.model_is_profile:
-        stated = scenario.data.stated_sizes(count) or [max(asked)] * count
-        sizes = [stated[shard] for shard in shards]
-        batch_sizes = list(map(min, asked, sizes))
-        return Workload(_read_profile(scenario.model.name, files), shards, sizes, batch_sizes, None)
-
-    dataset = sources.load(scenario.data, data_fingerprint, files, say)
+        return without_data(scenario, _read_profile(scenario.model.name, files))
+    dataset = sources.outline(scenario.data) if scenario.clock == "simulated" else None
+    dataset = dataset or sources.load(scenario.data, data_fingerprint, files, say)
+    if (kept := scenario.train.eval_samples or len(dataset.test)) < len(dataset.test):
+        spread = np.argsort(dataset.test.y.reshape(len(dataset.test), -1)[:, 0], kind="stable")
+        rows = spread[np.linspace(0, len(spread) - 1, kept).astype(int)]
+        dataset = dataclasses.replace(dataset, test=dataset.test.subset(rows))
+    count = scenario.data.shard_count(scenario.device_count)
     cut = partition(dataset.train.y, scenario.data, count, scenario.seed)
-    rows = [cut[shard] for shard in shards]
-    sizes = [len(own) for own in rows]
-    batch_sizes = list(map(min, asked, sizes))
+    shards, sizes, batch_sizes = _dealt(scenario, [len(shard) for shard in cut])
     # Imported here because a simulation of a profile never needs torch.
     from splitcore.learning.building import build_and_profile
 
     network, profile = build_and_profile(scenario, files, dataset, batch_sizes)
-    return Workload(profile, shards, sizes, batch_sizes, Material(network, dataset, rows, files))
+    material = Material(network, dataset, [cut[shard] for shard in shards], files)
+    return Workload(profile, shards, sizes, batch_sizes, material)
+
+
+def without_data(scenario: Scenario, profile: Profile) -> Workload:
+    """Shards have their stated sizes, or else are as large as a batch."""
+    count = scenario.data.shard_count(scenario.device_count)
+    largest = max(group.batch_size or scenario.train.batch_size for group in scenario.devices)
+    return Workload(
+        profile, *_dealt(scenario, scenario.data.stated_sizes(count) or [largest] * count), None
+    )
+
+
+def _dealt(scenario: Scenario, shard_sizes: list[int]) -> tuple[list[int], list[int], list[int]]:
+    """By device: its shard, that shard's size, and its batch size."""
+    shards = [device % len(shard_sizes) for device in range(scenario.device_count)]
+    sizes = [shard_sizes[shard] for shard in shards]
+    asked = [group.batch_size or scenario.train.batch_size for group in scenario.device_groups()]
+    return shards, sizes, list(map(min, asked, sizes))
 
 
 def _read_profile(path: str, files: UserFiles) -> Profile:

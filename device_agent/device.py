@@ -83,7 +83,7 @@ class Device(Node):
 
     async def _work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
         training = Training(self, self._shard, orders.chain)
-        runner = Runner(self, "device", training, orders.chain.steps, orders.timing)
+        runner = Runner(self, "device", training, orders.chain, orders.timing)
         if orders.edge not in self._uplinks:
             address = self.edge_addresses[orders.edge]
             self._uplinks[orders.edge] = Uplink(address, self._token, self._shapers)

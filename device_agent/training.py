@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from splitcore.arrays import Ints
 from splitcore.data.dataset import Samples
 from splitcore.learning.network import Weights, without_state
 from splitcore.learning.part import LABELS, Part, Tensors
 from splitcore.seeds import batch_rows, model_seed
 from splitcore.wire.v1.steps_pb2 import Chain, Step
 from splitcore.worker.node import Node
-from splitcore.world import Ints
 
 
 class Shard(NamedTuple):

@@ -28,7 +28,13 @@ class Edge(Node):
         super().__init__(configuration)
         charged = self.scenario.emulation.charge_weights
         link_bps = self.scenario.edges.link if charged else math.inf
-        self.neighbours = Neighbours(self.edge_addresses, token, link_bps, self.processor)
+        self.neighbours = Neighbours(
+            self.edge_addresses,
+            token,
+            link_bps,
+            charged * self.scenario.edges.delay,
+            self.processor,
+        )
         self._size = sum(tensor.nbytes for tensor in self.network.initial.values())
         self._velocity: Weights = {}
         self._phase = 0

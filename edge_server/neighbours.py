@@ -12,7 +12,7 @@ from splitcore.learning.processor import Processor
 from splitcore.wire import rpc
 from splitcore.wire.link import Link
 from splitcore.wire.rpc import Broken, Peer
-from splitcore.wire.shaping import Paced
+from splitcore.wire.shaping import Delayed, Paced
 from splitcore.wire.tensors import receive_tensors, send_tensors
 from splitcore.wire.v1.steps_pb2 import Measurement
 from splitcore.wire.v1.tensors_pb2 import Header
@@ -21,10 +21,15 @@ from splitcore.worker.runner import transferred
 
 class Neighbours:
     def __init__(
-        self, addresses: Sequence[str], token: str, link_bps: float, processor: Processor
+        self,
+        addresses: Sequence[str],
+        token: str,
+        link_bps: float,
+        delay_s: float,
+        processor: Processor,
     ) -> None:
         self._addresses, self._token, self._processor = addresses, token, processor
-        self._bytes_per_s = link_bps / 8
+        self._bytes_per_s, self._delay_s = link_bps / 8, delay_s
         self._links: dict[int, tuple[Peer, Link]] = {}
         self._offered = asyncio.Condition()
         self._phase, self._time_scale = 0, 0.0
@@ -50,7 +55,8 @@ class Neighbours:
             await self._offered.wait_for(lambda: self._phase >= phase)
         if self._phase != phase:
             raise Broken(f"phase {phase} is over")
-        shaper = Paced(self._bytes_per_s / self._time_scale) if self._time_scale else None
+        scale = self._time_scale
+        shaper = Delayed(Paced(self._bytes_per_s / scale), self._delay_s * scale) if scale else None
         header = Header(masses=[mass for _, mass in self._offer.values()])
         await send_tensors(link, unweighed(self._offer), header, shaper)
 
@@ -75,4 +81,6 @@ class Neighbours:
         size = sum(tensor.nbytes for tensor in tensors.values())
         tensors = self._processor.placed(tensors)
         cluster = dict(zip(tensors, zip(tensors.values(), header.masses, strict=True), strict=True))
-        return cluster, transferred(size, self._bytes_per_s, wall_s, self._time_scale, header)
+        return cluster, transferred(
+            size, self._bytes_per_s, wall_s, self._time_scale, header, delay_s=self._delay_s
+        )

@@ -31,7 +31,7 @@ class Session:
         self._start = edge.weights
         self._part = Part(edge.network)
         self._from_device: Weights = {}
-        self._runner = Runner(edge, "edge", self, chain.steps, timing)
+        self._runner = Runner(edge, "edge", self, chain, timing)
         self._dropped, self._done = Interrupt(), asyncio.Event()
 
     async def run(self, link: Link, shaper: Shaper | None) -> None:

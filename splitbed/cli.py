@@ -133,6 +133,41 @@ def profile(
         typer.echo(f"blocks {list(group)} share weights, so they stay on one side of the link")
 
 
+@app.command()
+def reproduce(
+    paper: Annotated[str, typer.Argument(help="sd-hfsl, sd-hfsl-second or u-psl.")],
+    train: Annotated[
+        bool,
+        typer.Option("--train", help="Make the figures of accuracy too, through live services."),
+    ] = False,
+    full: Annotated[bool, typer.Option("--full", help="Train at the paper's size.")] = False,
+    data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Holds mnist/, cifar10/ or ham10000/.")
+    ] = None,
+    trials: Annotated[int, typer.Option(min=2, max=1000, help="For simulated figures.")] = 20,
+    settings: Settings = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, runs/reproduce-PAPER.")
+    ] = None,
+) -> None:
+    """Redo a paper's figures, and test its claims. Run it again to continue after a stop."""
+    from rich.console import Console
+
+    from splitbed.reproduce import command
+
+    if (full or data) and not train:
+        _fail("--full and --data are for the figures of accuracy; add --train")
+    with _plain_errors():
+        folder = command.claim_folder(paper, out)
+        parts = [command.trained(paper, settings or [], full, data, folder)] if train else []
+        parts.insert(0, command.simulated(paper, settings or [], trials, folder))
+    for found in parts:
+        Console(markup=False, highlight=False).print(
+            "", *found.method, command.table(found), sep="\n"
+        )
+    typer.echo(f"figures, numbers and claims are in {folder}")
+
+
 def _exit_unless_finished(summary: dict[str, Any]) -> None:
     if summary["status"] == "failed":
         _fail(summary["error"])
@@ -154,5 +189,7 @@ def _plain_errors() -> Iterator[None]:
         yield
     except SplitbedError as error:
         _fail(str(error))
-    except Interrupted:
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (Interrupted, KeyboardInterrupt):
         raise typer.Exit(130) from None

@@ -41,7 +41,7 @@ def launch(
 
 def make_job(scenario: Scenario) -> Job:
     job = Job(scenario_json=scenario.model_dump_json())
-    for key, file in scenario.user_code().items():
+    for key, file in scenario.user_files():
         try:
             job.files.update(usercode.gather(Path(file)))
         except (SplitbedError, OSError) as error:

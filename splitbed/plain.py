@@ -1,9 +1,9 @@
 """The seven schemes in plain PyTorch: whole modules, `backward` and `torch.optim`, in one process.
 
 Nothing is split here. A replay takes from a run's records only who trained where, at which cuts,
-and shares with the services only their inputs: the model, the loss, the shards, the learning rate,
-and each batch's rows and seed. Means are summed in the services' order, because Adam or a deep
-network soon turns a different rounding into a large difference.
+and which edges heard each other. It shares with the services only their inputs: the model, the
+loss, the shards, the learning rate, and each batch's rows and seed. Means are summed in the
+services' order, because Adam or a deep network soon magnifies a different rounding.
 """
 
 import copy
@@ -18,7 +18,6 @@ from splitcore.learning.network import Network
 from splitcore.scenario import Scenario, Train
 from splitcore.schemes import parts
 from splitcore.seeds import batch_rows, model_seed
-from splitcore.world import neighbours
 
 Placement = dict[int, tuple[int, tuple[int, ...]]]
 """By device: its edge and its cuts."""
@@ -114,9 +113,9 @@ class Replay:
             for index, edge in enumerate(self._edges)
             for devices in [[d for d in plan if plan[d][0] == index and lines[d]["status"] == "ok"]]
         ]
-        for index in range(len(self._edges)):
-            near = sorted([index, *neighbours(self._scenario.edges, index)])
-            self._share(index, [clusters[other] for other in near])
+        for index, line in enumerate(record["edges"]):
+            heard = (int(each["from"].removeprefix("edge-")) for each in line["received"])
+            self._share(index, [clusters[other] for other in sorted([index, *heard])])
 
     def models(self) -> dict[str, nn.Module]:
         """By owner, as a run saves them."""

@@ -46,7 +46,9 @@ def measure(
         with files.blamed(f"running the model on samples of shape {task.shape}"):
             profile = profiling.profile(network, network.fitted(samples[:batch_size]))
     else:
-        dataset = sources.load(scenario.data, job.data_fingerprint, files)
+        dataset = sources.outline(scenario.data) or sources.load(
+            scenario.data, job.data_fingerprint, files
+        )
         batch_size = min(batch_size, len(dataset.train))
         try:
             _, profile = build_and_profile(scenario, files, dataset, [batch_size])

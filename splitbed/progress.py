@@ -20,8 +20,10 @@ _SPENT = {
 }
 
 
-class Progress:
-    def __init__(self) -> None:
+class _Bar:
+    """On a terminal, a bar that goes when it is done. Elsewhere there are only lines."""
+
+    def __init__(self, description: str = "", total: int | None = None, done: int = 0) -> None:
         self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
@@ -33,8 +35,7 @@ class Progress:
             refresh_per_second=4,
             transient=True,
         )
-        self._task = self._bar.add_task("", total=None)
-        self._rounds, self._every_round, self._quiet_until = 0, True, 0.0
+        self._task = self._bar.add_task(description, total=total, completed=done)
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
@@ -44,6 +45,36 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if self._console.is_terminal:
             self._bar.stop()
+
+    def _say(self, line: str) -> None:
+        if self._console.is_terminal:
+            self._console.print(line)
+        else:
+            print(line, flush=True)
+
+
+class Tally(_Bar):
+    """Progress through many pieces of work. Without a terminal, a line for each twentieth."""
+
+    def __init__(self, what: str, total: int, done: int) -> None:
+        super().__init__(what, total, done)
+        self._what, self._total, self._done = what, total, done
+        self._say(
+            f"{what}: {done:,} of {total:,} are done already" if done else f"{what}: {total:,}"
+        )
+
+    def describe(self, text: str) -> None:
+        self._bar.update(self._task, description=text)
+
+    def advance(self) -> None:
+        self._bar.advance(self._task)
+        self._done += 1
+        if not self._console.is_terminal and self._done % max(self._total // 20, 1) == 0:
+            self._say(f"{self._what}: {self._done:,} of {self._total:,}")
+
+
+class Progress(_Bar):
+    _rounds, _every_round, _quiet_until = 0, True, 0.0
 
     def notice(self, text: str) -> None:
         self._bar.update(self._task, description=text)
@@ -97,12 +128,6 @@ class Progress:
         rows["folder"] = str(folder.path)
         for label, text in rows.items():
             self._say(f"  {label:<15}{text}")
-
-    def _say(self, line: str) -> None:
-        if self._console.is_terminal:
-            self._console.print(line)
-        else:
-            print(line, flush=True)
 
 
 def _count(number: int, noun: str) -> str:

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from splitbed.scenario_file import change_paths, to_yaml
 from splitcore.errors import SplitbedError
 from splitcore.wire.v1.controller_pb2 import Started
@@ -54,6 +56,7 @@ class RunFolder:
             "time_s": 0.0,
             "wall_s": 0.0,
             "lag_s": None,
+            "regret": None,
             **json.loads(started.facts_json),
         }
         with self._writing():
@@ -65,15 +68,17 @@ class RunFolder:
     def set_nodes(self, nodes_json: str) -> None:
         self._replace("nodes.json", json.dumps(json.loads(nodes_json), indent=2) + "\n")
 
-    def add_round(self, line: str) -> Record:
-        with self._writing(), (self.path / "rounds.jsonl").open("a") as file:
-            file.write(line + "\n")
-        record: Record = json.loads(line)
+    def add_round(self, line: bytes) -> Record:
+        with self._writing(), (self.path / "rounds.jsonl").open("ab") as file:
+            file.write(line + b"\n")
+        record: Record = from_json(line)
         summary = self.summary
         summary.update(rounds=record["round"], time_s=record["time_s"])
         summary["wall_s"] += record["wall_s"]
         if record["lag_s"] is not None:
             summary["lag_s"] = (summary["lag_s"] or 0.0) + record["lag_s"]
+        if record["regret"] is not None:
+            summary["regret"] = (summary["regret"] or 0.0) + record["regret"]
         self._spent.update(record["spent"])
         self._statuses.update(device["status"] for device in record["devices"])
         return record

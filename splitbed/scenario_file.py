@@ -74,6 +74,11 @@ def change_paths(
         holder, slot = (holder[key], "name") if isinstance(holder.get(key), dict) else (holder, key)
         if isinstance(name := holder.get(slot), str) and (file := file_of(name)):
             holder[slot] = change_code(file) + name.removeprefix(file)
+    groups = given.get("devices")
+    for group in groups if isinstance(groups, list) else [groups]:
+        for link in group.values() if isinstance(group, dict) else ():
+            if isinstance(link, dict) and isinstance(link.get("trace"), str):
+                link["trace"] = change_code(link["trace"])
     if isinstance(data := given.get("data"), dict) and isinstance(data.get("path"), str):
         data["path"] = (change_data or change_code)(data["path"])
 

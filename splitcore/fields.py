@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from splitcore.errors import unknown
-from splitcore.units import DURATION, RATE, SPEED
+from splitcore.units import DELAY, DURATION, RATE, SPEED, Dimension
 
 
 class Span(NamedTuple):
@@ -27,19 +27,27 @@ class Span(NamedTuple):
     high: float
 
 
-def _span(read: Callable[[Any], float], show: Callable[[float], Any]) -> tuple[Any, Any]:
-    def validate(value: object) -> Span:
-        ends = value if isinstance(value, list | tuple) else [value, value]
-        if len(ends) != 2:
-            raise ValueError(f"a range is a pair, [low, high], not {value!r}")
-        if (span := Span(read(ends[0]), read(ends[1]))).low > span.high:
-            raise ValueError(f"a range starts with its low end, unlike {value!r}")
-        return span
+def read_span(read: Callable[[Any], float], value: object) -> Span:
+    ends = value if isinstance(value, list | tuple) else [value, value]
+    if len(ends) != 2:
+        raise ValueError(f"a range is a pair, [low, high], not {value!r}")
+    if (found := Span(read(ends[0]), read(ends[1]))).low > found.high:
+        raise ValueError(f"a range starts with its low end, unlike {value!r}")
+    return found
 
-    def serialize(span: Span) -> Any:
-        return show(span.low) if span.low == span.high else [show(end) for end in span]
 
-    return PlainValidator(validate), PlainSerializer(serialize)
+def show_span(show: Callable[[float], Any], ends: Span) -> Any:
+    return show(ends.low) if ends.low == ends.high else [show(end) for end in ends]
+
+
+def span(read: Callable[[Any], float], show: Callable[[float], Any]) -> tuple[Any, Any]:
+    return PlainValidator(lambda v: read_span(read, v)), PlainSerializer(
+        lambda v: show_span(show, v)
+    )
+
+
+def quantity(dimension: Dimension) -> tuple[Any, Any]:
+    return BeforeValidator(dimension.read), PlainSerializer(dimension.show)
 
 
 def _fraction(value: object) -> float:
@@ -70,11 +78,12 @@ Count = Annotated[int, BeforeValidator(no_booleans), Field(ge=1, lt=2**32)]
 Amount = Annotated[float, BeforeValidator(no_booleans), Field(ge=0)]
 Positive = Annotated[float, BeforeValidator(no_booleans), Field(gt=0)]
 Fraction = Annotated[float, PlainValidator(_fraction)]
-Rate = Annotated[float, PlainValidator(RATE.read), PlainSerializer(RATE.show)]
-Duration = Annotated[float, PlainValidator(DURATION.read), PlainSerializer(DURATION.show)]
-Rates = Annotated[Span, *_span(RATE.read, RATE.show)]
-Speeds = Annotated[Span, *_span(SPEED.read, SPEED.show)]
-Fractions = Annotated[Span, *_span(_fraction, float)]
+Rate = Annotated[float, *quantity(RATE)]
+Duration = Annotated[float, *quantity(DURATION)]
+Delay = Annotated[float, *quantity(DELAY)]
+Delays = Annotated[Span, *span(DELAY.read, DELAY.show)]
+Speeds = Annotated[Span, *span(SPEED.read, SPEED.show)]
+Fractions = Annotated[Span, *span(_fraction, float)]
 
 
 class Section(BaseModel):

@@ -5,6 +5,7 @@ beliefs. It never sees the world. Array axes are devices, edges and cuts, in tha
 only the nodes that are present.
 """
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,11 +13,16 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from splitcore.arrays import ByRole, Floats, Ints
 from splitcore.schemes import Cuts
+from splitcore.seeds import Purpose, generator
 from splitcore.steps import Assignment, Plan
-from splitcore.world import ByRole, Floats, Ints
 
 __all__ = ["Assignment", "Costs", "Estimates", "Estimator", "Plan", "Planner", "Situation"]
+
+
+_Term = tuple[Floats, Floats]
+"""Amounts by device and cuts, and the seconds that a unit takes by device and edge."""
 
 
 class Estimates(NamedTuple):
@@ -34,6 +40,8 @@ class Costs(NamedTuple):
     edge_flops: Floats
     up_bytes: Floats
     down_bytes: Floats
+    transfers: Floats
+    """How many times the link's delay is paid."""
     give_bytes: Floats
     """Private blocks to send up, and to take down, before training can start at these cuts."""
     take_bytes: Floats
@@ -58,6 +66,23 @@ class Situation:
     """Infinite when there is none."""
     takes_turns: bool = False
     """Whether an edge's devices go one after another, so that their times add up."""
+    delay_s: Floats | None = None
+    """One way, by device, if any link has one."""
+    even_airtime: float | None = None
+    """If the links share a medium: the fraction of it at which the rates are given."""
+    seed: int = 0
+
+    @cached_property
+    def draws(self) -> np.random.Generator:
+        """For a planner that chooses at random. It is the same for a seed and a round."""
+        return generator(self.seed, Purpose.PLANNER, self.round)
+
+    def among(self, options: Sequence[int]) -> "Situation":
+        """The same situation with only some of its cuts."""
+        costs = Costs(*(each[:, options] for each in self.costs))
+        return dataclasses.replace(
+            self, cuts=[self.cuts[option] for option in options], costs=costs
+        )
 
     @cached_property
     def widest(self) -> int:
@@ -66,30 +91,51 @@ class Situation:
         return widths.index(max(widths))
 
     @cached_property
+    def moves_blocks(self) -> bool:
+        return bool(self.costs.give_bytes.any() or self.costs.take_bytes.any())
+
+    @cached_property
     def transfer_s(self) -> Floats:
         """Time on the links, by device, edge and cuts."""
-        return self._link_s(self.costs.up_bytes, self.costs.down_bytes)
+        return self._time(
+            self._link_terms(self.costs.up_bytes, self.costs.down_bytes, self.costs.transfers)
+        )
 
     @cached_property
     def handover_s(self) -> Floats:
         """The one-off time to move to these cuts, by device, edge and cuts."""
-        return self._link_s(self.costs.give_bytes, self.costs.take_bytes)
+        give, take = self.costs.give_bytes, self.costs.take_bytes
+        return self._time(self._link_terms(give, take, np.sign(give) + np.sign(take)))
 
     @cached_property
     def local_s(self) -> Floats:
         """All of a device's time that no share of the edge shortens, by device, edge and cuts."""
-        compute_s = self.costs.device_flops / self.devices.flops_per_s[:, None]
-        return self.transfer_s + compute_s[:, None, :]
+        costs = self.costs
+        terms = self._link_terms(costs.up_bytes, costs.down_bytes, costs.transfers)
+        return self._time([*terms, (costs.device_flops, 1 / self.devices.flops_per_s[:, None])])
 
     @cached_property
     def edge_s(self) -> Floats:
         """Time on the edge with all of its speed, by device, edge and cuts."""
-        return self.costs.edge_flops[:, None, :] / self.edges.flops_per_s[None, :, None]
+        return self._time([(self.costs.edge_flops, 1 / self.edges.flops_per_s[None, :])])
 
-    def _link_s(self, up_bytes: Floats, down_bytes: Floats) -> Floats:
-        up = up_bytes[:, None, :] * (8 / self.uplink_bps)[:, :, None]
-        total: Floats = np.add(up, down_bytes[:, None, :] * (8 / self.downlink_bps)[:, :, None])
-        return total
+    def seconds(self, sharers: float = 1.0) -> Floats:
+        """A device's whole time if that many divide the edge's speed, by device, edge and cuts."""
+        return self.local_s + (self.edge_s if sharers == 1 else self.edge_s * sharers)
+
+    def _link_terms(self, up_bytes: Floats, down_bytes: Floats, transfers: Floats) -> list[_Term]:
+        terms = [(up_bytes, 8 / self.uplink_bps), (down_bytes, 8 / self.downlink_bps)]
+        return terms if self.delay_s is None else [*terms, (transfers, self.delay_s[:, None])]
+
+    def _time(self, terms: list[_Term]) -> Floats:
+        """The sum of amounts times their prices. In memory the cuts lie outermost, since planners
+        mostly reduce over them or take one."""
+        (amounts, prices), *others = terms
+        total = np.empty((len(self.cuts), *self.uplink_bps.shape))
+        np.multiply(amounts.T[:, :, None], prices, out=total)
+        for amounts, prices in others:
+            total += amounts.T[:, :, None] * prices
+        return total.transpose(1, 2, 0)
 
 
 class Planner(Protocol):

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
@@ -11,15 +11,15 @@ from splitcore.fields import (
     Amount,
     Choice,
     Count,
+    Delay,
+    Delays,
     Duration,
     Fraction,
-    Fractions,
     Listed,
     Named,
     NoneByName,
     Positive,
     Rate,
-    Rates,
     Section,
     Span,
     Speeds,
@@ -27,6 +27,15 @@ from splitcore.fields import (
     one_of,
 )
 from splitcore.schemes import SCHEMES
+from splitcore.surroundings import (
+    Distance,
+    Link,
+    Multiple,
+    Positions,
+    Share,
+    Surroundings,
+    TraceFile,
+)
 from splitcore.usercode import file_of
 
 MAX_NODES = 100_000
@@ -62,7 +71,7 @@ class Data(Named):
 
     @model_validator(mode="after")
     def _keys_fit_each_other(self) -> Self:
-        if self.name in ("npz", "ham10000", "images") and self.path is None:
+        if self.name in ("npz", "images") and self.path is None:
             raise ValueError(f"{self.name} needs a path, as in {{name: {self.name}, path: ...}}")
         if self.name == "digits" and self.path is not None:
             raise ValueError("digits is bundled and takes no path; set the name of the data too")
@@ -111,6 +120,7 @@ class Train(Section):
     batch_size: Count = 32
     local_steps: Annotated[Count, Field(le=10_000)] = 1
     eval_every: Whole = 10
+    eval_samples: Annotated[Count | None, NoneByName] = None
     loss: Choice = Choice(name="cross-entropy")
     optimizer: Annotated[str, one_of("optimizer", ("sgd", "adam", "adamw"))] = "sgd"
     lr: Amount = Field(default_factory=lambda t: 0.1 if t.get("optimizer") == "sgd" else 0.001)
@@ -138,10 +148,37 @@ class Train(Section):
 class DeviceGroup(Section):
     count: Count = 6
     speed: Speeds = Span(1e9, 5e9)
-    uplink: Rates = Span(5e6, 30e6)
-    downlink: Rates = Span(60e6, 60e6)
+    uplink: Link = Span(5e6, 30e6)
+    downlink: Link = Span(60e6, 60e6)
+    delay: Delays = Span(0, 0)
+    positions: Positions = None
     batch_size: Annotated[Count | None, NoneByName] = None
     processor: Processor = "cpu"
+
+    @model_validator(mode="after")
+    def _uplink_stands_alone(self) -> Self:
+        if isinstance(self.uplink, Multiple):
+            raise ValueError("times_uplink is for the downlink")
+        return self
+
+
+def _topology(given: object) -> object:
+    if isinstance(given, str) and given not in (names := ("mesh", "ring", "range", "none")):
+        raise ValueError(unknown("topology", given, names))
+    if not isinstance(given, str) and not (
+        isinstance(given, list | tuple) and all(map(_is_edge_link, given))
+    ):
+        raise ValueError(f"write a name, or links such as [[0, 1], [1, 2, 0.9]], not {given!r:.60}")
+    return given
+
+
+def _is_edge_link(link: object) -> bool:
+    match link:
+        case [int(one), int(other)]:
+            return 0 <= min(one, other) < max(one, other)
+        case [one, other, int(reliability) | float(reliability)]:
+            return _is_edge_link([one, other]) and 0 <= reliability <= 1
+    return False
 
 
 class Edges(Section):
@@ -149,30 +186,32 @@ class Edges(Section):
     speed: Speeds = Span(100e9, 100e9)
     capacity: Annotated[Count | None, NoneByName] = None
     shared: bool = True
-    topology: Annotated[str, one_of("topology", ("mesh", "ring", "none"))] = "mesh"
+    topology: Annotated[str | tuple[tuple[int | float, ...], ...], BeforeValidator(_topology)] = (
+        "mesh"
+    )
+    range: Annotated[Distance | None, NoneByName] = None
+    reliability: Share = 1.0
     link: Rate = 1e9
+    delay: Delay = 0.0
+    positions: Positions = None
     processor: Processor = "cpu"
 
-
-class Context(Section):
-    """The share of each node's speed, and of each link's rate, that is taken away."""
-
-    device_load: Fractions = Span(0, 0)
-    edge_load: Fractions = Span(0, 0)
-    link_load: Fractions = Span(0, 0)
-
-
-class Surroundings(Section):
-    contexts: Annotated[tuple[Context, ...], Listed, Field(min_length=1)] = (Context(),)
-    context_rounds: Count = 25
-    speed_noise: Fraction = 0.0
-    link_noise: Fraction = 0.0
+    @model_validator(mode="after")
+    def _links_fit(self) -> Self:
+        if (self.topology == "range") != (self.range is not None):
+            raise ValueError("topology: range goes with a range, such as 200 m")
+        if not isinstance(self.topology, str) and any(
+            max(x[:2]) >= self.count for x in self.topology
+        ):
+            raise ValueError(f"topology: the edges are numbered 0 to {self.count - 1}")
+        return self
 
 
 class Emulation(Section):
     compute: Annotated[str, one_of("kind of compute", ("measured", "modelled"))] = "measured"
     charge_weights: bool = True
     time_scale: Annotated[float | Literal["auto"], BeforeValidator(_time_scale)] = "auto"
+    regret: bool | Literal["auto"] = "auto"
 
 
 class Scenario(Section):
@@ -196,12 +235,27 @@ class Scenario(Section):
     codec: Annotated[str, one_of("codec", ("fp32",))] = "fp32"
     emulation: Emulation = Emulation()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _radio_sets_unstated_rates(cls, given: Any) -> Any:
+        world = given.get("world") if isinstance(given, dict) else None
+        if not isinstance(world, dict) or world.get("radio") in (None, "none"):
+            return given
+        groups = given.get("devices") or {}
+        unstated = {"uplink": "radio", "downlink": "radio"}
+        groups = groups if isinstance(groups, list) else [groups]
+        return given | {"devices": [unstated | g if isinstance(g, dict) else g for g in groups]}
+
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         if self.device_count > MAX_NODES:
             raise ValueError(f"devices: at most {MAX_NODES:,}, not {self.device_count:,}")
         if self.model_is_profile and self.clock != "simulated":
             raise ValueError("model: a profile has no weights to train; set clock: simulated")
+        if not self.world.radio and any("radio" in (g.uplink, g.downlink) for g in self.devices):
+            raise ValueError("devices: a rate by radio needs world.radio")
+        if self.data.name == "ham10000" and not self.data.path and self.clock != "simulated":
+            raise ValueError("data: ham10000 is not downloaded; set data.path to its folder")
         if self.train.server_momentum and not SCHEMES[self.scheme].averages:
             raise ValueError(f"train.server_momentum: {self.scheme} averages no models")
         return self
@@ -217,8 +271,12 @@ class Scenario(Section):
     def lr(self, round_number: int) -> float:
         return self.train.lr * self.train.schedule.share(round_number, self.rounds)
 
-    def user_code(self) -> dict[str, str]:
-        """The keys that name a file of the user's, and those files."""
+    def trace_files(self) -> list[TraceFile]:
+        links = (link for group in self.devices for link in (group.uplink, group.downlink))
+        return list(dict.fromkeys(link for link in links if isinstance(link, TraceFile)))
+
+    def user_files(self) -> list[tuple[str, str]]:
+        """The files of the user's that travel with it, each after the key that names it."""
         names = {
             "model": self.model.name,
             "planner": self.planner.name,
@@ -226,7 +284,8 @@ class Scenario(Section):
             "data": self.data.name,
             "train.loss": self.train.loss.name,
         }
-        return {key: file for key, name in names.items() if (file := file_of(name))}
+        code = [(key, file) for key, name in names.items() if (file := file_of(name))]
+        return code + [("trace", link.trace) for link in self.trace_files()]
 
     def device_groups(self) -> list[DeviceGroup]:
         """Each device's group, in the order of their ids."""

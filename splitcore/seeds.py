@@ -17,6 +17,12 @@ class Purpose(IntEnum):
     NOISE = 3
     PARTITION = 4
     BATCH = 5
+    PLACE = 6
+    FADING = 7
+    CHAIN = 8
+    SLOWDOWN = 9
+    BACKHAUL = 10
+    PLANNER = 11
 
 
 def generator(seed: int, purpose: Purpose, *address: int) -> np.random.Generator:

@@ -6,14 +6,14 @@ its edge. In the *exchange*, edges send their cluster's mean to their neighbours
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Literal, NamedTuple
 
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES, Blocks, Cuts, parts
-from splitcore.world import neighbours
 
 Resource = Literal["device", "edge", "up", "down"]
 
@@ -25,6 +25,14 @@ class Assignment(NamedTuple):
     cuts: Cuts
     share: float | None = None
     """Its fraction of the edge's speed. None takes an even part of what others leave."""
+    airtime: float | None = None
+    """Its fraction of a shared medium. None is the even part at which its rates are stated."""
+
+    @classmethod
+    def each(cls, edge: int, cuts: Cuts, shares: Iterable[float]) -> Iterator["Assignment"]:
+        """One for each share. Made one by one, they would cost more than finding the shares."""
+        fields = zip(repeat(edge), repeat(cuts), shares, repeat(None))
+        return map(tuple.__new__, repeat(cls), fields)
 
 
 Plan = Mapping[int, Assignment]
@@ -71,10 +79,10 @@ class Script:
         self.profile = profile
         self.scheme = SCHEMES[scenario.scheme]
         self.batch_sizes = batch_sizes
-        self._edges = scenario.edges
         self._local_steps = scenario.train.local_steps
         self._charged = scenario.emulation.charge_weights
         self._state_slots = 0 if self.scheme.averages else len(scenario.train.state_slots)
+        self._bytes = functools.lru_cache(4096)(self._block_bytes)
         self.chain = functools.lru_cache(4096)(self._chain)
 
     def parts(self, cuts: Cuts) -> tuple[Blocks, Blocks, Blocks]:
@@ -85,7 +93,7 @@ class Script:
         chains = {
             device: self.moves(placed[device].cuts, assignment.cuts)
             for device, assignment in plan.items()
-            if device in placed
+            if self.scheme.private_parts and device in placed
         }
         return Phase("handover", plan, {d: chain for d, chain in chains.items() if chain}, {})
 
@@ -106,7 +114,7 @@ class Script:
         lockstep = self.scheme.shared_body and self._local_steps > 1
         return Phase("training", plan, chains, _lockstep(plan, chains) if lockstep else {})
 
-    def exchanges(self, participants: Plan, edges: Sequence[int]) -> list[Exchange]:
+    def exchanges(self, participants: Plan, links: Iterable[tuple[int, int]]) -> list[Exchange]:
         """Each edge sends its neighbours the blocks that it has a new mean of."""
         held: dict[int, set[int]] = {}
         for edge, cuts in {(a.edge, a.cuts) for a in participants.values()}:
@@ -116,10 +124,7 @@ class Script:
             )
         sizes = {edge: self._bytes(tuple(held[edge])) for edge in held}
         return [
-            Exchange(source, target, sizes[source])
-            for target in edges
-            for source in neighbours(self._edges, target)
-            if source in held
+            Exchange(source, target, sizes[source]) for source, target in links if source in held
         ]
 
     def _chain(self, cuts: Cuts, batch_size: int) -> Chain:
@@ -171,7 +176,7 @@ class Script:
     def _weights(self, name: str, resource: Resource, blocks: Blocks) -> Step:
         return Step(name, resource, self._bytes(blocks), blocks, 0, self._charged)
 
-    def _bytes(self, blocks: Blocks) -> int:
+    def _block_bytes(self, blocks: Blocks) -> int:
         """Optimizer state that is kept travels with its block."""
         return self.profile.weight_bytes(blocks, self._state_slots)
 

@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
+from splitcore.courses import Courses
 from splitcore.steps import Phase
 from splitcore.world import Conditions
 
@@ -11,16 +14,17 @@ PerStep = Mapping[int, Sequence[float]]
 
 
 def paces(phase: Phase, conditions: Conditions) -> PerStep:
-    """FLOPs or bytes a second. This is where a device is held to its share of the edge."""
+    """FLOPs or bytes a second. This is where a device is held to its shares."""
     device_speeds, edge_speeds = (speeds.tolist() for speeds in conditions.flops_per_s)
     result = {}
     for device, chain in phase.chains.items():
-        edge, _, share = phase.plan[device]
+        edge, _, share, airtime = phase.plan[device]
+        bytes_per_bit = (airtime * len(device_speeds) if airtime else 1) / 8
         pace = {
             "device": device_speeds[device],
             "edge": edge_speeds[edge] * (share or 0.0),
-            "up": conditions.uplink_bps.item(device, edge) / 8,
-            "down": conditions.downlink_bps.item(device, edge) / 8,
+            "up": conditions.uplink_bps.item(device, edge) * bytes_per_bit,
+            "down": conditions.downlink_bps.item(device, edge) * bytes_per_bit,
         }
         result[device] = [pace[step.resource] if step.charged else math.inf for step in chain]
     return result
@@ -34,20 +38,40 @@ def modelled(phase: Phase, paces: PerStep) -> PerStep:
     }
 
 
-def lay(phase: Phase, durations: PerStep, start_s: float = 0.0) -> PerStep:
-    """When each step starts: as soon as everything that it waits for has ended."""
+class Laid(NamedTuple):
+    starts: PerStep
+    durations: PerStep
+
+    def ends(self) -> dict[int, float]:
+        return {device: at[-1] + self.durations[device][-1] for device, at in self.starts.items()}
+
+
+def lay(
+    phase: Phase, durations: PerStep, start_s: float = 0.0, courses: Courses | None = None
+) -> Laid:
+    """Each step starts as soon as everything that it waits for has ended.
+
+    A transfer over one of the `courses` is given in nominal seconds, and its length is found here.
+    """
+    if not (phase.waits or courses):
+        return Laid(
+            {d: list(accumulate(s[:-1], initial=start_s)) for d, s in durations.items()}, durations
+        )
     starts: dict[int, list[float]] = {device: [] for device in phase.chains}
+    lengths = {device: list(seconds) for device, seconds in durations.items()}
 
     def advance(device: int) -> bool:
         """Lay a chain until it ends or meets a step that is not laid yet."""
-        laid, seconds = starts[device], durations[device]
+        laid, seconds, chain = starts[device], lengths[device], phase.chains[device]
         now = laid[-1] + seconds[len(laid) - 1] if laid else start_s
         for index in range(len(laid), len(seconds)):
-            if phase.waits:
-                for other, awaited in phase.waits.get((device, index), ()):
-                    if awaited >= len(starts[other]):
-                        return False
-                    now = max(now, starts[other][awaited] + durations[other][awaited])
+            for other, awaited in phase.waits.get((device, index), ()):
+                if awaited >= len(starts[other]):
+                    return False
+                now = max(now, starts[other][awaited] + lengths[other][awaited])
+            course = courses and courses.get((device, chain[index].resource))
+            if course and seconds[index] and now < math.inf:
+                seconds[index] = course.seconds(now, seconds[index])
             laid.append(now)
             now += seconds[index]
         return True
@@ -55,12 +79,14 @@ def lay(phase: Phase, durations: PerStep, start_s: float = 0.0) -> PerStep:
     waiting = list(phase.chains)
     while waiting:
         waiting = [device for device in waiting if not advance(device)]
-    return starts
+    return Laid(starts, lengths)
 
 
-def ends(phase: Phase, durations: PerStep, start_s: float = 0.0) -> dict[int, float]:
-    """When each device's chain ends."""
-    return {d: at[-1] + durations[d][-1] for d, at in lay(phase, durations, start_s).items()}
+def forecast(
+    phase: Phase, conditions: Conditions, start_s: float, courses: Courses
+) -> dict[int, float]:
+    """When each device's chain would end, by the profile alone."""
+    return lay(phase, modelled(phase, paces(phase, conditions)), start_s, courses).ends()
 
 
 def dependants(phase: Phase, dropped: set[int]) -> set[int]:

@@ -1,10 +1,11 @@
 """Quantities as people write them ("30 Mbit/s", "2 GFLOP/s", "500 ms"), read into base units."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import Literal
 
-_QUANTITY = re.compile(r"\s*(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?\s*([^\d\s.,]\S*)\s*")
+_QUANTITY = re.compile(r"\s*([+-]?\d+\.?\d*|[+-]?\.\d+)([eE][+-]?\d{1,2})?\s*([^\d\s.,]\S*)\s*")
 _PREFIXES = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 
 
@@ -14,16 +15,19 @@ class Dimension:
     example: str
     units: dict[str, Decimal]
     shown_in: str
+    sign: Literal["above zero", "zero or more", "any"] = "above zero"
 
     def read(self, text: object) -> float:
+        if self.sign == "zero or more" and text == 0:
+            return 0.0
         match = _QUANTITY.fullmatch(text) if isinstance(text, str) else None
         if match is None or match[3] not in self.units:
             raise ValueError(
                 f"{text!r} is not a {self.noun}; write a number and a unit, as in {self.example}"
             )
         value = float(Decimal(match[1] + (match[2] or "")) * self.units[match[3]])
-        if value <= 0:
-            raise ValueError(f"a {self.noun} must be above zero, not {text!r}")
+        if not {"above zero": value > 0, "zero or more": value >= 0, "any": True}[self.sign]:
+            raise ValueError(f"a {self.noun} must be {self.sign}, not {text!r}")
         return value
 
     def show(self, value: float) -> str:
@@ -63,3 +67,11 @@ DURATION = Dimension(
     | {"us": Decimal("1e-6"), "ms": Decimal("1e-3"), "min": Decimal(60), "h": Decimal(3600)},
     "s",
 )
+DELAY = replace(DURATION, noun="delay", example="20 ms", shown_in="ms", sign="zero or more")
+DISTANCE = Dimension(
+    "distance", "500 m", {"m": Decimal(1), "km": Decimal(1000)}, "m", "zero or more"
+)
+FREQUENCY = Dimension("bandwidth", "20 MHz", _prefixed("Hz hz", 1, any_case=False), "MHz")
+GAIN = Dimension("ratio", "8 dB", {"dB": Decimal(1), "db": Decimal(1)}, "dB", "any")
+POWER = Dimension("power", "23 dBm", {"dBm": Decimal(1), "dbm": Decimal(1)}, "dBm", "any")
+NOISE = Dimension("noise density", "-174 dBm/Hz", {"dBm/Hz": Decimal(1)}, "dBm/Hz", "any")

@@ -24,3 +24,22 @@ def assert_each_leg_took_a_second(run, shaper):
         assert statistics.median(s["duration_s"] for s in steps) == pytest.approx(1, rel=0.05)
     # The controller's clock agrees with the receivers'.
     assert min(line["wall_s"] for line in run.rounds) == pytest.approx(4, rel=0.1)
+
+
+def traced(folder):
+    """The uplink carries half of its megabyte in half a second, stops for one, then goes twice as
+    fast. The downlink carries a megabyte in 0.2 s, after a delay of 0.1 s."""
+    (folder / "up.csv").write_text("t,mbps\n0,8\n0.5,0\n1.5,16\n50,16\n")
+    uplink = {"trace": "up.csv", "time": "t", "rate": "mbps", "unit": "Mbit/s"}
+    links = {"uplink": uplink, "downlink": "40 Mbit/s", "delay": "100 ms"}
+    scenario = MEGABYTE_AT_8_MBIT | {"scheme": "u-psl", "rounds": 2}
+    del scenario["clock"]
+    return scenario | {"devices": scenario["devices"] | links}
+
+
+def assert_the_outage_was_felt(run):
+    first, second = (line["devices"][0] for line in run.rounds)
+    seconds = [step["duration_s"] for step in first["steps"] if "bytes" in step]
+    assert seconds == pytest.approx([1.85, 0.3, 0.6, 0.3], rel=0.05, abs=0.04)
+    # The planner saw no outage coming, and then saw the rate that had followed it.
+    assert [first["uplink_bps"], second["uplink_bps"]] == pytest.approx([8e6, 16e6])

@@ -22,7 +22,7 @@ def random_situation(
     return Situation(
         round=1,
         cuts=cuts + [()] * unsplit,
-        costs=Costs(batches * flops.sum() - edge_flops, edge_flops, moved, moved, *[0 * moved] * 2),
+        costs=Costs(batches * flops.sum() - edge_flops, edge_flops, moved, moved, *[0 * moved] * 3),
         devices=Estimates(10 ** draws.uniform(8.5, 10, devices), np.full(devices, np.inf)),
         edges=Estimates(10 ** draws.uniform(9.5, 11, edges), np.full(edges, np.inf)),
         uplink_bps=10 ** draws.uniform(6, 8, (devices, edges)),
@@ -46,7 +46,7 @@ def seconds(situation, device, edge, cuts, share):
 def times(situation, plan):
     """By device. Shares that the plan leaves open are even among an edge's split devices."""
     result = {}
-    for device, (edge, cuts, share) in plan.items():
+    for device, (edge, cuts, share, _) in plan.items():
         sharers = sum(1 for other in plan.values() if other.edge == edge and other.cuts)
         even = 1 / max(sharers, 1) if situation.shared else 1
         result[device] = seconds(situation, device, edge, cuts, share or even)

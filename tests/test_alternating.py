@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controller.planners.alternating import Alternating
+from controller.planners.alternating import Alternating, Matching
 from controller.planners.association import IDLE, kuhn_munkres
 from situations import random_situation, seconds, times
 from splitcore.planning import Estimates
@@ -28,7 +28,7 @@ def test_association_equals_brute_force(seed, devices, edges, capacity):
         for choice in itertools.product(range(IDLE, edges), repeat=devices)
         if all(choice.count(edge) <= capacity for edge in range(edges))
     )
-    assert total(kuhn_munkres(situation, lambda slots, _: worth[:, slots])) == pytest.approx(best)
+    assert total(kuhn_munkres(situation, lambda _: worth)) == pytest.approx(best)
 
 
 @given(seeds, st.integers(1, 12), st.integers(1, 4), st.floats(0.05, 5), st.booleans())
@@ -54,4 +54,48 @@ def test_an_unexplored_edge_gets_a_split_device_however_slow_it_is_thought_to_be
     situation = random_situation(seed, 4, 2, unsplit=True)
     edges = Estimates(np.array([1e11, 1.0]), np.array([9.0, 0.0]))
     plan = Alternating().plan(dataclasses.replace(situation, edges=edges))
-    assert sum(1 for edge, cuts, _ in plan.values() if edge == 1 and cuts) == 1
+    assert sum(1 for edge, cuts, *_ in plan.values() if edge == 1 and cuts) == 1
+
+
+@given(seeds, st.integers(1, 4), st.integers(1, 3), st.integers(1, 2), st.floats(0.05, 5))
+def test_matching_equals_brute_force_over_edges_and_cuts(
+    seed, devices, edges, capacity, deadline_s
+):
+    situation = random_situation(
+        seed, devices, edges, unsplit=True, capacity=capacity, shared=False, deadline_s=deadline_s
+    )
+
+    def worth(device, edge):
+        least_s = min(seconds(situation, device, edge, cuts, 1) for cuts in situation.cuts)
+        return (least_s <= deadline_s) / least_s
+
+    best = max(
+        sum(worth(device, edge) for device, edge in enumerate(choice) if edge != IDLE)
+        for choice in itertools.product(range(IDLE, edges), repeat=devices)
+        if all(choice.count(edge) <= capacity for edge in range(edges))
+    )
+    planned = times(situation, Matching().plan(situation))
+    assert sum(1 / time for time in planned.values()) == pytest.approx(best)
+
+
+@pytest.mark.parametrize(
+    ("planner", "explores"),
+    [
+        (Alternating(explore=50), True),
+        (Alternating(explore=30), False),
+        (Alternating(rho=0.5), True),
+        (Alternating(rho=0.3), False),
+        (Alternating(kappa=101), True),
+        (Alternating(kappa=100), False),
+    ],
+    ids=str,
+)
+def test_either_threshold_and_kappa_hold_it_to_the_widest_cuts(planner, explores):
+    """In round 100, t^rho log t is 46 at a rho of 0.5 and 18 at 0.3. Each node has 30 counts."""
+    situation = random_situation(3, 12, 3)
+    counted = {
+        role: getattr(situation, role)._replace(counts=np.full(count, 30))
+        for role, count in (("devices", 12), ("edges", 3))
+    }
+    plan = planner.plan(dataclasses.replace(situation, round=100, **counted))
+    assert ({a.cuts for a in plan.values()} == {situation.cuts[situation.widest]}) == explores

@@ -6,6 +6,7 @@ import statistics
 import pytest
 
 from harness import PLANNERS
+from splitcore.errors import SplitbedError
 from splitcore.schemes import SCHEMES
 
 BLOCKS = [
@@ -43,6 +44,42 @@ def test_weights_cost_time_on_every_link_unless_they_are_free(by_hand):
     assert by_hand(edges=edges)["latency_s"] == pytest.approx(1.62 + 0.6 + 0.15 + 1.075)
     free = by_hand(edges=edges, emulation={"charge_weights": False})
     assert free["latency_s"] == pytest.approx(1.62)
+
+
+def test_a_delay_is_paid_on_every_transfer_and_the_planner_knows_it(by_hand):
+    edges = {"count": 2, "speed": "50 GFLOP/s", "link": "8 Mbit/s", "delay": "7 ms"}
+    line = by_hand(devices=DEVICES | {"delay": "10 ms"}, edges=edges)
+    assert line["latency_s"] == pytest.approx(1.62 + 0.75 + 6 * 0.01 + 1.075 + 0.007)
+    assert line["prediction_error"] == pytest.approx(0)
+    far = DEVICES | {"delay": "20 s"}
+    assert by_hand(devices=far, planner="matching")["devices"][0]["cuts"] is None
+
+
+def test_a_planner_may_raise_a_rate_only_where_the_links_share_a_medium(by_hand):
+    planner = {"name": f"{PLANNERS}:Favouring", "airtime": 0.75}
+    line = by_hand(scheme="u-psl", planner=planner, world={"shared_medium": True})
+    assert line["devices"][0]["up_s"] == pytest.approx(0.096 / 1.5)
+    with pytest.raises(SplitbedError, match="a rate is a ceiling"):
+        by_hand(planner=planner)
+
+
+def test_the_utilities_and_the_data_aggregated_by_hand(by_hand):
+    devices = [DEVICES, DEVICES | {"count": 1, "speed": "0.01 GFLOP/s"}]
+    edges = {"count": 3, "speed": "50 GFLOP/s", "topology": [[1, 2]]}
+    free = {"charge_weights": False}
+    data = {"shard_sizes": [10, 30, 60]}
+    line = by_hand(devices=devices, edges=edges, data=data, deadline="2 s", emulation=free)
+    assert [edge["aggregated_samples"] for edge in line["edges"]] == [10, 30, 30]
+    assert (line["participants"], line["aggregated_samples"]) == (2, 10)
+    expected = {"efficiency": 0.4 / 1.62, "inverse_time": 2 / 1.62, "throughput": 1}
+    assert line["utility"] == pytest.approx(expected)
+
+
+def test_regret_is_what_the_oracle_would_have_gained(by_hand):
+    oracle, whole = (by_hand(planner=planner) for planner in ("matching", "local"))
+    gain = oracle["utility"]["inverse_time"] - whole["utility"]["inverse_time"]
+    assert (oracle["regret"], whole["regret"]) == (0, pytest.approx(gain))
+    assert gain > 0
 
 
 def test_a_deadline_ends_the_round_and_keeps_the_finished_steps(by_hand):

@@ -127,6 +127,10 @@ def test_training_options(live, scheme, train):
 def test_a_ring_of_edges_mixes_only_neighbours(local):
     edges = {"count": 4, "topology": "ring"}
     run = local(rounds=4, planner=f"{PLANNERS}:Restless", edges=edges, **UNEVEN)
+    heard = {
+        (e["id"], x["from"]) for line in run.rounds for e in line["edges"] for x in e["received"]
+    }
+    assert heard == {(f"edge-{e}", f"edge-{(e + step) % 4}") for e in range(4) for step in (1, 3)}
     assert len(list(run.path.glob("model*.safetensors"))) == 4
     assert_trained_as_plain_pytorch(run)
 

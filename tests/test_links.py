@@ -1,7 +1,12 @@
 import pytest
 
 from harness import NETS, assert_trained_as_plain_pytorch
-from links import MEGABYTE_AT_8_MBIT, assert_each_leg_took_a_second
+from links import (
+    MEGABYTE_AT_8_MBIT,
+    assert_each_leg_took_a_second,
+    assert_the_outage_was_felt,
+    traced,
+)
 
 
 def test_a_paced_megabyte_at_8_mbit_takes_a_second_each_way(live):
@@ -21,6 +26,11 @@ def test_an_activation_of_8_mib_crosses(live, clock):
     sizes = {step["name"]: step.get("bytes") for step in run.device_rounds[0]["steps"]}
     assert sizes["send_activations"] == sizes["return_gradients"] == 8 * 2**20
     assert_trained_as_plain_pytorch(run)
+
+
+@pytest.mark.parametrize("clock", ["simulated", "virtual", "realtime"])
+def test_a_rate_that_changes_during_a_transfer_takes_effect(live, tmp_path, clock):
+    assert_the_outage_was_felt(live(clock=clock, **traced(tmp_path)))
 
 
 def test_each_device_has_its_own_rates_and_they_change_every_round(live):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from controller.planners.lscra import Lscra
+from controller.planners.lscra import Even, EvenSecond, Lscra
 from situations import random_situation, seconds, times
 
 seeds = st.integers(0, 2**32)
@@ -35,6 +35,15 @@ def test_each_cluster_equals_a_search_of_every_cut_pair(seed, devices, edges):
         assert sum(plan[device].share for device in cluster) == pytest.approx(1)
         # Lemma 1: they all finish together.
         assert [times(situation, plan)[d] for d in cluster] == pytest.approx([best] * len(cluster))
+
+
+@given(seeds, st.integers(1, 12))
+def test_the_benchmarks_take_the_best_and_second_best_cuts_with_even_shares(seed, devices):
+    situation = random_situation(seed, devices)
+    everyone = list(range(devices))
+    ranked = sorted(situation.cuts, key=lambda cuts: least_round_s(situation, everyone, 0, cuts))
+    for planner, cuts in (Even(), ranked[0]), (EvenSecond(), ranked[:2][-1]):
+        assert set(planner.plan(situation).values()) == {(0, cuts, None, None)}
 
 
 @given(seeds)

@@ -5,5 +5,6 @@ A built-in is a dataclass whose fields are its options in a scenario.
 
 from controller.estimators.hypercube import Hypercube
 from controller.estimators.oracle import Oracle
+from controller.estimators.ucb import Ucb
 
-ESTIMATORS: dict[str, type] = {"hypercube": Hypercube, "oracle": Oracle}
+ESTIMATORS: dict[str, type] = {"hypercube": Hypercube, "oracle": Oracle, "ucb": Ucb}

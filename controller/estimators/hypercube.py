@@ -4,15 +4,14 @@ The context space is cut into hypercubes, and each node has a mean and a count i
 Every observation is stored, whether the planner was exploring or not.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from splitcore.arrays import ByRole, Floats, Mask
 from splitcore.fields import Count
 from splitcore.planning import Estimates
-from splitcore.world import ByRole, Floats
 
 FIRST_GUESS = ByRole(devices=1e9, edges=100e9)
 
@@ -39,6 +38,7 @@ class _Table:
     def __init__(self, bins: int, first_guess: float) -> None:
         self._bins, self._first_guess = bins, first_guess
         self._cubes: dict[tuple[int, ...], Floats] = {}
+        self._located: tuple[bytes, list[tuple[Floats, Mask | slice]]] = b"", []
 
     def estimate(self, context: Floats) -> Estimates:
         sums, counts = here = np.zeros((2, len(context)))
@@ -62,9 +62,14 @@ class _Table:
         guesses: Floats = np.divide(sums, counts, out=np.full(len(sums), peers), where=counts > 0)
         return guesses
 
-    def _locate(self, context: Floats) -> Iterator[tuple[Floats, NDArray[np.bool_]]]:
+    def _locate(self, context: Floats) -> list[tuple[Floats, Mask | slice]]:
         """Each hypercube that holds some node now, and which nodes it holds."""
-        corners = np.minimum((context * self._bins + 1e-9).astype(int), self._bins - 1)
-        for corner in set(map(tuple, corners.tolist())):
-            cube = self._cubes.setdefault(corner, np.zeros((2, len(context))))
-            yield cube, (corners == corner).all(axis=1)
+        if (key := context.tobytes()) != self._located[0]:
+            corners = np.minimum((context * self._bins + 1e-9).astype(int), self._bins - 1)
+            found: list[tuple[Floats, Mask | slice]] = []
+            for corner in set(map(tuple, corners.tolist())):
+                cube = self._cubes.setdefault(corner, np.zeros((2, len(context))))
+                nodes = (corners == corner).all(axis=1)
+                found.append((cube, slice(None) if nodes.all() else nodes))
+            self._located = key, found
+        return self._located[1]

@@ -5,8 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from splitcore.arrays import ByRole, Floats
 from splitcore.planning import Estimates
-from splitcore.world import ByRole, Floats, World
+from splitcore.world import World
+
+
+def told(world: World, round_number: int) -> ByRole[Estimates]:
+    speeds = world.expected_flops_per_s(round_number)
+    return ByRole(*(Estimates(each, np.full(len(each), np.inf)) for each in speeds))
 
 
 @dataclass
@@ -15,8 +21,7 @@ class Oracle:
         self.world: World
 
     def estimate(self, round_number: int, context: ByRole[Floats]) -> ByRole[Estimates]:
-        speeds = self.world.expected_flops_per_s(round_number)
-        return ByRole(*(Estimates(each, np.full(len(each), np.inf)) for each in speeds))
+        return told(self.world, round_number)
 
     def observe(self, context: ByRole[Floats], flops_per_s: ByRole[Mapping[int, float]]) -> None:
         pass

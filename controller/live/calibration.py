@@ -5,6 +5,8 @@ import statistics
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
+import numpy as np
+
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES, Cuts
@@ -82,7 +84,8 @@ def time_scale(
         edges = edges * min(
             scenario.edges.capacity or math.inf, math.ceil(len(devices) / len(edges))
         )
-    links = [max(g.uplink.high, g.downlink.high) / 8 for g in scenario.device_groups()]
+    first = world.conditions(1)
+    links = (np.maximum(first.uplink_bps, first.downlink_bps).max(axis=1) / 8).tolist()
     backhaul = scenario.edges.link / 8 if scenario.edges.count > 1 else 0.0
     # A node computes on one thread, and the nodes together have the host's cores.
     compute = max(devices.max(), edges.max(), (devices.sum() + edges.sum()) / cores)

@@ -15,6 +15,7 @@ from controller.fleet import Scores
 from controller.live.workers import Worker
 from controller.metrics import Metrics
 from controller.workload import Workload
+from splitcore.arrays import Ints
 from splitcore.data.dataset import Samples
 from splitcore.errors import SplitbedError
 from splitcore.learning.network import Weights
@@ -22,7 +23,6 @@ from splitcore.process import compute
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES, parts
 from splitcore.steps import Plan
-from splitcore.world import Ints
 
 _BATCH_BYTES = 4 * 2**20
 """Of the largest block's output. Larger batches fall out of the processor's cache."""
@@ -85,7 +85,7 @@ class Evaluation:
             return {self._edges[edge].id: weights for edge, weights in by_edge.items()}
 
         models = {}
-        for device, (edge, cuts, _) in sorted(placed.items()):
+        for device, (edge, cuts, _, _) in sorted(placed.items()):
             head, _, tail = parts(cuts, len(self._network.all_blocks))
             if (own := await self._devices[device].fetch(head + tail)) is not None:
                 body = by_edge.get(edge) or next(iter(by_edge.values()))

@@ -15,6 +15,8 @@ from controller.live.evaluation import Evaluation
 from controller.live.workers import Inbox, Worker
 from controller.workload import Workload
 from splitcore import timeline
+from splitcore.arrays import ByRole
+from splitcore.courses import Courses
 from splitcore.errors import SplitbedError
 from splitcore.interrupt import all_or_none
 from splitcore.scenario import Scenario
@@ -27,7 +29,7 @@ from splitcore.wire.v1.device_pb2 import DeviceOrders
 from splitcore.wire.v1.edge_pb2 import Aggregate, EdgeOrders, EdgeReport, Merge, Open
 from splitcore.wire.v1.steps_pb2 import Timing
 from splitcore.wire.v1.worker_pb2 import Job
-from splitcore.world import ByRole, World
+from splitcore.world import World
 
 PATIENCE_S = 60
 """A node that answers pings but not its orders is waited for this long, plus..."""
@@ -64,13 +66,14 @@ class LiveFleet:
         assert material is not None
         addresses = [edge.member.address for edge in self._edges]
         keeps_weights = SCHEMES[self._scenario.scheme].private_parts
+        traces = list(world.traces.values()) if self._scenario.clock == "realtime" else []
         # A worker holds a whole model while it warms up, so no more do than can make progress.
         turns = {w.member.machine: asyncio.Semaphore(w.member.cores + 1) for w in self._workers}
 
         async def configure(worker: Worker) -> None:
             async with turns[worker.member.machine]:
                 await worker.configure(
-                    messages.configuration(job, self._workload, worker, addresses),
+                    messages.configuration(job, self._workload, worker, addresses, traces),
                     material.network.initial if keeps_weights or worker in self._edges else {},
                 )
 
@@ -91,11 +94,12 @@ class LiveFleet:
         return present
 
     async def perform(
-        self, round_number: int, phase: Phase, paces: PerStep, deadline_s: float
+        self, round_number: int, phase: Phase, paces: PerStep, courses: Courses, deadline_s: float
     ) -> Mapping[int, Report]:
         self._phase += 1
         timings = {m: self._timing(m) for m in {w.hardware for w in self._workers}}
-        chains = messages.chains(self._phase, round_number, phase, paces, self._workload)
+        courses = courses if self.time_scale else {}
+        chains = messages.chains(self._phase, round_number, phase, paces, courses, self._workload)
         opens: defaultdict[Worker, Open] = defaultdict(Open)
         for device, chain in chains.items():
             opens[self._edges[phase.plan[device].edge]].chains.append(chain)
@@ -117,7 +121,7 @@ class LiveFleet:
         for edge in opens:
             if edge.lost:
                 collection.give_up_on_edge(edge.index)
-        patience_s = self._patience_s(phase, paces, deadline_s)
+        patience_s = self._patience_s(phase, paces, courses, deadline_s)
         reports = await collection.gather(self._inbox, self._at_once(), patience_s)
         self._observe_hosts(phase, reports)
         return reports
@@ -144,7 +148,9 @@ class LiveFleet:
         link_s = max((size for *_, size in exchanges), default=0) * 8 / self._scenario.edges.link
         reports = await self._ask(
             {e: EdgeOrders(phase=self._phase, aggregate=order) for e, order in orders.items()},
-            extra_s=PATIENCE_FACTOR * link_s * (self.time_scale or 1),
+            extra_s=PATIENCE_FACTOR
+            * (link_s + self._scenario.edges.delay)
+            * (self.time_scale or 1),
         )
         return [
             Exchanged(source, edge.index, measured.duration_s, messages.detail(measured))
@@ -182,17 +188,17 @@ class LiveFleet:
         """Rehearse rounds that are never committed. They open the links, and time the hosts."""
         phase = calibration.rehearsal(script, len(self._devices), len(self._edges))
         paces = timeline.paces(phase, world.conditions(1))
-        round_s = max(timeline.ends(phase, timeline.modelled(phase, paces)).values())
+        round_s = max(timeline.forecast(phase, world.conditions(1), 0, {}).values())
 
         async def rehearse() -> None:
             until = time.monotonic() + _REHEARSAL_S
             for _ in range(calibration.WINDOW):
-                await self.perform(0, phase, paces, math.inf)
+                await self.perform(0, phase, paces, {}, math.inf)
                 if time.monotonic() > until:
                     break
 
         began = time.monotonic()
-        await self.perform(0, phase, paces, math.inf)
+        await self.perform(0, phase, paces, {}, math.inf)
         if time.monotonic() - began > _REHEARSAL_S:
             # The rest only times the hosts, and one device of each kind on each edge does that.
             kinds = {(w.hardware, phase.plan[w.index].edge): w.index for w in self._devices}
@@ -222,7 +228,9 @@ class LiveFleet:
                     computed.append((node.hardware, step, batch_size, detail.cpu_s))
         self._hosts.observe(computed)
 
-    def _patience_s(self, phase: Phase, paces: PerStep, deadline_s: float) -> float:
+    def _patience_s(
+        self, phase: Phase, paces: PerStep, courses: Courses, deadline_s: float
+    ) -> float:
         steps = [step for chain in phase.chains.values() for step in chain]
         free_s = sum(step.amount for step in steps if not step.charged) / 50e6
         if self.time_scale and deadline_s < math.inf:
@@ -230,9 +238,8 @@ class LiveFleet:
         flops = sum(step.amount for step in steps if step.resource in ("device", "edge"))
         wall_s = flops / self.host_flops_per_s() + free_s
         if self.time_scale:
-            wall_s += self.time_scale * max(
-                timeline.ends(phase, timeline.modelled(phase, paces)).values()
-            )
+            laid = timeline.lay(phase, timeline.modelled(phase, paces), 0, courses)
+            wall_s += self.time_scale * max(laid.ends().values())
         return PATIENCE_S + PATIENCE_FACTOR * wall_s
 
     def _at_once(self) -> int:

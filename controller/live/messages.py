@@ -1,21 +1,26 @@
 """Between the round loop's values and the wire's messages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from controller.fleet import Detail, Report, Status
 from controller.live.workers import Worker
 from controller.workload import Workload
+from splitcore.courses import Courses, Trace
 from splitcore.steps import Phase
 from splitcore.timeline import PerStep
 from splitcore.wire.v1.device_pb2 import DeviceReport
-from splitcore.wire.v1.steps_pb2 import Chain, Measurement
+from splitcore.wire.v1.steps_pb2 import Chain, Course, Measurement
 from splitcore.wire.v1.worker_pb2 import Configuration, Job
 
 _STATUSES: dict[int, Status] = {DeviceReport.DONE: "ok", DeviceReport.LATE: "late"}
 
 
 def configuration(
-    job: Job, workload: Workload, worker: Worker, edge_addresses: Sequence[str]
+    job: Job,
+    workload: Workload,
+    worker: Worker,
+    edge_addresses: Sequence[str],
+    traces: Iterable[Trace],
 ) -> Configuration:
     material = workload.material
     assert material is not None
@@ -29,6 +34,9 @@ def configuration(
         processor=worker.processor,
         edge_addresses=edge_addresses,
     )
+    for trace in traces:
+        message.traces[trace.name].lengths_s.extend(trace.lengths_s)
+        message.traces[trace.name].rates_bps.extend(trace.rates_bps)
     if worker.member.role == "device":
         message.batch_sizes.append(workload.batch_sizes[worker.index])
         message.shard.extend(material.rows[worker.index].tolist())
@@ -38,7 +46,12 @@ def configuration(
 
 
 def chains(
-    serial: int, round_number: int, phase: Phase, paces: PerStep, workload: Workload
+    serial: int,
+    round_number: int,
+    phase: Phase,
+    paces: PerStep,
+    courses: Courses,
+    workload: Workload,
 ) -> dict[int, Chain]:
     messages = {}
     for device, steps in phase.chains.items():
@@ -58,6 +71,10 @@ def chains(
                 pace=pace,
                 local_step=step.local_step,
             )
+    for (device, direction), (delay_s, trace, at_s) in courses.items():
+        if device in messages:
+            course = Course(delay_s=delay_s, trace=trace.name if trace else "", at_s=at_s)
+            messages[device].courses[direction].CopyFrom(course)
     return messages
 
 

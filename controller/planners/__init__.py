@@ -3,8 +3,19 @@
 A built-in is a dataclass whose fields are its options in a scenario.
 """
 
-from controller.planners.alternating import Alternating
+from controller.planners.alternating import Alternating, Matching
+from controller.planners.baselines import Greedy, Local, Random
 from controller.planners.fixed import Fixed
-from controller.planners.lscra import Lscra
+from controller.planners.lscra import Even, EvenSecond, Lscra
 
-PLANNERS: dict[str, type] = {"alternating": Alternating, "fixed": Fixed, "lscra": Lscra}
+PLANNERS: dict[str, type] = {
+    "alternating": Alternating,
+    "matching": Matching,
+    "greedy": Greedy,
+    "random": Random,
+    "local": Local,
+    "lscra": Lscra,
+    "even": Even,
+    "even-second": EvenSecond,
+    "fixed": Fixed,
+}

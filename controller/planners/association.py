@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from splitcore.arrays import Floats, Ints
 from splitcore.planning import Situation
-from splitcore.world import Floats, Ints
 
 IDLE = -1
 
@@ -22,41 +22,60 @@ def greedy(
     `seconds(device, sharers)` is its time on each edge if that many divide the edge's speed, or
     infinity. `edges` may place some devices beforehand.
     """
-    edges = np.full(len(situation.devices.counts), IDLE) if edges is None else edges.copy()
-    load = np.bincount(edges[edges != IDLE], minlength=len(situation.capacity))
+    placed = [IDLE] * len(situation.devices.counts) if edges is None else edges.tolist()
+    capacity = situation.capacity.tolist()
+    load, sharers, penalty = [0] * len(capacity), np.ones(len(capacity)), np.ones(len(capacity))
+    # Among equally quick edges, the emptiest wins. Where devices take turns, each adds to the wait.
+    crowding = 1.0 if situation.takes_turns else 1e-12
+
+    def seat(edge: int) -> None:
+        load[edge] += 1
+        sharers[edge] += situation.shared
+        penalty[edge] = 1 + crowding * load[edge] if load[edge] < capacity[edge] else np.inf
+
+    for edge in placed:
+        if edge != IDLE:
+            seat(edge)
     for device in devices:
-        if edges[device] == IDLE:
-            sharers: Floats = np.ones(len(load)) + load * situation.shared
-            time = np.where(load < situation.capacity, seconds(device, sharers), np.inf)
-            time *= 1 + load * situation.takes_turns
-            # Among equally quick edges, the emptiest.
-            best = np.lexsort((load, time))[0]
-            if time[best] < np.inf:
-                edges[device] = best
-                load[best] += 1
-    return edges
+        if placed[device] == IDLE:
+            time = seconds(device, sharers) * penalty
+            if time[best := int(time.argmin())] < np.inf:
+                placed[device] = best
+                seat(best)
+    return np.array(placed)
 
 
-def kuhn_munkres(situation: Situation, utility: Callable[[Ints, Floats], Floats]) -> Ints:
+def kuhn_munkres(situation: Situation, utility: Callable[[float], Floats]) -> Ints:
     """The association with the most utility, over an edge's capacity in virtual slots.
 
-    `utility(edges, sharers)` is each device's worth in each slot. The k-th slot of a shared edge is
-    priced at a k-th of its speed, and where devices take turns at k times the time.
-    Slots are opened only as they fill, which loses nothing, since a
-    later slot is never worth more than an earlier one.
+    `utility(sharers)` is each device's worth on each edge. The k-th slot of a shared edge is priced
+    at a k-th of its speed, and where devices take turns at k times the time. Slots are opened only
+    as they fill, which loses nothing, since a later slot is never worth more than an earlier one.
     """
-    count = len(situation.devices.counts)
-    slots = np.minimum(situation.capacity, count // len(situation.capacity) + 2)
+    count, capacity = len(situation.devices.counts), situation.capacity
+    slots = np.minimum(capacity, count // len(capacity) + 2)
     while True:
         slot_edges = np.repeat(np.arange(len(slots)), slots)
-        ranks = np.arange(len(slot_edges)) - np.repeat(np.cumsum(slots) - slots, slots) + 1.0
-        worth = utility(slot_edges, ranks if situation.shared else np.ones(len(ranks)))
-        worth = worth / ranks if situation.takes_turns else worth
+        ranks = np.arange(len(slot_edges)) - np.repeat(np.cumsum(slots) - slots, slots)
+        if situation.shared:
+            by_rank = np.stack([utility(rank + 1.0) for rank in range(slots.max())], axis=1)
+            worth = by_rank[:, ranks, slot_edges]
+        else:
+            worth = utility(1.0)[:, slot_edges] / (1 + ranks * situation.takes_turns)
         devices, taken = linear_sum_assignment(worth, maximize=True)
         useful = worth[devices, taken] > 0
         edges = np.full(count, IDLE)
         edges[devices[useful]] = slot_edges[taken[useful]]
         full = np.bincount(edges[edges != IDLE], minlength=len(slots)) == slots
-        if not (full & (slots < situation.capacity)).any():
+        if not (full & (slots < capacity)).any():
             return edges
-        slots = np.where(full, np.minimum(situation.capacity, 2 * slots), slots)
+        slots = np.where(full, np.minimum(capacity, 2 * slots), slots)
+
+
+def within_capacity(situation: Situation, edges: Ints, seconds: Floats) -> Ints:
+    """Each edge keeps its quickest devices, and those beyond its capacity are idle."""
+    order = np.lexsort((seconds, edges))
+    ranks = np.arange(len(edges)) - np.searchsorted(edges[order], edges[order])
+    kept = edges.copy()
+    kept[order[ranks >= situation.capacity[edges[order]]]] = IDLE
+    return kept

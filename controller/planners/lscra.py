@@ -9,25 +9,93 @@ edge solves its own cluster. Under a deadline, the slowest devices sit out until
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from controller.planners.association import greedy
+from splitcore.arrays import Floats, Ints
 from splitcore.planning import Assignment, Plan, Situation
-from splitcore.world import Floats, Ints
 
 _NEWTON_STEPS = 60
 
 
 @dataclass(frozen=True)
 class Lscra:
+    rank: ClassVar[int] = 0
+    """Which cuts to take: 0 is the best under optimal shares."""
+    allocates: ClassVar[bool] = True
+
     def plan(self, situation: Situation) -> Plan:
-        options = [c for c, cuts in enumerate(situation.cuts) if cuts] or [0]
+        if any(situation.cuts) and not all(situation.cuts):
+            situation = situation.among([c for c, cuts in enumerate(situation.cuts) if cuts])
+        count = len(situation.devices.counts)
+        if len(situation.capacity) == 1 and situation.capacity[0] >= count:
+            return self._plan_cluster(situation, 0, slice(None))
+
+        def seconds(device: int, sharers: Floats) -> Floats:
+            on_edge = situation.edge_s[device] * sharers[:, None]
+            best: Floats = (situation.local_s[device] + on_edge).min(axis=1)
+            return best
+
+        edges = greedy(situation, range(count), seconds)
         plan: dict[int, Assignment] = {}
-        edges = _associate(situation, options)
-        for edge in range(len(situation.capacity)):
-            plan |= _plan_cluster(situation, edge, np.flatnonzero(edges == edge), options)
+        for edge in np.unique(edges[edges >= 0]).tolist():
+            plan.update(self._plan_cluster(situation, edge, np.flatnonzero(edges == edge)))
         return plan
+
+    def _plan_cluster(self, situation: Situation, edge: int, members: Ints | slice) -> Plan:
+        """Admit as many of the edge's devices as can meet the deadline together, quickest first."""
+        devices = np.arange(len(situation.devices.counts))[members]
+        local_s, work_s = situation.local_s[members, edge], situation.edge_s[members, edge]
+        if not situation.shared:
+            local_s, work_s = local_s + work_s, np.zeros_like(work_s)
+
+        def solve(rows: Ints | slice, deadline_s: float) -> Plan:
+            limit_s = np.full(len(situation.cuts), deadline_s)
+            if deadline_s < np.inf:
+                limit_s -= situation.handover_s[devices[rows], edge].max(axis=0)
+            ends_s = local_s[rows].cumsum(axis=0) if situation.takes_turns else local_s[rows]
+            if (found := best_option(ends_s, work_s[rows], limit_s, self.rank)) is None:
+                return {}
+            cuts, ids = situation.cuts[found[0]], devices[rows].tolist()
+            if not (situation.shared and self.allocates):
+                return dict.fromkeys(ids, Assignment(edge, cuts))
+            return dict(zip(ids, Assignment.each(edge, cuts, found[1].tolist()), strict=True))
+
+        if plan := solve(slice(None), situation.deadline_s):
+            return plan
+
+        # A guess is no reason to leave a device out for ever: one never measured gets a try.
+        link_s = situation.transfer_s[members, edge].min(axis=1)
+        unknown = (situation.devices.counts[members] == 0) | (situation.edges.counts[edge] == 0)
+        tried = unknown & (link_s < situation.deadline_s)
+        alone_s = (local_s + work_s + situation.handover_s[members, edge]).min(axis=1)
+        order = np.flatnonzero(~tried)[np.argsort(alone_s[~tried], kind="stable")]
+        fits, misses = 0, len(order) + 1
+        while misses - fits > 1:
+            middle = (fits + misses) // 2
+            if found := solve(order[:middle], situation.deadline_s):
+                fits, plan = middle, found
+            else:
+                misses = middle
+        return (
+            solve(np.append(order[:fits], np.flatnonzero(tried)), np.inf) if tried.any() else plan
+        )
+
+
+@dataclass(frozen=True)
+class Even(Lscra):
+    """Benchmark a: LSCRA's cuts, with even shares."""
+
+    allocates = False
+
+
+@dataclass(frozen=True)
+class EvenSecond(Even):
+    """Benchmark b: the second-best cuts, with even shares."""
+
+    rank = 1
 
 
 def equalise(local_s: Floats, work_s: Floats) -> tuple[Floats, Floats]:
@@ -48,65 +116,23 @@ def equalise(local_s: Floats, work_s: Floats) -> tuple[Floats, Floats]:
     return slowest + extra, np.where(idle, 1 / len(local_s), shares / total)
 
 
-def best_option(local_s: Floats, work_s: Floats, limit_s: Floats) -> tuple[int, Floats] | None:
-    """The quickest column that meets its limit, with its shares. Bounds rule most columns out."""
-    upper = local_s.max(axis=0) + work_s.sum(axis=0)
-    lower = np.maximum((local_s + work_s).max(axis=0), local_s.min(axis=0) + work_s.sum(axis=0))
-    to_beat = upper[upper <= limit_s].min(initial=np.inf)
+def best_option(
+    local_s: Floats, work_s: Floats, limit_s: Floats, rank: int
+) -> tuple[int, Floats] | None:
+    """The column of this rank among those that meet their limits, with its shares.
+
+    Bounds rule most columns out. The slowest device needs more than its local time, and by Jensen's
+    inequality all need at least the work-weighted mean of theirs, plus all the work.
+    """
+    slowest, work = local_s.max(axis=0), work_s.sum(axis=0)
+    upper = slowest + work
+    weighted = np.einsum("dc,dc->c", local_s, work_s) / np.maximum(work, 1e-100)
+    lower = np.maximum(slowest, weighted + work) * (1 - 1e-9)
+    sure = np.sort(upper[upper <= limit_s])
+    to_beat = sure[rank] if rank < len(sure) else np.inf
     columns = np.flatnonzero(lower <= np.minimum(to_beat, limit_s))
-    seconds, shares = equalise(local_s[:, columns], work_s[:, columns])
-    if not (meets := seconds <= limit_s[columns]).any():
+    seconds, shares = equalise(*(np.asfortranarray(each[:, columns]) for each in (local_s, work_s)))
+    if not len(meeting := np.flatnonzero(seconds <= limit_s[columns])):
         return None
-    best = np.where(meets, seconds, np.inf).argmin()
+    best = meeting[np.argsort(seconds[meeting], kind="stable")][: rank + 1][-1]
     return int(columns[best]), shares[:, best]
-
-
-def _associate(situation: Situation, options: list[int]) -> Ints:
-    count = len(situation.devices.counts)
-    if len(situation.capacity) == 1 and situation.capacity[0] >= count:
-        return np.zeros(count, dtype=np.int64)
-    local_s, edge_s = situation.local_s[:, :, options], situation.edge_s[:, :, options]
-
-    def seconds(device: int, sharers: Floats) -> Floats:
-        best: Floats = (local_s[device] + edge_s[device] * sharers[:, None]).min(axis=1)
-        return best
-
-    return greedy(situation, range(count), seconds)
-
-
-def _plan_cluster(situation: Situation, edge: int, devices: Ints, options: list[int]) -> Plan:
-    """Admit as many of the edge's devices as can meet the deadline together, quickest first."""
-    local_s, work_s = (t[devices, edge][:, options] for t in (situation.local_s, situation.edge_s))
-    if not situation.shared:
-        local_s, work_s = local_s + work_s, np.zeros_like(work_s)
-    handover_s = situation.handover_s[devices, edge][:, options]
-
-    def solve(rows: Ints, deadline_s: float) -> Plan:
-        limit_s = deadline_s - handover_s[rows].max(axis=0)
-        ends_s = local_s[rows].cumsum(axis=0) if situation.takes_turns else local_s[rows]
-        if (found := best_option(ends_s, work_s[rows], limit_s)) is None:
-            return {}
-        cuts, shares = situation.cuts[options[found[0]]], found[1].tolist()
-        return {
-            device: Assignment(edge, cuts, share if situation.shared else None)
-            for device, share in zip(devices[rows].tolist(), shares, strict=True)
-        }
-
-    everyone = np.arange(len(devices))
-    if not len(devices) or (plan := solve(everyone, situation.deadline_s)):
-        return plan if len(devices) else {}
-
-    # A guess is no reason to leave a device out for ever: one that was never measured gets a try.
-    link_s = situation.transfer_s[devices, edge][:, options].min(axis=1)
-    unknown = (situation.devices.counts[devices] == 0) | (situation.edges.counts[edge] == 0)
-    untried = everyone[unknown & (link_s < situation.deadline_s)]
-    order = np.setdiff1d(everyone, untried)
-    order = order[np.argsort((local_s + work_s + handover_s)[order].min(axis=1), kind="stable")]
-    fits, misses = 0, len(order) + 1
-    while misses - fits > 1:
-        middle = (fits + misses) // 2
-        if found := solve(order[:middle], situation.deadline_s):
-            fits, plan = middle, found
-        else:
-            misses = middle
-    return solve(np.concatenate([order[:fits], untried]), np.inf) if len(untried) else plan

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from splitcore.arrays import Ints
 from splitcore.errors import SplitbedError
-from splitcore.world import Ints
 
 Array = NDArray[Any]
 

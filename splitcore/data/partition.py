@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from splitcore.arrays import Floats, Ints
 from splitcore.errors import SplitbedError
 from splitcore.scenario import Data
 from splitcore.seeds import Purpose, generator
-from splitcore.world import Floats, Ints
 
 LEAST = 2
 """No draw leaves a shard smaller than this if the data suffices: BatchNorm cannot train on one."""

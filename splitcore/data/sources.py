@@ -12,14 +12,23 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
+
 from splitcore.data import cache, cifar, digits, ham10000, images, mnist, npz, pictures
-from splitcore.data.dataset import Dataset
+from splitcore.data.dataset import Dataset, Samples
 from splitcore.data.download import download
 from splitcore.errors import SplitbedError
 from splitcore.scenario import Data
 from splitcore.usercode import UserFiles, file_of
 
 MOUNT_VARIABLE = "SPLITBED_DATA_MOUNT"
+_PUBLIC = {
+    "mnist": ((1, 28, 28), 10, 60_000),
+    "fashion-mnist": ((1, 28, 28), 10, 60_000),
+    "cifar10": ((3, 32, 32), 10, 50_000),
+    "ham10000": ((3, ham10000.SIDE, ham10000.SIDE), 7, 8_000),
+}
+"""A sample's shape, the classes, and the size of the training set."""
 
 Say = Callable[[str], None]
 """Told of progress, as often as there is any."""
@@ -38,6 +47,16 @@ def load(data: Data, fingerprint: str, files: UserFiles, say: Say = lambda _: No
     source = repr((data.name, data.path, data.image_size, data.arguments))
     entry = cache.entry(hashlib.sha256(source.encode()).hexdigest(), fingerprint)
     return cache.open_entry(entry) or cache.keep(_decode(data, fingerprint, files, say), entry)
+
+
+def outline(data: Data) -> Dataset | None:
+    """Blank samples in a public dataset's shape and number, for a simulation with no copy of it."""
+    if data.path or data.name not in _PUBLIC:
+        return None
+    shape, classes, count = _PUBLIC[data.name]
+    shape = (shape[0], data.image_size, data.image_size) if data.image_size else shape
+    samples = Samples(np.broadcast_to(np.uint8(0), (count, *shape)), np.arange(count) % classes)
+    return Dataset(samples, Samples(samples.x[:classes], samples.y[:classes]))
 
 
 def _decode(data: Data, fingerprint: str, files: UserFiles, say: Say) -> Dataset:

@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from splitcore.arrays import Ints
 from splitcore.data.dataset import Samples
 from splitcore.learning.processor import Processor
 from splitcore.schemes import Blocks
-from splitcore.world import Ints
 
 Weights = dict[str, Tensor]
 Value = Tensor | tuple[Tensor, ...]

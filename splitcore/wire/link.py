@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 
 from splitcore.errors import SplitbedError
 from splitcore.wire.rpc import Stream
-from splitcore.wire.shaping import Shaper
+from splitcore.wire.shaping import Carrier
 from splitcore.wire.v1.tensors_pb2 import Header
 
 CHUNK_BYTES = 2 * 2**20
@@ -38,7 +38,7 @@ class Link:
         self._opened_at = 0.0
 
     async def send(
-        self, header: Header, buffers: Sequence[memoryview] = (), shaper: Shaper | None = None
+        self, header: Header, buffers: Sequence[memoryview] = (), shaper: Carrier | None = None
     ) -> None:
         waiting, total = deque(buffers), sum(len(buffer) for buffer in buffers)
         if shaper is not None:

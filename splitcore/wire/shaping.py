@@ -3,17 +3,20 @@
 import asyncio
 import math
 import time
+from collections.abc import Callable
 from typing import Protocol
 
 
-class Shaper(Protocol):
+class Carrier(Protocol):
     name: str
-
-    async def set_rate(self, bytes_per_s: float) -> None:
-        """Goodput, in wall time. An infinite rate lifts the limit."""
 
     async def carry(self, size: int, since: float) -> None:
         """Return when a frame begun at `since` may have this many bytes on the other side."""
+
+
+class Shaper(Carrier, Protocol):
+    async def set_rate(self, bytes_per_s: float) -> None:
+        """Goodput, in wall time. An infinite rate lifts the limit."""
 
     async def close(self) -> None: ...
 
@@ -34,6 +37,29 @@ class Paced:
 
     async def close(self) -> None:
         pass
+
+
+class Held:
+    """Pacing by any rule: `seconds(size, since)` is the wall time that so many bytes take."""
+
+    name = "paced"
+
+    def __init__(self, seconds: Callable[[int, float], float]) -> None:
+        self._seconds = seconds
+
+    async def carry(self, size: int, since: float) -> None:
+        await sleep_until(since + self._seconds(size, since))
+
+
+class Delayed:
+    """A frame's bytes set out this much later than they would."""
+
+    def __init__(self, carrier: Carrier, wall_s: float) -> None:
+        self.name, self._carrier, self._wall_s = carrier.name, carrier, wall_s
+
+    async def carry(self, size: int, since: float) -> None:
+        await sleep_until(since + self._wall_s)
+        await self._carrier.carry(size, since + self._wall_s)
 
 
 async def sleep_until(moment: float) -> None:

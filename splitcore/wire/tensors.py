@@ -8,7 +8,7 @@ from torch import Tensor
 
 from splitcore.errors import SplitbedError
 from splitcore.wire.link import Link, MalformedFrame
-from splitcore.wire.shaping import Shaper
+from splitcore.wire.shaping import Carrier
 from splitcore.wire.v1.tensors_pb2 import Header, TensorSpec
 
 MAX_FRAME_BYTES = 16 * 2**30
@@ -52,7 +52,7 @@ async def send_tensors(
     link: Link,
     tensors: Mapping[str, Tensor],
     header: Header | None = None,
-    shaper: Shaper | None = None,
+    shaper: Carrier | None = None,
 ) -> None:
     header = header or Header()
     header.tensors.extend(_spec(name, tensor) for name, tensor in tensors.items())

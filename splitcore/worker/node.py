@@ -1,6 +1,7 @@
 """A worker's state for one run: the scenario, the model, and the weights committed so far."""
 
 from splitcore import heap
+from splitcore.courses import Trace
 from splitcore.learning.building import build_network
 from splitcore.learning.models import Task
 from splitcore.learning.network import Weights, without_state
@@ -24,6 +25,10 @@ class Node:
         self.scenario = Scenario.model_validate_json(configuration.job.scenario_json)
         self.scheme = SCHEMES[self.scenario.scheme]
         self.weights: Weights = {}
+        self.traces = {
+            name: Trace(name, trace.lengths_s[:], trace.rates_bps[:])
+            for name, trace in configuration.traces.items()
+        }
         self.processor = Processor(configuration.processor)
         self.files = UserFiles(configuration.job.files)
         try:

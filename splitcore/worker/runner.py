@@ -13,12 +13,13 @@ import time
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
+from splitcore.courses import Course
 from splitcore.learning.part import Tensors
 from splitcore.process import BRIEF_S, compute
 from splitcore.wire.link import Link
-from splitcore.wire.shaping import Shaper, sleep_until
+from splitcore.wire.shaping import Carrier, Delayed, Held, Shaper, sleep_until
 from splitcore.wire.tensors import receive_tensors, send_tensors
-from splitcore.wire.v1.steps_pb2 import Measurement, Step, Timing
+from splitcore.wire.v1.steps_pb2 import Chain, Measurement, Step, Timing
 from splitcore.wire.v1.tensors_pb2 import Header
 from splitcore.worker.node import Node
 
@@ -43,7 +44,7 @@ class Runner:
         node: Node,
         role: Literal["device", "edge"],
         side: Side,
-        steps: Sequence[Step],
+        chain: Chain,
         timing: Timing,
     ) -> None:
         self.measurements: list[Measurement] = []
@@ -52,7 +53,12 @@ class Runner:
         """The other end may have it, and be done, before this end hears that it has gone."""
         self._node, self._role, self._side, self._timing = node, role, side, timing
         self._sends, self._receives = ("up", "down") if role == "device" else ("down", "up")
-        self._steps = list(steps)
+        self._steps = list(chain.steps)
+        sent = chain.courses.get(self._sends)
+        self._course = (
+            Course(sent.delay_s, node.traces.get(sent.trace), sent.at_s) if sent else Course(0)
+        )
+        self._started = 0.0
         self._last_transfer = max(
             i for i, s in enumerate(self._steps) if s.resource in ("up", "down")
         )
@@ -83,7 +89,7 @@ class Runner:
         else:
             await self._link.receive_header()
             await self._link.send(Header())
-        started = time.monotonic()
+        self._started = started = time.monotonic()
         try:
             async with asyncio.timeout(deadline_s * self._scale if deadline_s < math.inf else None):
                 await self._go(indices)
@@ -128,13 +134,26 @@ class Runner:
         await self._shape(step)
         tensors = self._side.weights_to_send(step.blocks) if step.blocks else self._in_hand
         self._in_hand = {}
-        await self._send_frame(tensors, self._shaper)
+        await self._send_frame(tensors, self._carrier(step))
 
     async def _shape(self, step: Step) -> None:
         if self._shaper is not None:
-            await self._shaper.set_rate(step.pace / self._scale)
+            await self._shaper.set_rate(math.inf if self._course.trace else step.pace / self._scale)
 
-    async def _send_frame(self, tensors: Tensors, shaper: Shaper | None) -> None:
+    def _carrier(self, step: Step) -> Carrier | None:
+        """A trace changes its rate faster than the kernel could be told, so it is paced here."""
+        course, scale = self._course, self._scale
+        if self._shaper is None or step.pace == math.inf or course == Course(0):
+            return self._shaper
+        if course.trace is None:
+            return Delayed(self._shaper, course.delay_s * scale)
+        return Held(
+            lambda size, since: (
+                scale * course.seconds((since - self._started) / scale, size / step.pace)
+            )
+        )
+
+    async def _send_frame(self, tensors: Tensors, shaper: Carrier | None) -> None:
         header = Header()
         if self._role == "edge":
             header.measurements.extend(self.measurements)
@@ -159,9 +178,15 @@ class Runner:
 
 
 def transferred(
-    size: int, bytes_per_s: float, wall_s: float, time_scale: float, header: Header, step: int = 0
+    size: int,
+    bytes_per_s: float,
+    wall_s: float,
+    time_scale: float,
+    header: Header,
+    step: int = 0,
+    delay_s: float = 0.0,
 ) -> Measurement:
-    due_s = size / bytes_per_s
+    due_s = size / bytes_per_s + (delay_s if size else 0.0)
     duration_s = wall_s / time_scale if time_scale and bytes_per_s < math.inf else due_s
     return Measurement(
         step=step, duration_s=duration_s, due_s=due_s, bytes=size, shaper=header.shaper

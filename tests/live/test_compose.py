@@ -17,7 +17,12 @@ from harness import (
     wait_until,
     write,
 )
-from links import MEGABYTE_AT_8_MBIT, assert_each_leg_took_a_second
+from links import (
+    MEGABYTE_AT_8_MBIT,
+    assert_each_leg_took_a_second,
+    assert_the_outage_was_felt,
+    traced,
+)
 
 GIVEN = os.environ.get("SPLITBED_ADDRESS")
 FLEETS = [None] if GIVEN else [(6, 2), (3, 1)]
@@ -111,6 +116,10 @@ def test_the_users_model_and_planner_travel_to_the_containers(testbed, tmp_path,
 
 def test_a_megabyte_at_8_mbit_through_htb_takes_a_second_each_way(testbed, tmp_path):
     assert_each_leg_took_a_second(run(tmp_path, testbed[0], **MEGABYTE_AT_8_MBIT), "htb")
+
+
+def test_a_trace_and_a_delay_hold_in_containers(testbed, tmp_path):
+    assert_the_outage_was_felt(run(tmp_path, testbed[0], clock="realtime", **traced(tmp_path)))
 
 
 def test_a_variable_picks_the_scenario_and_stopping_saves_it(up):

@@ -32,3 +32,11 @@ class OneEdge:
     def plan(self, situation):
         devices = range(len(situation.devices.counts))
         return dict.fromkeys(devices, Assignment(0, situation.cuts[situation.widest]))
+
+
+class Favouring:
+    def __init__(self, airtime):
+        self.airtime = airtime
+
+    def plan(self, situation):
+        return {0: Assignment(0, situation.cuts[0], airtime=self.airtime)}

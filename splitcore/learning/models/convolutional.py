@@ -1,5 +1,6 @@
 """Convolutional networks, fitted to the task's images and classes."""
 
+import itertools
 import math
 from collections import OrderedDict
 
@@ -38,59 +39,70 @@ def cnn(task: Task, norm: str | None = "batch") -> nn.Sequential:
     )
 
 
-def alexnet(task: Task, norm: str | None = "none", dropout: float = 0.5) -> nn.Sequential:
+def alexnet(
+    task: Task, norm: str | None = "none", dropout: float = 0.5, width: float = 1.0
+) -> nn.Sequential:
     """AlexNet for small images, with 3x3 convolutions, in eight blocks."""
     channels, *sides = task.image("alexnet", least_side=16)
+    a, b, c, d, hidden = _scaled(width, 64, 192, 384, 256, 4096)
     return _assembled(
         task,
-        conv1=[*_conv(channels, 64, norm, stride=2), nn.ReLU(), _halve()],
-        conv2=[*_conv(64, 192, norm), nn.ReLU(), _halve()],
-        conv3=[*_conv(192, 384, norm), nn.ReLU()],
-        conv4=[*_conv(384, 256, norm), nn.ReLU()],
-        conv5=[*_conv(256, 256, norm), nn.ReLU(), _halve(), *_flatten(sides, 16, to=2)],
-        fc1=[nn.Dropout(dropout), nn.Linear(256 * 2 * 2, 4096), nn.ReLU()],
-        fc2=[nn.Dropout(dropout), nn.Linear(4096, 4096), nn.ReLU()],
-        classifier=[nn.Linear(4096, task.classes)],
+        conv1=[*_conv(channels, a, norm, stride=2), nn.ReLU(), _halve()],
+        conv2=[*_conv(a, b, norm), nn.ReLU(), _halve()],
+        conv3=[*_conv(b, c, norm), nn.ReLU()],
+        conv4=[*_conv(c, d, norm), nn.ReLU()],
+        conv5=[*_conv(d, d, norm), nn.ReLU(), _halve(), *_flatten(sides, 16, to=2)],
+        fc1=[nn.Dropout(dropout), nn.Linear(d * 2 * 2, hidden), nn.ReLU()],
+        fc2=[nn.Dropout(dropout), nn.Linear(hidden, hidden), nn.ReLU()],
+        classifier=[nn.Linear(hidden, task.classes)],
     )
 
 
 def vgg16(
-    task: Task, norm: str | None = "batch", hidden: int = 512, dropout: float = 0.5
+    task: Task,
+    norm: str | None = "batch",
+    hidden: int = 512,
+    dropout: float = 0.5,
+    width: float = 1.0,
 ) -> nn.Sequential:
     """Thirteen convolutions and three dense layers, a block each."""
     channels, *sides = task.image("vgg16", least_side=16)
     blocks: dict[str, Layers] = {}
-    for stage, (width, depth) in enumerate([(64, 2), (128, 2), (256, 3), (512, 3), (512, 3)], 1):
+    *stages, hidden = _scaled(width, 64, 128, 256, 512, 512, hidden)
+    for stage, (wide, depth) in enumerate(zip(stages, (2, 2, 3, 3, 3), strict=True), 1):
         for layer in range(1, depth + 1):
-            blocks[f"conv{stage}_{layer}"] = [*_conv(channels, width, norm), nn.ReLU(inplace=True)]
-            channels = width
+            blocks[f"conv{stage}_{layer}"] = [*_conv(channels, wide, norm), nn.ReLU(inplace=True)]
+            channels = wide
         blocks[f"conv{stage}_{depth}"].append(_halve())
     blocks["conv5_3"] += _flatten(sides, 32, to=1)
     return _assembled(
         task,
         **blocks,
-        fc1=[nn.Linear(512, hidden), nn.ReLU(), nn.Dropout(dropout)],
+        fc1=[nn.Linear(channels, hidden), nn.ReLU(), nn.Dropout(dropout)],
         fc2=[nn.Linear(hidden, hidden), nn.ReLU(), nn.Dropout(dropout)],
         classifier=[nn.Linear(hidden, task.classes)],
     )
 
 
-def resnet18(task: Task, norm: str | None = "batch", stem: str = "auto") -> nn.Sequential:
+def resnet18(
+    task: Task, norm: str | None = "batch", stem: str = "auto", width: float = 1.0
+) -> nn.Sequential:
     """Ten blocks: the stem, eight residual blocks and the classifier."""
     channels, *sides = task.image("resnet18", least_side=8)
     if stem not in (stems := ("auto", "cifar", "imagenet")):
         raise SplitbedError(f"model: {unknown('stem', stem, stems)}")
     blocks: dict[str, Layers] = {}
+    stages = _scaled(width, 64, 64, 128, 256, 512)
     if stem == "cifar" or (stem == "auto" and max(sides) <= 32):
-        blocks["stem"] = [*_conv(channels, 64, norm), nn.ReLU(inplace=True)]
+        blocks["stem"] = [*_conv(channels, stages[0], norm), nn.ReLU(inplace=True)]
     else:
-        first = _conv(channels, 64, norm, 7, stride=2)
+        first = _conv(channels, stages[0], norm, 7, stride=2)
         blocks["stem"] = [*first, nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
-    for stage, (narrow, wide) in enumerate([(64, 64), (64, 128), (128, 256), (256, 512)], 1):
+    for stage, (narrow, wide) in enumerate(itertools.pairwise(stages), 1):
         blocks[f"layer{stage}_1"] = [Residual(narrow, wide, norm)]
         blocks[f"layer{stage}_2"] = [Residual(wide, wide, norm)]
     pool = nn.AdaptiveAvgPool2d(1), nn.Flatten()
-    return _assembled(task, **blocks, classifier=[*pool, nn.Linear(512, task.classes)])
+    return _assembled(task, **blocks, classifier=[*pool, nn.Linear(stages[-1], task.classes)])
 
 
 class Residual(nn.Module):
@@ -119,6 +131,12 @@ def _conv(
         raise SplitbedError(f"model: {unknown('norm', norm, norms)}")
     padding = size // 2 if padding < 0 else padding
     return [nn.Conv2d(narrow, wide, size, stride, padding, bias=not after), *after]
+
+
+def _scaled(width: float, *sizes: int) -> list[int]:
+    if not (isinstance(width, int | float) and 1 / 32 <= width <= 16):
+        raise SplitbedError(f"model: width is a factor from 1/32 to 16, not {width!r}")
+    return [max(round(64 * width) * size // 64, 1) for size in sizes]
 
 
 def _halve() -> nn.Module:

@@ -149,7 +149,7 @@ class Event(_message.Message):
     notice: _builtins.str
     """What the run is waiting for, in words."""
     nodes_json: _builtins.str
-    round_json: _builtins.str
+    round_json: _builtins.bytes
     @_builtins.property
     def started(self) -> Global___Started: ...
     @_builtins.property
@@ -162,7 +162,7 @@ class Event(_message.Message):
         notice: _builtins.str = ...,
         started: Global___Started | None = ...,
         nodes_json: _builtins.str = ...,
-        round_json: _builtins.str = ...,
+        round_json: _builtins.bytes = ...,
         model: Global___ModelPiece | None = ...,
         ended: Global___Ended | None = ...,
     ) -> None: ...

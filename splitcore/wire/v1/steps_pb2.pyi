@@ -68,12 +68,34 @@ class Chain(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class CoursesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Course: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Course | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PHASE_FIELD_NUMBER: _builtins.int
     ROUND_FIELD_NUMBER: _builtins.int
     DEVICE_FIELD_NUMBER: _builtins.int
     BATCH_SIZE_FIELD_NUMBER: _builtins.int
     SHARD_SIZE_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
+    COURSES_FIELD_NUMBER: _builtins.int
     phase: _builtins.int
     """Counts the run's phases from 1."""
     round: _builtins.int
@@ -82,6 +104,10 @@ class Chain(_message.Message):
     shard_size: _builtins.int
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
+    @_builtins.property
+    def courses(self) -> _containers.MessageMap[_builtins.str, Global___Course]:
+        """By direction, "up" or "down". Only on the realtime clock, and for links that have one."""
+
     def __init__(
         self,
         *,
@@ -91,14 +117,44 @@ class Chain(_message.Message):
         batch_size: _builtins.int = ...,
         shard_size: _builtins.int = ...,
         steps: _abc.Iterable[Global___Step] | None = ...,
+        courses: _abc.Mapping[_builtins.str, Global___Course] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "device", b"device", "phase", b"phase", "round", b"round", "shard_size", b"shard_size", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "courses", b"courses", "device", b"device", "phase", b"phase", "round", b"round", "shard_size", b"shard_size", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Chain: _TypeAlias = Chain  # noqa: Y015
+
+@_typing.final
+class Course(_message.Message):
+    """What a link does to a transfer beyond its pace."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DELAY_S_FIELD_NUMBER: _builtins.int
+    TRACE_FIELD_NUMBER: _builtins.int
+    AT_S_FIELD_NUMBER: _builtins.int
+    delay_s: _builtins.float
+    trace: _builtins.str
+    """The name of one of the Configuration's traces, if the rate follows one."""
+    at_s: _builtins.float
+    """Where in the trace the link is when the chain's stopwatch starts."""
+    def __init__(
+        self,
+        *,
+        delay_s: _builtins.float = ...,
+        trace: _builtins.str = ...,
+        at_s: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_s", b"at_s", "delay_s", b"delay_s", "trace", b"trace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Course: _TypeAlias = Course  # noqa: Y015
 
 @_typing.final
 class Measurement(_message.Message):

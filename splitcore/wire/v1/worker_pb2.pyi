@@ -73,6 +73,27 @@ Global___Job: _TypeAlias = Job  # noqa: Y015
 class Configuration(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class TracesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Trace: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Trace | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     JOB_FIELD_NUMBER: _builtins.int
     INDEX_FIELD_NUMBER: _builtins.int
     SHAPE_FIELD_NUMBER: _builtins.int
@@ -83,6 +104,7 @@ class Configuration(_message.Message):
     DATA_DIGEST_FIELD_NUMBER: _builtins.int
     PROCESSOR_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
+    TRACES_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Among the nodes of its role, from 0."""
     classes: _builtins.int
@@ -110,6 +132,10 @@ class Configuration(_message.Message):
     def edge_addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """By edge index."""
 
+    @_builtins.property
+    def traces(self) -> _containers.MessageMap[_builtins.str, Global___Trace]:
+        """By name. Only on the realtime clock."""
+
     def __init__(
         self,
         *,
@@ -123,14 +149,41 @@ class Configuration(_message.Message):
         data_digest: _builtins.str = ...,
         processor: _builtins.str = ...,
         tokens: _builtins.int = ...,
+        traces: _abc.Mapping[_builtins.str, Global___Trace] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_sizes", b"batch_sizes", "classes", b"classes", "data_digest", b"data_digest", "edge_addresses", b"edge_addresses", "index", b"index", "job", b"job", "processor", b"processor", "shape", b"shape", "shard", b"shard", "tokens", b"tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_sizes", b"batch_sizes", "classes", b"classes", "data_digest", b"data_digest", "edge_addresses", b"edge_addresses", "index", b"index", "job", b"job", "processor", b"processor", "shape", b"shape", "shard", b"shard", "tokens", b"tokens", "traces", b"traces"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Configuration: _TypeAlias = Configuration  # noqa: Y015
+
+@_typing.final
+class Trace(_message.Message):
+    """Rates that hold one after another, in a loop."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LENGTHS_S_FIELD_NUMBER: _builtins.int
+    RATES_BPS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def lengths_s(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def rates_bps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        lengths_s: _abc.Iterable[_builtins.float] | None = ...,
+        rates_bps: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lengths_s", b"lengths_s", "rates_bps", b"rates_bps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Trace: _TypeAlias = Trace  # noqa: Y015
 
 @_typing.final
 class Ready(_message.Message):

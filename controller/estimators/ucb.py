@@ -1,0 +1,33 @@
+"""SD-HFSL's UCB baseline: an optimistic mean for each node, blind to context."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from controller.estimators.hypercube import Hypercube
+from splitcore.arrays import ByRole, Floats
+from splitcore.fields import Amount
+from splitcore.planning import Estimates
+
+
+@dataclass
+class Ucb:
+    optimism: Amount = 1.0
+    """Times UCB1's bonus, which is taken as a fraction of the node's mean."""
+
+    def __post_init__(self) -> None:
+        self._means = Hypercube(bins=1)
+
+    def estimate(self, round_number: int, context: ByRole[Floats]) -> ByRole[Estimates]:
+        bonus = self.optimism * math.sqrt(2 * math.log(round_number))
+        return ByRole(
+            *(
+                Estimates(means * (1 + bonus / np.sqrt(np.maximum(counts, 1))), counts)
+                for means, counts in self._means.estimate(round_number, context)
+            )
+        )
+
+    def observe(self, context: ByRole[Floats], flops_per_s: ByRole[Mapping[int, float]]) -> None:
+        self._means.observe(context, flops_per_s)

@@ -1,0 +1,64 @@
+"""From a paper's name to its findings, on disk and on the terminal."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich import box
+from rich.table import Table
+
+from splitbed.reproduce import sd_hfsl, u_psl
+from splitbed.reproduce.findings import Findings
+from splitbed.reproduce.publishing import publish
+from splitcore.errors import SplitbedError, unknown
+from splitcore.process import ONE_THREAD
+
+PRESETS = {"sd-hfsl": "sd-hfsl-paper", "sd-hfsl-second": "sd-hfsl-second", "u-psl": "u-psl-paper"}
+_MARK = ".splitbed-reproduce"
+
+
+def claim_folder(paper: str, out: Path | None) -> Path:
+    """A new folder, or one that this command wrote before for the same paper."""
+    if paper not in PRESETS:
+        raise SplitbedError(unknown("paper", paper, PRESETS))
+    folder = out or Path("runs", f"reproduce-{paper}")
+    mark = folder / _MARK
+    if folder.exists() and os.listdir(folder) and not (mark.exists() and mark.read_text() == paper):
+        raise SplitbedError(f"{folder} holds something else; choose another --out")
+    folder.mkdir(parents=True, exist_ok=True)
+    mark.write_text(paper)
+    os.environ.update(ONE_THREAD)
+    return folder
+
+
+def simulated(paper: str, settings: Sequence[str], trials: int, folder: Path) -> Findings:
+    module = u_psl if paper == "u-psl" else sd_hfsl
+    return _published(
+        module.reproduce(PRESETS[paper], settings, trials, folder), settings, folder, "claims"
+    )
+
+
+def trained(
+    paper: str, settings: Sequence[str], full: bool, data: Path | None, folder: Path
+) -> Findings:
+    from splitbed.reproduce import sd_hfsl_training, u_psl_training
+
+    if data is not None and not data.is_dir():
+        raise SplitbedError(f"--data {data}: there is no such folder")
+    module = u_psl_training if paper == "u-psl" else sd_hfsl_training
+    found = module.reproduce(PRESETS[paper], settings, full, data, folder)
+    return _published(found, settings, folder, "claims-training")
+
+
+def _published(found: Findings, settings: Sequence[str], folder: Path, name: str) -> Findings:
+    if settings:
+        found.method.append(f"Changed from the paper by: {', '.join(settings)}.")
+    publish(found, folder, name)
+    return found
+
+
+def table(found: Findings) -> Table:
+    shown = Table("source", "claim", "measured", "verdict", box=box.SIMPLE_HEAD, leading=1)
+    for claim in found.claims:
+        shown.add_row(*claim)
+    return shown

@@ -1,0 +1,105 @@
+"""Findings as files: each figure as PDF, PNG and CSV, and the table of claims."""
+
+import csv
+import itertools
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from splitbed.reproduce.findings import Chart, Claim, Findings, Pictures, interval
+
+# Okabe and Ito's palette and a dash for each, to be told apart in grey and by every eye.
+_COLOURS = "#D55E00", "#000000", "#0072B2", "#009E73", "#CC79A7", "#E69F00"
+_DASHES = "-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3))
+_FEW_POINTS = 12
+
+
+def publish(findings: Findings, folder: Path, table_name: str) -> None:
+    styles: dict[str, int] = {}
+    for found in findings.figures:
+        if isinstance(found, Chart):
+            figure = _draw_chart(found, styles)
+            header, rows = (
+                ("series", found.x_label, found.y_label, "low 95%", "high 95%"),
+                _points(found),
+            )
+        else:
+            figure = _draw_pictures(found)
+            header, rows = (
+                ("panel", *(found.axes or ("row", "column")), "channel", "value"),
+                _cells(found),
+            )
+        for suffix in "pdf", "png":
+            figure.savefig(folder / f"{found.name}.{suffix}", dpi=160)
+        _write_csv(folder / f"{found.name}.csv", header, rows)
+    _write_csv(folder / f"{table_name}.csv", Claim._fields, findings.claims)
+    table = [[name.title() for name in Claim._fields], ["---"] * 4, *findings.claims]
+    lines = [*findings.method, "", *(f"| {' | '.join(row)} |" for row in table)]
+    (folder / f"{table_name}.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _draw_chart(chart: Chart, styles: dict[str, int]) -> Figure:
+    figure = Figure((5.4, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for label, (x, trials) in chart.curves.items():
+        style = styles.setdefault(label, len(styles)) % len(_COLOURS)
+        mean, low, high = interval(trials)
+        marker = "osD^v<"[style] if len(mean) <= _FEW_POINTS else None
+        look = {"color": _COLOURS[style], "linestyle": _DASHES[style], "marker": marker}
+        axes.plot(x, mean, label=label, linewidth=1.5, markersize=4, **look)  # type: ignore[arg-type]
+        axes.fill_between(x, low, high, color=_COLOURS[style], alpha=0.13, linewidth=0)
+        if np.asarray(x).dtype.kind == "i":
+            axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
+    axes.set_title(chart.title, loc="left", fontsize=10, fontweight="bold")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    axes.legend(frameon=False, fontsize=8.5)
+    return figure
+
+
+def _draw_pictures(pictures: Pictures) -> Figure:
+    count = len(pictures.panels)
+    figure = Figure((max(5.4, 2.6 * count), 3.8 if pictures.axes else 3.1), layout="constrained")
+    figure.suptitle(pictures.title, x=0.02, ha="left", fontsize=10, fontweight="bold")
+    for axes, (label, cells) in zip(
+        figure.subplots(1, count, squeeze=False)[0], pictures.panels.items(), strict=True
+    ):
+        axes.set_title(label, fontsize=9)
+        if pictures.axes is None:
+            axes.imshow(cells, interpolation="nearest")
+            axes.set_axis_off()
+            continue
+        rows, columns = cells.shape
+        axes.imshow(
+            cells, "Oranges", alpha=0.6, aspect="auto", extent=(0.5, columns + 0.5, rows + 0.5, 0.5)
+        )
+        axes.set(ylabel=pictures.axes[0], xlabel=pictures.axes[1])
+        for row, column in np.argwhere(np.isfinite(cells)):
+            axes.text(column + 1, row + 1, f"{cells[row, column]:.2f}", ha="center", va="center")
+    return figure
+
+
+def _points(chart: Chart) -> Iterable[Sequence[object]]:
+    return [
+        (label, *("" if np.isnan(value) else f"{value:.6g}" for value in point))
+        for label, (x, trials) in chart.curves.items()
+        for point in zip(np.asarray(x), *interval(trials), strict=True)
+    ]
+
+
+def _cells(pictures: Pictures) -> Iterable[Sequence[object]]:
+    return [
+        (label, *(place + 1 for place in index), f"{value:.6g}")
+        for label, cells in pictures.panels.items()
+        for index, value in np.ndenumerate(np.atleast_3d(cells))
+        if np.isfinite(value)
+    ]
+
+
+def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(itertools.chain([header], rows))

@@ -1,0 +1,196 @@
+"""SD-HFSL's Table 4 and Figures 2 and 3, on the simulated clock."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from controller.dispatch import Dispatcher
+from controller.estimators.oracle import told
+from splitbed.reproduce.findings import (
+    Curve,
+    Findings,
+    Pictures,
+    above_zero,
+    all_of,
+    listed,
+    whether,
+)
+from splitbed.reproduce.trials import Trials, profile_of, run_trials
+from splitbed.scenario_file import read_scenario
+from splitcore.arrays import ByRole, Floats
+from splitcore.profile import Profile
+from splitcore.scenario import Scenario
+from splitcore.steps import Script
+from splitcore.world import World
+
+ALGORITHMS = {
+    "proposed": [],
+    "oracle": ["planner=matching", "estimator=oracle"],
+    "greedy": ["planner=greedy"],
+    "UCB": ["planner={name: greedy, overflow: random, all_cuts: true}", "estimator=ucb"],
+    "random": ["planner=random"],
+    "non-cooperative": ["planner=local"],
+}
+BASELINES = [name for name in ALGORITHMS if name not in ("proposed", "oracle")]
+_FLEETS = (25, 5), (25, 10), (30, 5)
+"""Devices and edges. The first is the preset's."""
+_MEASURES = {"latency_s": "latency (s)", "participants": "participants", "throughput": "utility"}
+_SMALL = 0.05
+"""What we take the paper to mean by little, or no significant, difference."""
+
+
+def reproduce(preset: str, settings: Sequence[str], count: int, folder: Path) -> Findings:
+    def scenario(*changes: str) -> Scenario:
+        return read_scenario(preset, [*settings, "emulation.regret=false", *changes])
+
+    base, scenarios = scenario(), {}
+    for name, changes in ALGORITHMS.items():
+        scenarios[name, _FLEETS[0]] = scenario(*changes)
+        for devices, edges in _FLEETS[1:] if name in ("proposed", "greedy") else ():
+            fleet = f"devices.count={devices}", f"edges.count={edges}"
+            scenarios[name, (devices, edges)] = scenario(*changes, *fleet)
+    profile = profile_of(base)
+    trials = run_trials(scenarios, profile, count, folder)
+    main = {name: trials[name, _FLEETS[0]] for name in ALGORITHMS}
+
+    found = Findings([f"{preset}: {count} trials of {base.rounds} rounds, on the simulated clock."])
+    _table_4(found, base, profile, count)
+    _figure_2(found, main, base)
+    _figure_3a(found, trials)
+    _figure_3b(found, main, base)
+    return found
+
+
+def _table_4(found: Findings, base: Scenario, profile: Profile, count: int) -> None:
+    """The paper takes one device at random. We take the median over all, each on its best edge."""
+    script = Script(base, profile, [base.train.batch_size] * base.device_count)
+    everyone = ByRole(list(range(base.device_count)), list(range(base.edges.count)))
+    seconds = []
+    for seed in range(count):
+        world = World(base.model_copy(update={"seed": seed}), {})
+        dispatcher = Dispatcher(base, script, world.delay_s)
+        situation = dispatcher.situation(1, everyone, world.conditions(1), told(world, 1), {})
+        seconds.append(situation.seconds().min(axis=1))
+    by_device, last = np.concatenate(seconds), len(profile.blocks) - 1
+    table = np.full((last - 1, last), np.nan)
+    for cuts, each in zip(situation.cuts, by_device.T, strict=True):
+        if cuts:
+            table[cuts[0] - 1, cuts[1] - 1] = np.median(each)
+    panel = {"median device's latency (s)": table}
+    found.figures.append(
+        Pictures("table-4", "Table 4: latency by cuts", panel, ("first cut", "second cut"))
+    )
+
+    best = tuple(int(i) + 1 for i in np.unravel_index(np.nanargmin(table), table.shape))
+    measured = f"{best}, at {np.nanmin(table):.2f} s"
+    found.claim("Table 4", f"The best cuts are (1, {last}).", measured, whether(best == (1, last)))
+    steps = np.diff(table, axis=1)
+    spread = np.nanmax(np.nanmax(steps[:, 1:], axis=0) - np.nanmin(steps[:, 1:], axis=0))
+    found.claim(
+        "Table 4",
+        "The two cuts' costs add up, as they do in the paper's table to 0.03 s.",
+        f"to {spread:.2f} s, in {np.nanmean(table):.2f} s",
+        whether(spread < _SMALL * np.nanmean(table)),
+    )
+    found.claim(
+        "Table 4",
+        "A first cut after block 2 or later misses the deadline.",
+        f"{np.nanmin(table[1:]):.2f} s at best, against {base.deadline} s",
+        whether(np.nanmin(table[1:]) > (base.deadline or np.inf)),
+    )
+
+
+def _figure_2(found: Findings, main: Mapping[str, Trials], base: Scenario) -> None:
+    rounds = np.arange(1, base.rounds + 1)
+    # Once a context is explored: the last three fifths of each.
+    late = (rounds - 1) % base.world.context_rounds >= 0.4 * base.world.context_rounds
+    for (key, words), total, gap in zip(_MEASURES.items(), "abc", "def", strict=True):
+        values: dict[str, Floats] = {name: getattr(trials, key) for name, trials in main.items()}
+        worse = 1 if key == "latency_s" else -1
+        gaps = {n: worse * (each - values["oracle"]) for n, each in values.items() if n != "oracle"}
+        for panel, label, series in (total, words, values), (gap, f"gap in {words}", gaps):
+            curves = {name: Curve(rounds, each.cumsum(axis=1)) for name, each in series.items()}
+            title = f"Figure 2{panel}: {words if panel == total else 'distance from the oracle'}"
+            found.chart(f"figure-2{panel}", title, "round", f"cumulative {label}", curves)
+
+        rivals = [name for name in BASELINES if not (key == "latency_s" and name == "greedy")]
+        besides = "the oracle's and greedy's" if key == "latency_s" else "the oracle's"
+        found.claim(
+            f"Figure 2{total}",
+            f"The proposed algorithm has the best {words.split()[0]}, besides {besides}.",
+            f"a round: {listed(values, '.2f')}",
+            all_of(above_zero((gaps[name] - gaps["proposed"]).mean(axis=1)) for name in rivals),
+        )
+        settled = {name: each[:, late].mean(axis=1) for name, each in gaps.items()}
+        if key == "participants":
+            claim = "After exploration, almost as many take part as under the oracle."
+            verdict = above_zero(
+                _SMALL * values["oracle"][:, late].mean(axis=1) - settled["proposed"]
+            )
+        else:
+            claim = f"After exploration, its gap in {words.split()[0]} grows the most slowly."
+            verdict = all_of(above_zero(settled[name] - settled["proposed"]) for name in rivals)
+        found.claim(f"Figure 2{gap}", claim, f"gap a round: {listed(settled, '.2f')}", verdict)
+
+    totals = {
+        _MEASURES[k]: getattr(main["proposed"], k).sum(axis=1) for k in ("latency_s", "throughput")
+    }
+    spreads = {name: each.std() / each.mean() for name, each in totals.items()}
+    found.claim(
+        "Section 5.1",
+        "Trials differ by a relative standard deviation of about 2.5% at most.",
+        listed(spreads, ".1%"),
+        whether(max(spreads.values()) < 0.03),
+    )
+
+
+def _figure_3a(found: Findings, trials: Mapping[tuple[str, tuple[int, int]], Trials]) -> None:
+    fleets = sorted(_FLEETS, key=lambda fleet: fleet[0] / fleet[1])
+    proposed, greedy = (
+        {fleet: trials[name, fleet].participants.mean(axis=1) for fleet in fleets}
+        for name in ("proposed", "greedy")
+    )
+    curves = {
+        name: Curve([d / e for d, e in fleets], np.stack(list(each.values()), axis=1))
+        for name, each in (("proposed", proposed), ("greedy", greedy))
+    }
+    x_label = f"devices to an edge ({', '.join(f'{d}/{e}' for d, e in fleets)})"
+    found.chart(
+        "figure-3a", "Figure 3a: participants by fleet", x_label, "participants a round", curves
+    )
+    usual, roomy, crowded = _FLEETS
+    found.claim(
+        "Figure 3a",
+        "With 10 edges, the proposed algorithm and greedy differ little in participants.",
+        listed({"proposed": proposed[roomy], "greedy": greedy[roomy]}, ".2f"),
+        above_zero(_SMALL * proposed[roomy] - abs(proposed[roomy] - greedy[roomy])),
+    )
+    found.claim(
+        "Figure 3a",
+        "With 30 devices on 5 edges, hardly more take part than with 25.",
+        listed({"with 25": proposed[usual], "with 30": proposed[crowded]}, ".2f"),
+        above_zero(_SMALL * proposed[usual] - abs(proposed[crowded] - proposed[usual])),
+    )
+
+
+def _figure_3b(found: Findings, main: Mapping[str, Trials], base: Scenario) -> None:
+    """Contexts come in order, so a run with the first few is the start of a run with all."""
+    spell = base.world.context_rounds
+    counts = np.arange(1, min(len(base.world.contexts), -(-base.rounds // spell)) + 1)
+    means = {
+        name: np.stack([main[name].latency_s[:, : n * spell].mean(axis=1) for n in counts], axis=1)
+        for name in ("proposed", "UCB")
+    }
+    curves = {name: Curve(counts, each) for name, each in means.items()}
+    found.chart(
+        "figure-3b", "Figure 3b: latency by contexts", "contexts", "mean latency (s)", curves
+    )
+    leads = (means["UCB"] - means["proposed"]).T
+    found.claim(
+        "Figure 3b",
+        "Its lead over UCB in latency widens with each further context.",
+        f"seconds ahead: {', '.join(f'{lead.mean():.3f}' for lead in leads)}",
+        all_of([above_zero(leads[-1]), *(above_zero(b - a) for a, b in itertools.pairwise(leads))]),
+    )

@@ -1,0 +1,106 @@
+"""SD-HFSL's Figures 4 and 5: accuracy on CIFAR-10 by rounds and by time, through live services."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from controller.simulation import simulate
+from controller.workload import without_data
+from splitbed.reproduce.findings import Curve, Findings, all_of, clears, listed
+from splitbed.reproduce.sd_hfsl import ALGORITHMS, BASELINES
+from splitbed.reproduce.training import Trained, data_at, train
+from splitbed.reproduce.trials import profile_of
+from splitbed.scenario_file import read_scenario
+from splitcore.scenario import Scenario
+from splitcore.units import DURATION, SPEED
+
+_MODELS = {"alexnet": [], "vgg16": [], "resnet18": ["model.stem=imagenet"]}
+_WIDTH, _ROUNDS = 1 / 8, 40
+_REDUCED = [
+    f"rounds={_ROUNDS}",
+    f"world.context_rounds={_ROUNDS // 4}",
+    f"planner.explore={_ROUNDS // 20}",
+    f"planner.kappa={_ROUNDS // 20}",
+    f"model.width={_WIDTH}",
+    "train={batch_size: 16, lr: 0.02, server_momentum: 0.9, eval_every: 5, eval_samples: 1000}",
+]
+_REDUCTION = (
+    f"Reduced size: {_ROUNDS} rounds, batches of 16, server momentum 0.9, 1,000 test images, and "
+    "models and speeds an eighth of the paper's in width and in FLOP/s."
+)
+
+
+def reproduce(
+    preset: str, settings: Sequence[str], full: bool, data: Path | None, folder: Path
+) -> Findings:
+    paper = read_scenario(preset)
+    size = [] if full else [*_REDUCED, *_slowed(paper)]
+    live = ["clock=virtual", "emulation.compute=modelled", *data_at(data, "cifar10")]
+    usual_s, scenarios = _usual_s(paper), {}
+    for model, options in _MODELS.items():
+        chosen = [f"model={model}", *options, *size, *settings]
+        # Under the paper's 5 s nobody could finish a batch of VGG16, so each deadline binds alike.
+        deadline_s = (paper.deadline or 0) * _usual_s(read_scenario(preset, chosen)) / usual_s
+        chosen += [f"deadline={DURATION.show(round(deadline_s, 4))}", *live]
+        for name, changes in ALGORITHMS.items():
+            scenarios[model, name] = read_scenario(preset, [*chosen, *changes])
+    runs = train(scenarios, folder)
+
+    found = Findings(["Full size." if full else _REDUCTION])
+    deadlines = listed(
+        {model: scenarios[model, "proposed"].deadline or 0 for model in _MODELS}, ".2f"
+    )
+    found.method.append(f"One seed, on the virtual clock. Deadlines in seconds: {deadlines}.")
+    for model in _MODELS:
+        _figures(found, model, {name: runs[model, name] for name in ALGORITHMS})
+    return found
+
+
+def _slowed(paper: Scenario) -> list[str]:
+    """A narrower model loses FLOPs faster than bytes. Slower nodes keep the two in balance."""
+    spans = {"devices": paper.devices[0].speed, "edges": paper.edges.speed}
+    return [
+        f"{key}.speed={[SPEED.show(end * _WIDTH) for end in ends]}" for key, ends in spans.items()
+    ]
+
+
+def _usual_s(scenario: Scenario) -> float:
+    """The median device's time under the oracle, with no deadline."""
+    oracle = read_scenario("sd-hfsl-paper", ALGORITHMS["oracle"])
+    changes = {
+        "planner": oracle.planner,
+        "estimator": oracle.estimator,
+        "deadline": None,
+        "rounds": 10,
+    }
+    scenario = scenario.model_copy(update=changes)
+    workload = without_data(scenario, profile_of(scenario))
+    return float(np.median(simulate(scenario, workload, lambda p: list(p.participants.values()))))
+
+
+def _figures(found: Findings, model: str, runs: Mapping[str, Trained]) -> None:
+    for number, x_label, key in (4, "round", "rounds"), (5, "emulated time (s)", "time_s"):
+        curves = {name: Curve(getattr(run, key), [run.accuracy]) for name, run in runs.items()}
+        title = f"Figure {number}: {model} on CIFAR-10"
+        found.chart(f"figure-{number}-{model}", title, x_label, "test accuracy", curves)
+
+    margin = runs["proposed"].margin
+    final = {name: run.accuracy[-1] for name, run in runs.items()}
+    fewer = [name for name in runs if runs[name].participants < runs["proposed"].participants - 1]
+    found.claim(
+        f"Figure 4, {model}",
+        "Final accuracy is higher where more devices take part.",
+        ", ".join(f"{n} {final[n]:.1%} with {run.participants:.1f}" for n, run in runs.items()),
+        all_of(clears(final["proposed"] - final[name], margin) for name in fewer)
+        if fewer
+        else "unclear",
+    )
+    time_s = min(run.time_s[-1] for run in runs.values())
+    then = {name: float(np.interp(time_s, run.time_s, run.accuracy)) for name, run in runs.items()}
+    found.claim(
+        f"Figure 5, {model}",
+        "In the same time, the proposed algorithm is the most accurate besides the oracle.",
+        f"at {time_s:.0f} s: {listed(then, '.1%')}",
+        all_of(clears(then["proposed"] - then[name], margin) for name in BASELINES),
+    )

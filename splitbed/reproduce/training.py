@@ -1,0 +1,93 @@
+"""Live runs for the figures of accuracy. Finished runs are kept, and others are redone."""
+
+import json
+import math
+import shutil
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from splitbed.launch import launch, make_job
+from splitbed.progress import Tally
+from splitbed.reproduce.trials import identity
+from splitbed.run_folder import Record, RunFolder
+from splitcore.arrays import Floats, Ints
+from splitcore.errors import SplitbedError
+from splitcore.interrupt import Interrupted
+from splitcore.scenario import Scenario
+
+Key = TypeVar("Key", bound=tuple[Hashable, ...])
+
+
+class Trained(NamedTuple):
+    """The first three are by evaluated round."""
+
+    rounds: Ints
+    time_s: Floats
+    accuracy: Floats
+    participants: float
+    test_samples: int
+    folder: Path
+
+    @property
+    def margin(self) -> float:
+        """How far two such accuracies may differ, 19 times in 20, by the test set's draw alone."""
+        return 1.96 * math.sqrt(2 * self.accuracy[-1] * (1 - self.accuracy[-1]) / self.test_samples)
+
+
+def data_at(root: Path | None, name: str) -> list[str]:
+    """The setting that reads a dataset from the user's folder of them, if it is there."""
+    if root is None or not (root / name).exists():
+        return []
+    return [f"data.path={json.dumps(str(root / name))}"]
+
+
+def train(scenarios: Mapping[Key, Scenario], folder: Path) -> dict[Key, Trained]:
+    places = {}
+    for key, scenario in scenarios.items():
+        name = "-".join(
+            (*map(str, key), identity(scenario)[:8], make_job(scenario).data_fingerprint[:8])
+        )
+        places[key] = folder / "training" / name.replace(" ", "-").lower()
+    missing = [key for key in scenarios if not _finished(places[key])]
+    total = sum(scenario.rounds for scenario in scenarios.values())
+    with Tally(
+        "training rounds", total, total - sum(scenarios[k].rounds for k in missing)
+    ) as tally:
+        for key in missing:
+            shutil.rmtree(places[key], ignore_errors=True)
+            summary = launch(scenarios[key], "", places[key], None, _Counting(tally)).summary
+            if summary["status"] == "interrupted":
+                raise Interrupted
+            if summary["status"] == "failed":
+                raise SplitbedError(f"{places[key]}: {summary['error']}")
+    return {key: _read(place) for key, place in places.items()}
+
+
+class _Counting(NamedTuple):
+    tally: Tally
+
+    def notice(self, text: str) -> None:
+        self.tally.describe(text)
+
+    def started(self, folder: RunFolder) -> None:
+        self.tally.describe(folder.path.name)
+
+    def round(self, record: Record) -> None:
+        self.tally.advance()
+
+
+def _finished(folder: Path) -> bool:
+    file = folder / "summary.json"
+    return file.exists() and json.loads(file.read_text())["status"] == "finished"
+
+
+def _read(folder: Path) -> Trained:
+    keys = "round", "time_s", "accuracy", "participants"
+    with (folder / "rounds.jsonl").open() as lines:
+        table = np.array([[line[key] for key in keys] for line in map(json.loads, lines)], float)
+    rounds, time_s, accuracy, _ = table[np.isfinite(table[:, 2])].T
+    tested = json.loads((folder / "summary.json").read_text())["data"]["test"]
+    return Trained(rounds.astype(int), time_s, accuracy, table[:, 3].mean(), tested, folder)
