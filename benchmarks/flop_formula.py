@@ -1,7 +1,7 @@
 """How wrong is time = FLOPs / speed, and does it matter? python benchmarks/flop_formula.py DATA
 
-Live runs put each block alone on the edge, or first or last on the device, and its records give that
-block's raw CPU seconds. LSCRA then plans the U-PSL preset by FLOPs, and again by those seconds.
+Live runs put each block alone on the edge, or first or last on the device, and their records give
+its raw CPU seconds. LSCRA then plans the U-PSL preset by FLOPs, and again by those seconds.
 """
 
 import json

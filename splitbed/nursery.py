@@ -17,12 +17,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from splitcore import heap
 from splitcore.process import run_service
 
 _children: list[int] = []
 
 
 def main(line: socket.socket, devices: int, edges: int, *, fork: bool) -> NoReturn:
+    heap.keep_freed_memory()  # before any thread has an arena of its own
     _allow_many_connections()
     if fork and devices:
         _warm()

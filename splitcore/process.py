@@ -5,6 +5,7 @@ cost, torch's shared generator is safe, and the loop stays free to answer.
 """
 
 import asyncio
+import gc
 import logging
 import os
 import selectors
@@ -48,6 +49,7 @@ def run_service(service: Coroutine[Any, Any, None], log_level: int = logging.INF
     """Serve until SIGTERM or Ctrl-C."""
     os.environ.update(ONE_THREAD)
     heap.keep_freed_memory()
+    gc.set_threshold(20_000)  # a round makes thousands of short-lived tuples, and few cycles
     logging.basicConfig(level=log_level, format="%(message)s")
     loop = precise_loop()
     asyncio.set_event_loop(loop)

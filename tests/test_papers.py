@@ -45,7 +45,7 @@ def test_a_preset_needs_no_dataset(standing, tmp_path, monkeypatch, preset):
 )
 def test_a_preset_runs_live(standing, datasets, tmp_path, monkeypatch, preset, data):
     monkeypatch.setenv("SPLITBED_TOKEN", standing.token)
-    settings = "rounds=2 clock=virtual model.width=0.125 devices.count=4 edges.count=2 train.eval_samples=50"
+    settings = "rounds=2 clock=virtual model.width=0.125 devices.count=4 train.eval_samples=50"
     options = (f"--set={each}" for each in (*settings.split(), f"data.path={datasets / data}"))
     done = cli("run", preset, *options, "--out=run", "--attach", standing.address, cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
