@@ -25,8 +25,9 @@ proto: $(VENV)/.proto  ## Regenerate the gRPC code from proto/
 	PATH="$(abspath $(VENV))/proto/bin:$$PATH" python -m grpc_tools.protoc -Iproto \
 		--python_out=. --mypy_out=quiet:. proto/splitcore/wire/v1/*.proto
 
-bench: $(VENV)/.test  ## Time runs against a plain PyTorch loop
+bench: $(VENV)/.test  ## Time runs against a plain PyTorch loop, and time the planners
 	$(BIN)/python benchmarks/against_plain_loop.py $(ARGS)
+	$(BIN)/python benchmarks/planning.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
