@@ -1,4 +1,4 @@
-# A controller, two edges and six devices. docs/compose.md has the variables.
+# A controller, two edges and six devices. docs/testbeds.md has the variables.
 x-service: &service
   image: splitbed
   pull_policy: never
@@ -42,7 +42,7 @@ services:
       <<: *environment
       SPLITBED_SCENARIO: ${SPLITBED_SCENARIO-quickstart}
       SPLITBED_MIRROR: ${SPLITBED_MIRROR:-}
-      SPLITBED_CLOCK: ${SPLITBED_CLOCK:-realtime}
+      SPLITBED_CLOCK: ${SPLITBED_CLOCK:-}
     working_dir: /project
     volumes: [*token, *data, "cache:/cache", ".:/project:ro", "./runs:/project/runs"]
     # So that it stops first, and can still fetch the model of a run that it interrupts.

@@ -32,7 +32,7 @@ def read_traces(scenario: Scenario, files: UserFiles) -> dict[TraceFile, Trace]:
 def read_trace(setting: TraceFile, content: bytes) -> Trace:
     try:
         numbered = enumerate(content.decode("utf-8-sig").splitlines(), 1)
-        lines = [(n, line) for n, line in numbered if line.strip(" \t,;") and line[0] != "#"]
+        lines = [(n, line) for n, line in numbered if line.strip(" \t,;") and line[:2] != "# "]
         if not lines:
             raise ValueError("it is empty")
         lengths_s, rates_bps = _table(lines, setting) if setting.unit else _mahimahi(lines)

@@ -11,7 +11,11 @@ fi
 python -m controller --listen 0.0.0.0:50051 &
 controller=$! client=
 if [[ -n $SPLITBED_SCENARIO ]]; then
-  splitbed run "$SPLITBED_SCENARIO" --set "clock=$SPLITBED_CLOCK" --attach 127.0.0.1:50051 &
+  if [[ $SPLITBED_SCENARIO == quickstart ]]; then
+    SPLITBED_CLOCK=${SPLITBED_CLOCK:-realtime}
+  fi
+  splitbed run "$SPLITBED_SCENARIO" ${SPLITBED_CLOCK:+--set "clock=$SPLITBED_CLOCK"} \
+    --attach 127.0.0.1:50051 &
   client=$!
 fi
 

@@ -10,7 +10,7 @@ from splitcore.learning.averaging import Weighed, mean, unweighed, weighed
 from splitcore.learning.network import Weights, without_state
 from splitcore.learning.optimizer import stepped
 from splitcore.process import compute
-from splitcore.scenario import Train
+from splitcore.recipe import Train
 from splitcore.wire.rpc import Broken
 from splitcore.wire.v1.edge_pb2 import Aggregate, EdgeOrders, EdgeReport, Merge, Open
 from splitcore.wire.v1.steps_pb2 import Measurement

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from controller.workload import Workload
 from splitcore.learning.network import Network
-from splitcore.scenario import Scenario, Train
+from splitcore.recipe import Train
+from splitcore.scenario import Scenario
 from splitcore.schemes import parts
 from splitcore.seeds import batch_rows, model_seed
 

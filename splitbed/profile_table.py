@@ -17,7 +17,7 @@ from splitcore.learning import profiling
 from splitcore.learning.building import build_and_profile, build_network
 from splitcore.learning.models import Task
 from splitcore.profile import Profile
-from splitcore.scenario import Data
+from splitcore.recipe import Data
 from splitcore.usercode import UserFiles
 
 _FOR_COLOUR = "cnn", "alexnet", "vgg16", "resnet18", "transformer"

@@ -7,7 +7,7 @@ from harness import NETS, assert_trained_as_plain_pytorch
 from splitcore.data import digits, npz
 from splitcore.data.partition import partition
 from splitcore.errors import SplitbedError
-from splitcore.scenario import Data
+from splitcore.recipe import Data
 from splitcore.seeds import batch_rows
 
 LABELS = np.arange(1000) % 10

@@ -16,7 +16,7 @@ import pytest
 from harness import assert_trained_as_plain_pytorch
 from splitcore.data import download, sources
 from splitcore.errors import SplitbedError
-from splitcore.scenario import Data
+from splitcore.recipe import Data
 from splitcore.usercode import UserFiles
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 from harness import ROOT, assert_trained_as_plain_pytorch
 from splitcore.data import sources
 from splitcore.errors import SplitbedError
-from splitcore.scenario import Data
+from splitcore.recipe import Data
 from splitcore.usercode import UserFiles
 
 FACTORIES = ROOT / "tests" / "user" / "factories.py"

@@ -14,7 +14,8 @@ from torch.nn.functional import cross_entropy
 
 from harness import NETS, Standing
 from splitcore.data.partition import partition
-from splitcore.scenario import Data, Scenario
+from splitcore.recipe import Data
+from splitcore.scenario import Scenario
 
 SIZES, ROUNDS = [10, 30, 60], 3
 X = torch.randn(100, 1, 28, 28, generator=torch.Generator().manual_seed(1))

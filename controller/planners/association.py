@@ -6,9 +6,12 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from splitcore.arrays import Floats, Ints
+from splitcore.errors import SplitbedError
 from splitcore.planning import Situation
 
 IDLE = -1
+MAX_MATCHED = 5000
+"""Its memory grows with the square of the devices."""
 
 
 def greedy(
@@ -53,6 +56,11 @@ def kuhn_munkres(situation: Situation, utility: Callable[[float], Floats]) -> In
     as they fill, which loses nothing, since a later slot is never worth more than an earlier one.
     """
     count, capacity = len(situation.devices.counts), situation.capacity
+    if count > MAX_MATCHED:
+        raise SplitbedError(
+            f"planner: an assignment takes at most {MAX_MATCHED:,} devices, not {count:,}; "
+            "use greedy or lscra"
+        )
     slots = np.minimum(capacity, count // len(capacity) + 2)
     while True:
         slot_edges = np.repeat(np.arange(len(slots)), slots)

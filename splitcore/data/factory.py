@@ -11,7 +11,7 @@ from PIL import Image
 
 from splitcore.data.dataset import Array, Dataset, check_size, checked
 from splitcore.errors import SplitbedError
-from splitcore.scenario import Data
+from splitcore.recipe import Data
 from splitcore.usercode import UserFiles
 
 

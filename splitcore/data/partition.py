@@ -4,7 +4,7 @@ import numpy as np
 
 from splitcore.arrays import Floats, Ints
 from splitcore.errors import SplitbedError
-from splitcore.scenario import Data
+from splitcore.recipe import Data
 from splitcore.seeds import Purpose, generator
 
 LEAST = 2

@@ -18,7 +18,7 @@ from splitcore.data import cache, cifar, digits, ham10000, images, mnist, npz, p
 from splitcore.data.dataset import Dataset, Samples
 from splitcore.data.download import download
 from splitcore.errors import SplitbedError
-from splitcore.scenario import Data
+from splitcore.recipe import Data
 from splitcore.usercode import UserFiles, file_of
 
 MOUNT_VARIABLE = "SPLITBED_DATA_MOUNT"

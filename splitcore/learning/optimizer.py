@@ -7,7 +7,7 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from splitcore.learning.network import STATE_MARK, Weights
-from splitcore.scenario import Train
+from splitcore.recipe import Train
 
 
 def fresh_state(weights: Weights, names: Iterable[str], train: Train) -> Weights:

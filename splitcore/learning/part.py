@@ -11,7 +11,7 @@ from torch import Tensor
 
 from splitcore.learning.network import Network, Value, Weights
 from splitcore.learning.optimizer import stepped
-from splitcore.scenario import Train
+from splitcore.recipe import Train
 
 Tensors = dict[str, Tensor]
 

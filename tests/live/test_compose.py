@@ -123,7 +123,8 @@ def test_a_trace_and_a_delay_hold_in_containers(testbed, tmp_path):
 
 
 def test_a_variable_picks_the_scenario_and_stopping_saves_it(up):
-    file = write(up.folder, {"rounds": 100_000, "model": "tests/user/nets.py:small"})
+    mine = {"model": "tests/user/nets.py:small", "edges": {"speed": "1 GFLOP/s"}}
+    file = write(up.folder, {"rounds": 100_000, "clock": "realtime", **mine})
     file.chmod(0o644)
     scale = "--scale", "device=3", "--scale", "edge=1"
     up.compose("up", "--detach", *scale, SPLITBED_SCENARIO=file.name)
