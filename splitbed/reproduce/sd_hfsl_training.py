@@ -9,21 +9,21 @@ from controller.simulation import simulate
 from controller.workload import without_data
 from splitbed.reproduce.findings import Curve, Findings, all_of, clears, listed
 from splitbed.reproduce.sd_hfsl import ALGORITHMS, BASELINES
-from splitbed.reproduce.training import Trained, data_at, train
+from splitbed.reproduce.training import Trained, data_at, if_any_learnt, train
 from splitbed.reproduce.trials import profile_of
 from splitbed.scenario_file import read_scenario
 from splitcore.scenario import Scenario
 from splitcore.units import DURATION, SPEED
 
 _MODELS = {"alexnet": [], "vgg16": [], "resnet18": ["model.stem=imagenet"]}
-_WIDTH, _ROUNDS = 1 / 8, 40
+_WIDTH, _ROUNDS = 1 / 8, 120
 _REDUCED = [
     f"rounds={_ROUNDS}",
     f"world.context_rounds={_ROUNDS // 4}",
     f"planner.explore={_ROUNDS // 20}",
     f"planner.kappa={_ROUNDS // 20}",
     f"model.width={_WIDTH}",
-    "train={batch_size: 16, lr: 0.02, server_momentum: 0.9, eval_every: 5, eval_samples: 1000}",
+    "train={batch_size: 16, lr: 0.02, server_momentum: 0.9, eval_every: 10, eval_samples: 1000}",
 ]
 _REDUCTION = (
     f"Reduced size: {_ROUNDS} rounds, batches of 16, server momentum 0.9, 1,000 test images, and "
@@ -91,16 +91,22 @@ def _figures(found: Findings, model: str, runs: Mapping[str, Trained]) -> None:
     found.claim(
         f"Figure 4, {model}",
         "Final accuracy is higher where more devices take part.",
-        ", ".join(f"{n} {final[n]:.1%} with {run.participants:.1f}" for n, run in runs.items()),
-        all_of(clears(final["proposed"] - final[name], margin) for name in fewer)
-        if fewer
-        else "unclear",
+        *if_any_learnt(
+            runs.values(),
+            ", ".join(f"{n} {final[n]:.1%} with {run.participants:.1f}" for n, run in runs.items()),
+            all_of(clears(final["proposed"] - final[name], margin) for name in fewer)
+            if fewer
+            else "unclear",
+        ),
     )
     time_s = min(run.time_s[-1] for run in runs.values())
     then = {name: float(np.interp(time_s, run.time_s, run.accuracy)) for name, run in runs.items()}
     found.claim(
         f"Figure 5, {model}",
         "In the same time, the proposed algorithm is the most accurate besides the oracle.",
-        f"at {time_s:.0f} s: {listed(then, '.1%')}",
-        all_of(clears(then["proposed"] - then[name], margin) for name in BASELINES),
+        *if_any_learnt(
+            runs.values(),
+            f"at {time_s:.0f} s: {listed(then, '.1%')}",
+            all_of(clears(then["proposed"] - then[name], margin) for name in BASELINES),
+        ),
     )

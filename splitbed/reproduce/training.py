@@ -3,7 +3,7 @@
 import json
 import math
 import shutil
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from splitbed.launch import launch, make_job
 from splitbed.progress import Tally
+from splitbed.reproduce.findings import Verdict
 from splitbed.reproduce.trials import identity
 from splitbed.run_folder import Record, RunFolder
 from splitcore.arrays import Floats, Ints
@@ -28,6 +29,7 @@ class Trained(NamedTuple):
     time_s: Floats
     accuracy: Floats
     participants: float
+    majority_accuracy: float
     test_samples: int
     folder: Path
 
@@ -35,6 +37,13 @@ class Trained(NamedTuple):
     def margin(self) -> float:
         """How far two such accuracies may differ, 19 times in 20, by the test set's draw alone."""
         return 1.96 * math.sqrt(2 * self.accuracy[-1] * (1 - self.accuracy[-1]) / self.test_samples)
+
+
+def if_any_learnt(runs: Iterable[Trained], measured: str, verdict: Verdict) -> tuple[str, Verdict]:
+    """A ranking of models that have learnt nothing is no finding."""
+    if any(run.accuracy[-1] > run.majority_accuracy + run.margin for run in runs):
+        return measured, verdict
+    return f"{measured}; none beat the majority class", "unclear"
 
 
 def data_at(root: Path | None, name: str) -> list[str]:
@@ -89,5 +98,6 @@ def _read(folder: Path) -> Trained:
     with (folder / "rounds.jsonl").open() as lines:
         table = np.array([[line[key] for key in keys] for line in map(json.loads, lines)], float)
     rounds, time_s, accuracy, _ = table[np.isfinite(table[:, 2])].T
-    tested = json.loads((folder / "summary.json").read_text())["data"]["test"]
-    return Trained(rounds.astype(int), time_s, accuracy, table[:, 3].mean(), tested, folder)
+    summary = json.loads((folder / "summary.json").read_text())
+    test = summary["majority_accuracy"], summary["data"]["test"]
+    return Trained(rounds.astype(int), time_s, accuracy, table[:, 3].mean(), *test, folder)

@@ -12,7 +12,7 @@ from torch.nn import functional
 from controller.workload import prepare
 from splitbed.launch import make_job
 from splitbed.reproduce.findings import Curve, Findings, Pictures, all_of, clears, listed, whether
-from splitbed.reproduce.training import Trained, data_at, train
+from splitbed.reproduce.training import Trained, data_at, if_any_learnt, train
 from splitbed.scenario_file import read_scenario
 from splitcore.errors import SplitbedError
 from splitcore.scenario import Scenario
@@ -84,8 +84,11 @@ def _figure_3(found: Findings, case: str, runs: Mapping[str, Trained]) -> None:
     found.claim(
         f"Figure 3, {case}",
         "U-PSL ends about as accurate as the other schemes.",
-        listed(final, ".1%"),
-        all_of(clears(final["U-PSL"] - final[s] + _SIMILAR, margin) for s in _SCHEMES[1:]),
+        *if_any_learnt(
+            runs.values(),
+            listed(final, ".1%"),
+            all_of(clears(final["U-PSL"] - final[s] + _SIMILAR, margin) for s in _SCHEMES[1:]),
+        ),
     )
     target = 0.95 * min(run.accuracy.max() for run in runs.values())
     reached = {s: run.time_s[(run.accuracy >= target).argmax()] for s, run in runs.items()}
@@ -93,8 +96,11 @@ def _figure_3(found: Findings, case: str, runs: Mapping[str, Trained]) -> None:
     found.claim(
         f"Figure 3, {case}",
         "U-PSL is the soonest to a target accuracy (the paper says so of some cases).",
-        f"seconds to {target:.1%}: {listed(reached, '.1f')}",
-        all_of(clears(reached[s] - reached["U-PSL"], between_tests_s) for s in _SCHEMES[1:]),
+        *if_any_learnt(
+            runs.values(),
+            f"seconds to {target:.1%}: {listed(reached, '.1f')}",
+            all_of(clears(reached[s] - reached["U-PSL"], between_tests_s) for s in _SCHEMES[1:]),
+        ),
     )
 
 
