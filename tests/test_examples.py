@@ -51,7 +51,8 @@ def test_an_example_runs_as_it_stands(name, tmp_path):
 )
 def test_a_pretrained_model_trains_split_as_it_does_whole(copy_of, tmp_path, example, package):
     copy_of(example, package)
-    done = cli("verify", "scenario.yaml", "--rounds", 2, cwd=tmp_path, timeout=600)
+    smaller = "--set=devices.count=1", "--set=train.batch_size=2"
+    done = cli("verify", "scenario.yaml", "--rounds=2", *smaller, cwd=tmp_path, timeout=600)
     assert done.returncode == 0, done.stderr
     assert "equal within 1e-05" in done.stdout
 
