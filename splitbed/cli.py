@@ -43,7 +43,7 @@ def main(
     """A testbed for U-shaped split learning: real tensors, shaped links, measured time."""
 
 
-@app.command()
+@app.command(short_help="Train a scenario into a run folder.")
 def run(
     scenario: ScenarioName = "quickstart",
     settings: Settings = None,
@@ -65,7 +65,7 @@ def run(
         _exit_unless_finished(folder.summary)
 
 
-@app.command()
+@app.command(short_help="Compare a scenario's training with plain PyTorch.")
 def verify(
     scenario: ScenarioName = "quickstart",
     settings: Settings = None,
@@ -105,7 +105,7 @@ def verify(
     typer.echo(f"equal within {tolerance:g}, after weights moved by up to {verdict.change:.2g}")
 
 
-@app.command()
+@app.command(short_help="Measure each block of a model.")
 def profile(
     model: Annotated[str, typer.Argument(help="A built-in, FILE.py:FUNCTION, or a scenario file.")],
     settings: Settings = None,

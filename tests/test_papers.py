@@ -11,7 +11,7 @@ from controller.simulation import simulate
 from controller.workload import without_data
 from harness import SPLITBED, Run, assert_trained_as_plain_pytorch, cli, wait_until
 from splitbed.reproduce.findings import above_zero, interval
-from splitbed.reproduce.trials import profile_of
+from splitbed.reproduce.trials import identity, profile_of
 from splitbed.scenario_file import read_scenario
 
 SHORT = ["--trials=3", "--set=rounds=40", "--set=world.context_rounds=10"]
@@ -50,6 +50,14 @@ def test_a_preset_runs_live(standing, datasets, tmp_path, monkeypatch, preset, d
     done = cli("run", preset, *options, "--out=run", "--attach", standing.address, cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     assert_trained_as_plain_pytorch(Run(tmp_path / "run"))
+
+
+def test_a_trial_is_not_reused_once_the_users_planner_has_changed(tmp_path):
+    scenario, seen = read_scenario("sd-hfsl-paper", [f"planner={tmp_path}/mine.py:Mine"]), set()
+    for code in "one = 1", "one = 2":
+        (tmp_path / "mine.py").write_text(code)
+        seen.add(identity(scenario))
+    assert len(seen) == 2
 
 
 def test_a_verdict_follows_the_interval():

@@ -8,6 +8,7 @@ import numpy as np
 
 from controller.dispatch import Dispatcher
 from controller.estimators.oracle import told
+from controller.trace_files import read_traces
 from splitbed.reproduce.findings import (
     Curve,
     Findings,
@@ -20,9 +21,11 @@ from splitbed.reproduce.findings import (
 from splitbed.reproduce.trials import Trials, profile_of, run_trials
 from splitbed.scenario_file import read_scenario
 from splitcore.arrays import ByRole, Floats
+from splitcore.errors import SplitbedError
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
 from splitcore.steps import Script
+from splitcore.usercode import UserFiles
 from splitcore.world import World
 
 ALGORITHMS = {
@@ -46,6 +49,8 @@ def reproduce(preset: str, settings: Sequence[str], count: int, folder: Path) ->
         return read_scenario(preset, [*settings, "emulation.regret=false", *changes])
 
     base, scenarios = scenario(), {}
+    if base.scheme != "sd-hfsl":
+        raise SplitbedError(f"scheme: these figures are about sd-hfsl, not {base.scheme}")
     for name, changes in ALGORITHMS.items():
         scenarios[name, _FLEETS[0]] = scenario(*changes)
         for devices, edges in _FLEETS[1:] if name in ("proposed", "greedy") else ():
@@ -67,9 +72,9 @@ def _table_4(found: Findings, base: Scenario, profile: Profile, count: int) -> N
     """The paper takes one device at random. We take the median over all, each on its best edge."""
     script = Script(base, profile, [base.train.batch_size] * base.device_count)
     everyone = ByRole(list(range(base.device_count)), list(range(base.edges.count)))
-    seconds = []
+    seconds, traces = [], read_traces(base, UserFiles({}))
     for seed in range(count):
-        world = World(base.model_copy(update={"seed": seed}), {})
+        world = World(base.model_copy(update={"seed": seed}), traces)
         dispatcher = Dispatcher(base, script, world.delay_s)
         situation = dispatcher.situation(1, everyone, world.conditions(1), told(world, 1), {})
         seconds.append(situation.seconds().min(axis=1))

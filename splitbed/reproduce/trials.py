@@ -22,7 +22,7 @@ from splitcore import host
 from splitcore.arrays import Floats
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
-from splitcore.usercode import UserFiles
+from splitcore.usercode import UserFiles, gather
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -40,8 +40,11 @@ def profile_of(scenario: Scenario) -> Profile:
 
 
 def identity(scenario: Scenario) -> str:
-    """Changes with the scenario and with splitbed's own code, so nothing stale is ever reused."""
-    return hashlib.sha256(_code_digest() + scenario.model_dump_json().encode()).hexdigest()[:20]
+    """Changes with the scenario, its files and splitbed's own code, so nothing stale is reused."""
+    digest = hashlib.sha256(_code_digest() + scenario.model_dump_json().encode())
+    for _, file in scenario.user_files():
+        digest.update(b"".join(sorted(gather(Path(file)).values())))
+    return digest.hexdigest()[:20]
 
 
 @functools.cache

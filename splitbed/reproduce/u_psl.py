@@ -10,6 +10,7 @@ from splitbed.reproduce.findings import Curve, Findings, above_zero, all_of, lis
 from splitbed.reproduce.trials import profile_of, run_trials
 from splitbed.scenario_file import read_scenario
 from splitcore.arrays import Floats
+from splitcore.fields import Span
 
 _PLANNERS = {"LSCRA": "lscra", "benchmark a": "even", "benchmark b": "even-second"}
 _BENCHMARKS = list(_PLANNERS)[1:]
@@ -23,12 +24,10 @@ _SWEEPS = (50, 30), (100, 10), (5, 50)
 def reproduce(preset: str, settings: Sequence[str], count: int, folder: Path) -> Findings:
     base = read_scenario(preset, [*settings, "rounds=1", "emulation.regret=false"])
     scenarios = {
-        (name, clients, ghz): base.for_fleet(clients, 1).model_copy(
+        (name, clients, ghz): base.for_fleet(clients, base.edges.count).model_copy(
             update={
                 "planner": base.planner.model_validate(planner),
-                "edges": base.edges.model_validate(
-                    {"count": 1, "speed": f"{ghz * _FLOPS_A_CYCLE} GFLOP/s"}
-                ),
+                "edges": base.edges.model_copy(update={"speed": _speed(ghz)}),
             }
         )
         for (name, planner), clients, ghz in itertools.product(_PLANNERS.items(), _CLIENTS, _GHZ)
@@ -56,6 +55,10 @@ def reproduce(preset: str, settings: Sequence[str], count: int, folder: Path) ->
         if not index:
             _claims(found, by_server, by_clients)
     return found
+
+
+def _speed(ghz: float) -> Span:
+    return Span(*[ghz * 1e9 * _FLOPS_A_CYCLE] * 2)
 
 
 def _claims(found: Findings, by_server: dict[str, Floats], by_clients: dict[str, Floats]) -> None:
