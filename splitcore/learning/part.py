@@ -35,6 +35,7 @@ class Part:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._weights: Weights = {}
+        self._input_memory: set[int] = set()
         self._open_pass: tuple[Sequence[int], Tensors, Tensors] = (), {}, {}
 
     @property
@@ -70,11 +71,18 @@ class Part:
         return self._differentiate(blocks, inputs, [loss], None), loss.item()
 
     def take_gradients(self) -> Weights:
-        gradients = {name: t.grad for name, t in self._weights.items() if t.grad is not None}
-        for name in gradients:
-            self._weights[name].grad = None
-        # An embedding may give a sparse one, which neither a mean nor Adam takes.
-        return {name: g.to_dense() if g.is_sparse else g for name, g in gradients.items()}
+        """Each in memory of its own, which a step may overwrite. Autograd can hand out views."""
+        gradients: Weights = {}
+        taken, self._input_memory = self._input_memory, set()
+        for name, weight in self._weights.items():
+            if (gradient := weight.grad) is None:
+                continue
+            if gradient.is_sparse:  # from an embedding; neither a mean nor Adam takes one
+                gradient = gradient.to_dense()
+            memory = gradient.untyped_storage().data_ptr()
+            gradients[name], weight.grad = gradient.clone() if memory in taken else gradient, None
+            taken.add(memory)
+        return gradients
 
     def step(self, train: Train, lr: float) -> None:
         self.adopt(stepped(self._weights, self.take_gradients(), train, lr))
@@ -90,4 +98,6 @@ class Part:
             return {}
         with self._network.using(blocks, self._weights):
             torch.autograd.backward(roots, root_gradients)
-        return {name: t.grad for name, t in inputs.items() if t.grad is not None}
+        gradients = {name: t.grad for name, t in inputs.items() if t.grad is not None}
+        self._input_memory.update(g.untyped_storage().data_ptr() for g in gradients.values())
+        return gradients
