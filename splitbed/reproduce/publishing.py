@@ -42,7 +42,7 @@ def publish(findings: Findings, folder: Path, table_name: str) -> None:
 
 
 def _draw_chart(chart: Chart, styles: dict[str, int]) -> Figure:
-    figure = Figure((5.4, 3.8), layout="constrained")
+    figure = Figure((5.4, 4.1), layout="constrained")
     axes = figure.subplots()
     for label, (x, trials) in chart.curves.items():
         style = styles.setdefault(label, len(styles)) % len(_COLOURS)
@@ -57,7 +57,12 @@ def _draw_chart(chart: Chart, styles: dict[str, int]) -> Figure:
     axes.set_title(chart.title, loc="left", fontsize=10, fontweight="bold")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    axes.legend(frameon=False, fontsize=8.5)
+    figure.legend(
+        loc="outside lower center",
+        ncols=3 if len(chart.curves) > 4 else 4,
+        frameon=False,
+        fontsize=8.5,
+    )
     return figure
 
 

@@ -35,8 +35,13 @@ class Trained(NamedTuple):
 
     @property
     def margin(self) -> float:
-        """How far two such accuracies may differ, 19 times in 20, by the test set's draw alone."""
-        return 1.96 * math.sqrt(2 * self.accuracy[-1] * (1 - self.accuracy[-1]) / self.test_samples)
+        """How far two such accuracies may differ by chance, 19 times in 20.
+
+        Chance is the test set's draw and the curve's jitter, which second differences measure.
+        """
+        final, bends = self.accuracy[-1], np.diff(self.accuracy[len(self.accuracy) // 2 :], 2)
+        jitter = np.mean(bends**2) / 6 if len(bends) else 0.0
+        return 1.96 * math.sqrt(2 * (final * (1 - final) / self.test_samples + jitter))
 
 
 def if_any_learnt(runs: Iterable[Trained], measured: str, verdict: Verdict) -> tuple[str, Verdict]:
