@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 
 import numpy as np
 
-from device_agent.training import Shard, Training
+from device_agent.training import Shard, Training, own_blocks
 from splitcore.data import sources
 from splitcore.errors import SplitbedError, one_line
-from splitcore.heap import Loan
+from splitcore.heap import Loan, return_freed_memory
 from splitcore.interrupt import Interrupt, Interrupted
 from splitcore.learning.network import Weights
 from splitcore.wire import rpc
@@ -62,6 +62,7 @@ class Device(Node):
         super().__init__(configuration)
         self._token, self._shapers = token, shapers
         self._loan = Loan()
+        self._unplaced = self.scheme.private_parts
         self._uplinks: dict[int, Uplink] = {}
         self._held_by_phase: dict[int, Weights] = {}
 
@@ -74,6 +75,8 @@ class Device(Node):
 
     async def work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
         self._commit(orders.committed)
+        if self._unplaced and orders.chain.round:
+            self._keep_only(own_blocks(orders.chain))
         # Where nobody sleeps, devices with large activations take turns at the host's memory.
         self._loan.recall()
         report = await self._work(orders, superseded)
@@ -116,6 +119,13 @@ class Device(Node):
         await super().close()
         for uplink in self._uplinks.values():
             await uplink.close()
+
+    def _keep_only(self, blocks: set[int]) -> None:
+        """Its first cuts leave it no use for the body. Any block that it gains is sent to it."""
+        if blocks:
+            self.weights, self._unplaced = self.network.select(self.weights, blocks), False
+            return_freed_memory()
+            self._loan = Loan()
 
     def _commit(self, last_taken_part_in: int) -> None:
         """The commit costs no message: the controller's next one says whether we were in it."""

@@ -21,11 +21,16 @@ class Shard(NamedTuple):
     rows: Ints
 
 
+def own_blocks(chain: Chain) -> set[int]:
+    """Those that the device computes in it. A handover has none."""
+    return {block for step in chain.steps if step.resource == "device" for block in step.blocks}
+
+
 class Training:
     def __init__(self, device: Node, shard: Shard, chain: Chain) -> None:
         self._device, self._shard, self._chain = device, shard, chain
         self._part = Part(device.network)
-        self._own = {b for step in chain.steps if step.resource == "device" for b in step.blocks}
+        self._own = own_blocks(chain)
         if device.scheme.private_parts:
             self._part.adopt(device.network.select(device.weights, self._own))
 
