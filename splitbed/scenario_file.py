@@ -24,6 +24,10 @@ _NAMED = (
     ("planner",),
     ("estimator",),
     ("data",),
+    ("codec",),
+    ("codec", "activations"),
+    ("codec", "gradients"),
+    ("codec", "updates"),
     ("train", "loss"),
     ("train", "schedule"),
 )
@@ -145,7 +149,11 @@ def _spell_out(given: dict[str, Any], section: Sequence[str], setting: str) -> N
             getattr(default, key),
         )
     if not isinstance(stated, dict):
-        given.update(_changed(given, section, {"name": stated or default.name}, setting))
+        given.update(
+            _changed(
+                given, section, {"name": stated or (default.name if default else "fp32")}, setting
+            )
+        )
 
 
 def _changed(node: Any, keys: Sequence[str], value: Any, setting: str) -> Any:

@@ -92,6 +92,8 @@ class Schedule(Named):
 class Train(Section):
     batch_size: Count = 32
     local_steps: Annotated[Count, Field(le=10_000)] = 1
+    micro_batches: Annotated[Count, Field(le=64)] = 1
+    """A split device's batch goes through in this many pieces, whose steps overlap."""
     eval_every: Whole = 10
     eval_samples: Annotated[Count | None, NoneByName] = None
     loss: Choice = Choice(name="cross-entropy")

@@ -3,10 +3,11 @@
 import itertools
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
 from splitcore.errors import unknown
 from splitcore.fields import (
+    Amount,
     Choice,
     Count,
     Delay,
@@ -14,6 +15,7 @@ from splitcore.fields import (
     Duration,
     Listed,
     NoneByName,
+    Positive,
     Rate,
     Section,
     Span,
@@ -46,7 +48,14 @@ def _time_scale(value: object) -> object:
     return value
 
 
+Name = Annotated[
+    Annotated[str, Field(max_length=200, coerce_numbers_to_str=True)] | None, NoneByName
+]
+
+
 class DeviceGroup(Section):
+    name: Name = None
+    """What tables and pictures call the group."""
     count: Count = 6
     speed: Speeds = Span(1e9, 5e9)
     uplink: Link = Span(5e6, 30e6)
@@ -94,6 +103,8 @@ class Edges(Section):
     reliability: Share = 1.0
     link: Rate = 1e9
     delay: Delay = 0.0
+    switch: Delay = 0.0
+    """What a device loses in a round in which it changes edge."""
     positions: Positions = None
     processor: Processor = "cpu"
 
@@ -115,7 +126,55 @@ class Emulation(Section):
     regret: bool | Literal["auto"] = "auto"
 
 
+class Codec(Choice):
+    """One codec for everything, unless a leg names another."""
+
+    activations: Choice | None = None
+    gradients: Choice | None = None
+    updates: Choice | None = None
+
+    @property
+    def legs(self) -> dict[str, Choice]:
+        own = Choice(name=self.name, **self.options)
+        return {leg: getattr(self, leg) or own for leg in ("activations", "gradients", "updates")}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lossless_unless_named(cls, given: object) -> object:
+        return {"name": "fp32"} | given if isinstance(given, dict) else given
+
+    @model_serializer
+    def _to_bare_name(self) -> Any:
+        stated = {leg: c.model_dump() for leg, c in self.legs.items() if getattr(self, leg)}
+        return (
+            {"name": self.name, **self.options, **stated} if self.options or stated else self.name
+        )
+
+
+class Privacy(Section):
+    least_head: Count = 1
+    """The fewest blocks that a split device keeps before its first cut."""
+    least_tail: Count = 1
+    """The fewest that it keeps after its second."""
+    clip_activations: Annotated[Positive | None, NoneByName] = None
+    """The largest L2 norm of one sample's activations, as a device sends them."""
+    clip_gradients: Annotated[Positive | None, NoneByName] = None
+    """Likewise for the gradient of one sample's own loss."""
+    noise: Amount = 0.0
+    """Gaussian noise on each clipped value, as a multiple of its clipping norm."""
+
+    @model_validator(mode="after")
+    def _noise_has_a_scale(self) -> Self:
+        if self.noise and not (self.clip_activations or self.clip_gradients):
+            raise ValueError(
+                "noise is a multiple of a norm; set clip_activations or clip_gradients"
+            )
+        return self
+
+
 class Scenario(Section):
+    name: Name = None
+    """What tables and pictures call the run."""
     seed: Whole = 0
     rounds: Count = 100
     clock: Annotated[str, one_of("clock", ("realtime", "virtual", "simulated"))] = "virtual"
@@ -133,7 +192,8 @@ class Scenario(Section):
     )
     estimator: Choice = Choice(name="hypercube")
     deadline: Annotated[Duration | None, NoneByName] = None
-    codec: Annotated[str, one_of("codec", ("fp32",))] = "fp32"
+    codec: Codec = Codec(name="fp32")
+    privacy: Privacy = Privacy()
     emulation: Emulation = Emulation()
 
     @model_validator(mode="before")
@@ -186,7 +246,7 @@ class Scenario(Section):
             "estimator": self.estimator.name,
             "data": self.data.name,
             "train.loss": self.train.loss.name,
-        }
+        } | {f"codec.{leg}": codec.name for leg, codec in self.codec.legs.items()}
         code = [(key, file) for key, name in names.items() if (file := file_of(name))]
         return code + [("trace", link.trace) for link in self.trace_files()]
 

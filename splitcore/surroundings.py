@@ -116,6 +116,8 @@ class Surroundings(Section):
         Radio | None, NoneByName, BeforeValidator(lambda v: {} if v is True else v)
     ] = None
     shared_medium: bool = False
+    duplex: Annotated[str, one_of("kind of duplex", ("half", "full"))] = "half"
+    """Whether a device can send and receive at once. It matters only with micro-batches."""
     contexts: Annotated[tuple[Context, ...], Listed, Field(min_length=1)] = (Context(),)
     context_rounds: Count = 25
     transitions: Annotated[tuple[tuple[Share, ...], ...] | None, NoneByName] = None

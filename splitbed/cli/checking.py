@@ -1,0 +1,84 @@
+"""Commands that look at a model before it is trained for long."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from splitbed.cli.program import (
+    Address,
+    ScenarioName,
+    Settings,
+    app,
+    exit_unless_finished,
+    fail,
+    plain_errors,
+)
+
+
+@app.command(short_help="Compare a scenario's training with plain PyTorch.")
+def verify(
+    scenario: ScenarioName = "quickstart",
+    settings: Settings = None,
+    rounds: Annotated[int, typer.Option(min=1, help="How many to train.")] = 3,
+    tolerance: Annotated[float, typer.Option(min=0, help="The difference allowed.")] = 1e-5,
+    attach: Address = None,
+) -> None:
+    """Train a few rounds through the services and in plain PyTorch, and compare the models."""
+    from tempfile import TemporaryDirectory
+
+    from splitbed.launch import launch
+    from splitbed.progress import Progress
+    from splitbed.scenario_file import read_scenario
+
+    with plain_errors(), TemporaryDirectory(prefix="splitbed-") as scratch:
+        chosen = read_scenario(scenario, settings or [])
+        if chosen.model_is_profile:
+            fail("model: a profile has no weights to verify")
+        changes = [f"rounds={rounds}", "train.eval_every=0"]
+        changes += ["clock=virtual"] if chosen.clock == "simulated" else []
+        chosen = read_scenario(scenario, [*(settings or []), *changes])
+        with Progress() as progress:
+            folder = launch(chosen, "verify", Path(scratch), attach, progress)
+            exit_unless_finished(folder.summary)
+            progress.notice("training the same rounds in plain PyTorch")
+            from splitbed.verify import compare
+
+            verdict = compare(folder.path, chosen)
+    typer.echo("\nlargest difference from plain PyTorch")
+    for label, found in ("weights", verdict.weights), ("buffers", verdict.buffers):
+        where = f", in {found.where}" if found and found.size else ""
+        typer.echo(f"  {label}  {f'{found.size:.2g}' if found else 'there are none'}{where}")
+    if not verdict.within(tolerance):
+        fail(f"the models differ by more than {tolerance:g}")
+    if not verdict.change:
+        fail("no weight changed in these rounds, so they prove nothing")
+    typer.echo(f"equal within {tolerance:g}, after weights moved by up to {verdict.change:.2g}")
+
+
+@app.command(short_help="Measure each block of a model.")
+def profile(
+    model: Annotated[str, typer.Argument(help="A built-in, FILE.py:FUNCTION, or a scenario file.")],
+    settings: Settings = None,
+    shape: Annotated[
+        str | None, typer.Option(metavar="3x32x32", help="One sample's, instead of the data's.")
+    ] = None,
+    classes: Annotated[int, typer.Option(min=1, max=10**6, help="With --shape.")] = 10,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a profile to simulate.")] = False,
+) -> None:
+    """Measure each block of a model: FLOPs, time, and the size of its output and weights."""
+    import sys
+    from contextlib import redirect_stdout
+
+    from rich.console import Console
+
+    from splitbed.profile_table import measure, table
+
+    with plain_errors(), redirect_stdout(sys.stderr):  # a model may print as it is built
+        measured, caption = measure(model, settings or [], shape, classes)
+    if as_json:
+        typer.echo(measured.model_dump_json(indent=2))
+        return
+    Console(markup=False, emoji=False, highlight=False).print(caption, table(measured))
+    for group in measured.tied:
+        typer.echo(f"blocks {list(group)} share weights, so they stay on one side of the link")

@@ -1,0 +1,69 @@
+"""The program that the commands belong to, the options they share, and how they fail."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ScenarioName = Annotated[
+    str, typer.Argument(metavar="[SCENARIO]", help="A scenario file, or a preset.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change one key. May be repeated."),
+]
+Address = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Use a testbed that is already up.")
+]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"splitbed {version('splitbed')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """A testbed for U-shaped split learning: real tensors, shaped links, measured time."""
+
+
+def exit_unless_finished(summary: dict[str, Any]) -> None:
+    if summary["status"] == "failed":
+        fail(summary["error"])
+    if summary["status"] == "interrupted":
+        raise typer.Exit(130)
+
+
+def fail(message: str) -> None:
+    typer.echo(f"error: {message}", err=True)
+    raise typer.Exit(1)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    from splitcore.errors import SplitbedError
+    from splitcore.interrupt import Interrupted
+
+    try:
+        yield
+    except SplitbedError as error:
+        fail(str(error))
+    except OSError as error:
+        fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (Interrupted, KeyboardInterrupt):
+        raise typer.Exit(130) from None

@@ -1,0 +1,1 @@
+"""Commands that make a testbed safe to reach over a network."""
