@@ -43,6 +43,7 @@ class Options:
     listen: str = "127.0.0.1:0"
     advertise: str | None = None
     shaper: str = "paced"
+    native: bool = False
 
 
 def parse_options(module: str, description: str | None) -> Options:
@@ -59,6 +60,9 @@ def parse_options(module: str, description: str | None) -> Options:
         choices=("paced", "htb"),
         default=Options.shaper,
         help="htb takes over the network interface's queueing, so use it in a container only",
+    )
+    parser.add_argument(
+        "--native", action="store_true", help="run at this machine's own speed, on its real link"
     )
     return Options(**vars(parser.parse_args()))
 
@@ -138,6 +142,7 @@ class WorkerService(ABC, Generic[NodeT]):
             pid=os.getpid(),
             machine=host.machine(),
             cores=host.cores(),
+            native=self._options.native,
         )
         controller = Peer(self._options.controller, self.token)
         while True:

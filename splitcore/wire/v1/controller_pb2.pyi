@@ -27,6 +27,7 @@ class Member(_message.Message):
     PID_FIELD_NUMBER: _builtins.int
     MACHINE_FIELD_NUMBER: _builtins.int
     CORES_FIELD_NUMBER: _builtins.int
+    NATIVE_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     """"device" or "edge"."""
     address: _builtins.str
@@ -36,6 +37,8 @@ class Member(_message.Message):
     machine: _builtins.str
     """Equal for workers that share processors, in containers or not."""
     cores: _builtins.int
+    native: _builtins.bool
+    """It runs at its own speed on its real link, with nothing emulated."""
     def __init__(
         self,
         *,
@@ -45,10 +48,11 @@ class Member(_message.Message):
         pid: _builtins.int = ...,
         machine: _builtins.str = ...,
         cores: _builtins.int = ...,
+        native: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "cores", b"cores", "host", b"host", "machine", b"machine", "pid", b"pid", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "cores", b"cores", "host", b"host", "machine", b"machine", "native", b"native", "pid", b"pid", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
