@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from splitcore.errors import SplitbedError, first_problem, one_line, unknown
+from splitcore.fields import NONE
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES
 from splitcore.usercode import file_of
@@ -83,8 +84,9 @@ def change_paths(
         for link in group.values() if isinstance(group, dict) else ():
             if isinstance(link, dict) and isinstance(link.get("trace"), str):
                 link["trace"] = change_code(link["trace"])
-    if isinstance(data := given.get("data"), dict) and isinstance(data.get("path"), str):
-        data["path"] = (change_data or change_code)(data["path"])
+    data = given.get("data")
+    if isinstance(data, dict) and isinstance(path := data.get("path"), str) and path not in NONE:
+        data["path"] = (change_data or change_code)(path)
 
 
 def _anchored_at(folder: Path) -> Callable[[str], str]:

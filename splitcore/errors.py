@@ -1,4 +1,4 @@
-"""The one error that users are meant to see: a line that names the cause, with no traceback."""
+"""The one error that users are meant to see: a line that names the cause, and no frame of ours."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,11 +10,17 @@ class SplitbedError(Exception):
     """Something the user can mend. The message says what was wrong, where, and what to do."""
 
 
+def nearest(name: object, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_lower = {each.lower(): each for each in known}
+    found = difflib.get_close_matches(str(name).lower(), by_lower, 1, cutoff)
+    return by_lower[found[0]] if found else None
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
     """Say that a name is not among the known ones, and offer the nearest."""
     names = list(known)
-    if nearest := difflib.get_close_matches(str(name).lower(), names, n=1):
-        return f"unknown {what} {name!r}; did you mean {nearest[0]!r}?"
+    if meant := nearest(name, names):
+        return f"unknown {what} {name!r}; did you mean {meant!r}?"
     return f"unknown {what} {name!r}; " + (f"use {', '.join(names)}" if names else "there are none")
 
 
@@ -29,5 +35,7 @@ def first_problem(error: ValidationError) -> str:
 
 
 def one_line(error: BaseException) -> str:
-    text = " ".join(str(error).split())
-    return text if isinstance(error, SplitbedError) else f"{type(error).__name__}: {text}"
+    """Ours is worded already, and keeps any traceback of the user's below its line."""
+    if isinstance(error, SplitbedError):
+        return str(error)
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"

@@ -1,23 +1,32 @@
-"""The kinds of value that a scenario holds, each read as people write it."""
+"""The kinds of value that a scenario holds, each read as people write it.
+
+A key is described by the docstring below it, in Markdown. That text and these types are the source
+of the reference page, the JSON Schema and `splitbed init`, which shows each first sentence.
+"""
 
 from collections.abc import Callable, Collection
-from typing import Annotated, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple, get_args
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    GetJsonSchemaHandler,
     JsonValue,
     PlainSerializer,
     PlainValidator,
+    WithJsonSchema,
     model_serializer,
     model_validator,
 )
 
-from splitcore.errors import unknown
+from splitcore.errors import nearest, unknown
 from splitcore.units import DELAY, DURATION, RATE, SPEED, Dimension
+
+Schema = dict[str, Any]
+"""A piece of JSON Schema: how a value may be written."""
 
 
 class Span(NamedTuple):
@@ -40,14 +49,38 @@ def show_span(show: Callable[[float], Any], ends: Span) -> Any:
     return show(ends.low) if ends.low == ends.high else [show(end) for end in ends]
 
 
-def span(read: Callable[[Any], float], show: Callable[[float], Any]) -> tuple[Any, Any]:
-    return PlainValidator(lambda v: read_span(read, v)), PlainSerializer(
-        lambda v: show_span(show, v)
-    )
+def span_schema(one: Schema) -> Schema:
+    return {"anyOf": [one, {"type": "array", "items": one, "minItems": 2, "maxItems": 2}]}
 
 
-def quantity(dimension: Dimension) -> tuple[Any, Any]:
-    return BeforeValidator(dimension.read), PlainSerializer(dimension.show)
+def span(read: Callable[[Any], float], show: Callable[[float], Any], one: Schema) -> list[Any]:
+    return [
+        PlainValidator(lambda given: read_span(read, given)),
+        PlainSerializer(lambda ends: show_span(show, ends)),
+        WithJsonSchema(span_schema(one)),
+    ]
+
+
+def quantity(dimension: Dimension) -> list[Any]:
+    return [
+        BeforeValidator(dimension.read),
+        PlainSerializer(dimension.show),
+        WithJsonSchema(dimension.schema),
+    ]
+
+
+@dataclass(frozen=True)
+class _Spelling(BeforeValidator):
+    """Another way to write a value, with what that makes of its schema."""
+
+    widened: Callable[[Schema], Schema] = dict
+
+    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> Schema:
+        return self.widened(handler(core))
+
+
+def also(read: Callable[[Any], Any], written: Callable[[Schema], Schema]) -> _Spelling:
+    return _Spelling(read, widened=lambda usual: {"anyOf": [usual, written(usual)]})
 
 
 def _fraction(value: object) -> float:
@@ -56,13 +89,13 @@ def _fraction(value: object) -> float:
     return float(value)
 
 
-def one_of(what: str, names: Collection[str]) -> AfterValidator:
-    def validate(name: str) -> str:
-        if name not in names:
+def one_of(what: str, names: Collection[str]) -> _Spelling:
+    def validate(name: object) -> object:
+        if not isinstance(name, str) or name not in names:
             raise ValueError(unknown(what, name, names))
         return name
 
-    return AfterValidator(validate)
+    return _Spelling(validate, widened=lambda _: {"enum": list(names)})
 
 
 def no_booleans(value: object) -> object:
@@ -71,25 +104,30 @@ def no_booleans(value: object) -> object:
     return value
 
 
-NoneByName = BeforeValidator(lambda value: None if value in ("none", "None") else value)
-Listed = BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)
-Whole = Annotated[int, BeforeValidator(no_booleans), Field(ge=0, lt=2**32)]
-Count = Annotated[int, BeforeValidator(no_booleans), Field(ge=1, lt=2**32)]
-Amount = Annotated[float, BeforeValidator(no_booleans), Field(ge=0)]
-Positive = Annotated[float, BeforeValidator(no_booleans), Field(gt=0)]
-Fraction = Annotated[float, PlainValidator(_fraction)]
+NONE = "none", "None"
+_FRACTION = {"type": "number", "minimum": 0, "exclusiveMaximum": 1}
+
+NoneByName = also(lambda v: None if v in NONE else v, lambda _: {"const": "none"})
+Listed = also(lambda v: [v] if isinstance(v, dict | BaseModel) else v, lambda many: many["items"])
+Whole = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(no_booleans)]
+Count = Annotated[int, Field(ge=1, lt=2**32), BeforeValidator(no_booleans)]
+Amount = Annotated[float, Field(ge=0), BeforeValidator(no_booleans)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(no_booleans)]
+Fraction = Annotated[float, PlainValidator(_fraction), WithJsonSchema(_FRACTION)]
 Rate = Annotated[float, *quantity(RATE)]
 Duration = Annotated[float, *quantity(DURATION)]
 Delay = Annotated[float, *quantity(DELAY)]
-Delays = Annotated[Span, *span(DELAY.read, DELAY.show)]
-Speeds = Annotated[Span, *span(SPEED.read, SPEED.show)]
-Fractions = Annotated[Span, *span(_fraction, float)]
+Delays = Annotated[Span, *span(DELAY.read, DELAY.show, DELAY.schema)]
+Speeds = Annotated[Span, *span(SPEED.read, SPEED.show, SPEED.schema)]
+Fractions = Annotated[Span, *span(_fraction, float, _FRACTION)]
 
 
 class Section(BaseModel):
     """A mapping in which every key has a default and an unknown key is an error."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, protected_namespaces=())
+    model_config = ConfigDict(
+        frozen=True, allow_inf_nan=False, protected_namespaces=(), use_attribute_docstrings=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -100,8 +138,26 @@ class Section(BaseModel):
             raise ValueError(f"expected keys such as {next(iter(cls.model_fields))}, not {given!r}")
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(unknown("key", key, cls.model_fields))
+                raise ValueError(cls._misplaced(key) or unknown("key", key, cls.model_fields))
         return given
+
+    @classmethod
+    def _misplaced(cls, key: object) -> str | None:
+        homes = [
+            name
+            for name, field in cls.model_fields.items()
+            if any(key in inner.model_fields for inner in sections_in(field.annotation))
+        ]
+        if not homes or nearest(key, cls.model_fields, cutoff=0.8):
+            return None
+        return f"unknown key {key!r} here; it goes under {' or '.join(homes)}"
+
+
+def sections_in(annotation: Any) -> list[type[BaseModel]]:
+    """The kinds of mapping that a key of this type may hold."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return [] if annotation is Choice else [annotation]
+    return [found for inner in get_args(annotation) for found in sections_in(inner)]
 
 
 class Named(Section):
@@ -116,10 +172,11 @@ class Named(Section):
 class Choice(BaseModel):
     """A built-in's name or FILE.py:NAME, written bare or as {name: ..., option: ...}."""
 
-    model_config = ConfigDict(frozen=True, extra="allow")
+    model_config = ConfigDict(frozen=True, extra="allow", use_attribute_docstrings=True)
     __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
 
     name: str
+    """A built-in, or `FILE.py:NAME`. Any other keys are its options."""
 
     @property
     def options(self) -> dict[str, Any]:
@@ -128,7 +185,13 @@ class Choice(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_bare_name(cls, given: object) -> object:
-        return given if isinstance(given, dict | cls) else {"name": given}
+        if not isinstance(given, dict | cls):
+            return {"name": given}
+        if isinstance(given, dict) and "name" not in given:
+            raise ValueError(
+                f"say which with a name, as in {{name: ..., option: ...}}, not {given!r:.60}"
+            )
+        return given
 
     @model_serializer
     def _to_bare_name(self) -> Any:

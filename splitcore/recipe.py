@@ -30,17 +30,31 @@ def _dataset(name: str) -> str:
 
 
 class Data(Named):
-    name: Annotated[str, AfterValidator(_dataset)] = "digits"
-    path: str | None = None
+    """`data: mnist` is short for `data: {name: mnist}`."""
+
+    name: Annotated[str, AfterValidator(_dataset)] = Field("digits", examples=list(DATASETS))
+    """A built-in or `FILE.py:FUNCTION`. See [Data](data.md)."""
+    path: Annotated[str | None, NoneByName] = None
+    """Where the data is."""
     image_size: Annotated[Annotated[Count, Field(le=4096)] | None, NoneByName] = None
+    """The side that `images` and `ham10000` are resized to."""
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
+    """For a function of your own."""
     partition: Annotated[str, one_of("partition", ("iid", "labels", "dirichlet"))] = "iid"
+    """`iid`, `labels` or `dirichlet`. See [Shards](data.md#shards)."""
     labels_per_device: Count = 2
+    """The classes in a shard, under `labels`."""
     alpha: Annotated[Positive, Field(ge=1e-6, le=1e9)] = 0.5
+    """For `dirichlet`: the lower, the fewer classes in a shard."""
     shards: Annotated[Count | None, NoneByName] = None
+    """How many parts the training set is cut into. By default there is one for each device. With
+    fewer, devices share them."""
     samples_per_device: Annotated[Count | None, NoneByName] = None
+    """Every shard's size."""
     shard_sizes: Annotated[tuple[Count, ...] | None, NoneByName] = None
+    """Each shard's size, as in `[10, 30, 60]`."""
     imbalance: Annotated[Amount, Field(le=10)] = 0.0
+    """Shards' sizes are drawn log-normally, with this sigma."""
 
     @model_validator(mode="after")
     def _keys_fit_each_other(self) -> Self:
@@ -71,10 +85,17 @@ class Data(Named):
 
 
 class Schedule(Named):
+    """It sets the learning rate once a round. `schedule: cosine` is short for `schedule: {name:
+    cosine}`."""
+
     name: Annotated[str, one_of("schedule", ("constant", "step", "linear", "cosine"))] = "constant"
+    """`constant`, `step`, `linear` or `cosine`. The last two fall to zero over the run."""
     warmup: Whole = 0
+    """Rounds over which the rate first rises."""
     every: Count = 30
+    """Rounds between the falls of `step`."""
     factor: Annotated[Amount, Field(le=1)] = 0.1
+    """What `step` multiplies the rate by."""
 
     def share(self, round_number: int, rounds: int) -> float:
         """Of the stated learning rate."""
@@ -91,20 +112,35 @@ class Schedule(Named):
 
 class Train(Section):
     batch_size: Count = 32
+    """Samples in a device's batch. Each is drawn afresh, with no sample twice. One larger than the
+    shard is the whole shard."""
     local_steps: Annotated[Count, Field(le=10_000)] = 1
+    """Batches for each device in a round."""
     micro_batches: Annotated[Count, Field(le=64)] = 1
-    """A split device's batch goes through in this many pieces, whose steps overlap."""
+    """Pieces of a split device's batch, whose steps overlap. See [Speed-ups](speedups.md)."""
     eval_every: Whole = 10
+    """Rounds between tests, or 0 for none. The last round is tested too."""
     eval_samples: Annotated[Count | None, NoneByName] = None
+    """Tests on only this many samples. They are spread evenly over the test set's classes."""
     loss: Choice = Choice(name="cross-entropy")
+    """`cross-entropy` or [your own](models.md#your-own-loss). The first takes `label_smoothing` and
+    class `weight`s."""
     optimizer: Annotated[str, one_of("optimizer", ("sgd", "adam", "adamw"))] = "sgd"
+    """`sgd`, `adam` or `adamw`, each as in `torch.optim`."""
     lr: Amount = Field(default_factory=lambda t: 0.1 if t.get("optimizer") == "sgd" else 0.001)
+    """The learning rate. For `adam` and `adamw` the default is 0.001."""
     schedule: Schedule = Schedule()
+    """`constant`, `step`, `linear` or `cosine`."""
     momentum: Fraction = 0.0
+    """For `sgd`."""
     weight_decay: Amount = Field(default_factory=lambda t: 0.01 * (t.get("optimizer") == "adamw"))
+    """As in `torch.optim`. For `adamw` the default is 0.01."""
     betas: tuple[Fraction, Fraction] = 0.9, 0.999
+    """For `adam` and `adamw`."""
     eps: Positive = 1e-8
+    """For `adam` and `adamw`."""
     server_momentum: Fraction = 0.0
+    """Each edge's momentum on the round's averaged change. It is for schemes that average."""
 
     @model_validator(mode="after")
     def _momentum_is_for_sgd(self) -> Self:

@@ -3,9 +3,9 @@
 import itertools
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_serializer, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_serializer, model_validator
 
-from splitcore.errors import unknown
+from splitcore.errors import nearest, unknown
 from splitcore.fields import (
     Amount,
     Choice,
@@ -49,21 +49,40 @@ def _time_scale(value: object) -> object:
 
 
 Name = Annotated[
-    Annotated[str, Field(max_length=200, coerce_numbers_to_str=True)] | None, NoneByName
+    Annotated[
+        str,
+        Field(max_length=200, coerce_numbers_to_str=True),
+        WithJsonSchema({"type": ["string", "number"]}),
+    ]
+    | None,
+    NoneByName,
 ]
 
 
 class DeviceGroup(Section):
+    """One group, or a list of groups. Ids are `device-0`, `device-1` and so on, in order."""
+
     name: Name = None
     """What tables and pictures call the group."""
     count: Count = 6
+    """How many devices. A local run starts at most 1,000 devices and edges. A simulation takes
+    100,000 devices, and 2,000,000 pairs of a device and an edge. `alternating` and `matching` take
+    5,000 devices."""
     speed: Speeds = Span(1e9, 5e9)
+    """A speed, or a range of them."""
     uplink: Link = Span(5e6, 30e6)
+    """A rate, a range, a trace or `radio`. See [Links](world.md#links)."""
     downlink: Link = Span(60e6, 60e6)
+    """Likewise, or `{times_uplink: [2, 10]}`."""
     delay: Delays = Span(0, 0)
+    """One way, on each transfer. It may be a range."""
     positions: Positions = None
+    """`[[x, y], ...]` places the group's first devices, in metres. The rest lie anywhere. See
+    [Radio](world.md#radio)."""
     batch_size: Annotated[Count | None, NoneByName] = None
+    """Instead of `train.batch_size`."""
     processor: Processor = "cpu"
+    """`cpu`, `cuda` or `cuda:N`. See [Clocks](clocks.md#on-a-gpu)."""
 
     @model_validator(mode="after")
     def _uplink_stands_alone(self) -> Self:
@@ -93,20 +112,33 @@ def _is_edge_link(link: object) -> bool:
 
 class Edges(Section):
     count: Annotated[Count, Field(le=1000)] = 2
+    """How many edge servers."""
     speed: Speeds = Span(100e9, 100e9)
+    """A speed, or a range of them."""
     capacity: Annotated[Count | None, NoneByName] = None
+    """The most devices that one takes in a round."""
     shared: bool = True
+    """Whether an edge's devices divide its speed. They do so evenly, unless the planner allocates
+    it. If false, each has all of it."""
     topology: Annotated[str | tuple[tuple[int | float, ...], ...], BeforeValidator(_topology)] = (
         "mesh"
     )
+    """`mesh`, `ring`, `range`, `none`, or a list of links. It says which edges exchange models. See
+    [Links between edges](world.md#links-between-edges)."""
     range: Annotated[Distance | None, NoneByName] = None
+    """How far a link reaches under `topology: range`."""
     reliability: Share = 1.0
+    """The chance that one direction of a link holds in a round."""
     link: Rate = 1e9
+    """The rate between neighbouring edges."""
     delay: Delay = 0.0
+    """One way, between neighbouring edges."""
     switch: Delay = 0.0
     """What a device loses in a round in which it changes edge."""
     positions: Positions = None
+    """As for devices."""
     processor: Processor = "cpu"
+    """As for devices."""
 
     @model_validator(mode="after")
     def _links_fit(self) -> Self:
@@ -121,17 +153,31 @@ class Edges(Section):
 
 class Emulation(Section):
     compute: Annotated[str, one_of("kind of compute", ("measured", "modelled"))] = "measured"
+    """`measured` or `modelled`. The second takes each computation's time from its FLOPs, which
+    makes a virtual run repeat exactly."""
     charge_weights: bool = True
+    """If false, weights cross every link in no time."""
     time_scale: Annotated[float | Literal["auto"], BeforeValidator(_time_scale)] = "auto"
+    """Wall seconds to an emulated second, on the realtime clock."""
     regret: bool | Literal["auto"] = "auto"
+    """Whether each round's [regret](methods.md#merits) is worked out. `auto` is for up to 250
+    devices."""
+
+
+_CODECS = "fp32", "fp16", "bf16", "int8", "int4", "topk"
+_Leg = Annotated[Choice | None, Field(examples=list(_CODECS))]
 
 
 class Codec(Choice):
-    """One codec for everything, unless a leg names another."""
+    """One codec for everything, unless a leg names another, as in `codec: {name: fp16, updates:
+    int8}`."""
 
-    activations: Choice | None = None
-    gradients: Choice | None = None
-    updates: Choice | None = None
+    activations: _Leg = None
+    """For activations, instead of the one that `name` says."""
+    gradients: _Leg = None
+    """Likewise for their gradients."""
+    updates: _Leg = None
+    """Likewise for model updates."""
 
     @property
     def legs(self) -> dict[str, Choice]:
@@ -141,7 +187,12 @@ class Codec(Choice):
     @model_validator(mode="before")
     @classmethod
     def _lossless_unless_named(cls, given: object) -> object:
-        return {"name": "fp32"} | given if isinstance(given, dict) else given
+        if not isinstance(given, dict):
+            return given
+        for key in given.keys() - cls.model_fields.keys():
+            if nearest(key, cls.model_fields, cutoff=0.8):
+                raise ValueError(unknown("key", key, cls.model_fields))
+        return {"name": "fp32"} | given
 
     @model_serializer
     def _to_bare_name(self) -> Any:
@@ -172,39 +223,71 @@ class Privacy(Section):
         return self
 
 
+def _stated(given: object) -> object:
+    """The keys that a section was given, if it was given as an object."""
+    if not isinstance(given, Section):
+        return given
+    return given.model_dump(mode="json", exclude_unset=True)
+
+
 class Scenario(Section):
     name: Name = None
     """What tables and pictures call the run."""
     seed: Whole = 0
+    """Fixes the world, the shards, the batches and the initial weights."""
     rounds: Count = 100
+    """How many to train."""
     clock: Annotated[str, one_of("clock", ("realtime", "virtual", "simulated"))] = "virtual"
+    """`realtime`, `virtual` or `simulated`. See [Clocks](clocks.md)."""
     scheme: Annotated[str, one_of("scheme", SCHEMES)] = "sd-hfsl"
-    model: Choice = Choice(name="lenet")
+    """`fl`, `sl`, `psl`, `sfl`, `u-psl`, `u-sfl` or `sd-hfsl`. See
+    [Schemes](methods.md#schemes)."""
+    model: Choice = Field(
+        Choice(name="lenet"),
+        examples=["lenet", "cnn", "alexnet", "vgg16", "resnet18", "transformer"],
+    )
+    """A built-in, `FILE.py:FUNCTION` or a profile. `{name: ..., option: ...}` gives it options. See
+    [Models](models.md)."""
     data: Data = Data()
+    """The dataset, and how it is cut into shards."""
     train: Train = Train()
-    devices: Annotated[tuple[DeviceGroup, ...], Listed, Field(min_length=1)] = (DeviceGroup(),)
+    """Batches, the optimizer and evaluation."""
+    devices: Annotated[tuple[DeviceGroup, ...], Field(min_length=1), Listed] = (DeviceGroup(),)
+    """One group of devices, or a list of groups."""
     edges: Edges = Edges()
+    """The edge servers, and the links between them."""
     world: Surroundings = Surroundings()
+    """Contexts, noise and the radio. See [The world](world.md)."""
     planner: Choice = Field(
         default_factory=lambda given: Choice(
             name="alternating" if given.get("scheme") == "sd-hfsl" else "lscra"
         )
     )
+    """A built-in or `FILE.py:CLASS`. It chooses each device's edge, cuts and share. The default
+    depends on the scheme. See [Planners](methods.md#planners)."""
     estimator: Choice = Choice(name="hypercube")
+    """A built-in or `FILE.py:CLASS`. It tells the planner how fast each node will be. See
+    [Estimators](methods.md#estimators)."""
     deadline: Annotated[Duration | None, NoneByName] = None
-    codec: Codec = Codec(name="fp32")
+    """A device that is not done by then adds nothing to the round. A round with nobody scheduled
+    lasts this long."""
+    codec: Codec = Field(Codec(name="fp32"), examples=list(_CODECS))
+    """A built-in or `FILE.py:CLASS`. It encodes tensors for the links. See
+    [Speed-ups](speedups.md)."""
     privacy: Privacy = Privacy()
+    """Limits on what a device sends."""
     emulation: Emulation = Emulation()
+    """How time is charged."""
 
     @model_validator(mode="before")
     @classmethod
     def _radio_sets_unstated_rates(cls, given: Any) -> Any:
-        world = given.get("world") if isinstance(given, dict) else None
+        world = _stated(given.get("world")) if isinstance(given, dict) else None
         if not isinstance(world, dict) or world.get("radio") in (None, "none"):
             return given
         groups = given.get("devices") or {}
         unstated = {"uplink": "radio", "downlink": "radio"}
-        groups = groups if isinstance(groups, list) else [groups]
+        groups = map(_stated, groups if isinstance(groups, list | tuple) else [groups])
         return given | {"devices": [unstated | g if isinstance(g, dict) else g for g in groups]}
 
     @model_validator(mode="after")

@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema, model_validator
 
 from splitcore.fields import (
     Amount,
@@ -14,11 +14,13 @@ from splitcore.fields import (
     NoneByName,
     Section,
     Span,
+    also,
     one_of,
     quantity,
     read_span,
     show_span,
     span,
+    span_schema,
 )
 from splitcore.units import DISTANCE, DURATION, FREQUENCY, GAIN, NOISE, POWER, RATE
 
@@ -37,15 +39,22 @@ def _factor(value: object) -> float:
 
 
 class TraceFile(Section):
-    """A Mahimahi trace or, with a unit, a table. Columns go by name, or by number from 1."""
+    """A recorded rate, as in `uplink: {trace: FILE}`. See [Traces](world.md#traces)."""
 
     trace: str
+    """A Mahimahi file or, with a `unit`, a table."""
     unit: Annotated[str | None, NoneByName] = None
+    """Of a table's rates, such as `Mbit/s`."""
     time: Count | str = 1
+    """The column of times, by name or by number from 1."""
     rate: Count | str = 2
+    """The column of rates, likewise."""
     time_unit: Annotated[str, one_of("unit of time", DURATION.units)] = "s"
+    """Of times that are numbers."""
     time_format: Annotated[str | None, NoneByName] = None
+    """For dates, as `strptime` takes it."""
     stagger: bool = False
+    """Each device starts at its own point in the trace, instead of at its beginning."""
 
     @model_validator(mode="after")
     def _has_a_unit(self) -> Self:
@@ -55,7 +64,10 @@ class TraceFile(Section):
 
 
 class Multiple(Section):
-    times_uplink: Annotated[Span, *span(_factor, float)]
+    """A downlink that follows the uplink."""
+
+    times_uplink: Annotated[Span, *span(_factor, float, {"type": "number", "exclusiveMinimum": 0})]
+    """A factor, or a range of them."""
 
 
 LinkSetting = Span | TraceFile | Multiple | Literal["radio"]
@@ -64,6 +76,8 @@ LinkSetting = Span | TraceFile | Multiple | Literal["radio"]
 def _read_link(given: Any) -> LinkSetting:
     if given == "radio":
         return "radio"
+    if isinstance(given, TraceFile | Multiple):
+        return given
     if isinstance(given, dict):
         return (Multiple if "times_uplink" in given else TraceFile).model_validate(given)
     return read_span(RATE.read, given)
@@ -75,56 +89,103 @@ def _show_link(link: LinkSetting) -> Any:
     return link if isinstance(link, str) else link.model_dump(mode="json")
 
 
-Link = Annotated[LinkSetting, PlainValidator(_read_link), PlainSerializer(_show_link)]
+_WrittenLink = (
+    Annotated[Span, WithJsonSchema(span_schema(RATE.schema))]
+    | TraceFile
+    | Multiple
+    | Literal["radio"]
+)
+Link = Annotated[
+    LinkSetting,
+    PlainValidator(_read_link, json_schema_input_type=_WrittenLink),
+    PlainSerializer(_show_link),
+]
 
 
 class Radio(Section):
+    """See [Radio](world.md#radio)."""
+
     area: Annotated[Distance, Field(gt=0)] = 500.0
+    """The side of the square in which the nodes lie."""
     loss_at_1km: Gain = 128.1
+    """Path loss at 1 km."""
     loss_per_decade: Gain = 37.6
+    """Path loss for each tenfold distance."""
     min_distance: Annotated[Distance, Field(gt=0)] = 10.0
+    """Nearer nodes count as this far."""
     shadowing: Annotated[Gain, Field(ge=0, le=50)] = 0.0
+    """The deviation of a log-normal loss that each link keeps."""
     fading: Annotated[str, one_of("fading", ("none", "rayleigh"))] = "none"
+    """`rayleigh` is drawn for each link in each round."""
     device_power: Power = 23.0
+    """On each uplink."""
     edge_power: Power = 30.0
+    """On each downlink."""
     noise: Annotated[float, *quantity(NOISE), Field(ge=-300, le=300)] = -174.0
+    """The noise's density."""
     bandwidth: Annotated[float, *quantity(FREQUENCY)] = 20e6
+    """Of all devices together."""
     intra_interference: Share = 0.0
+    """The fraction of each other signal in the cluster that a link hears."""
     inter_interference: Share = 0.0
+    """Likewise, of other clusters' devices on the way up and of other edges on the way down."""
     mobility: Distance = 0.0
+    """How far each device goes in a round: straight on, bouncing off the sides."""
 
 
 class Context(Section):
-    """The loads are the share of each node's speed, and of each link's rate, that is taken away."""
+    """One context, or a list of them. Each load may be a range. See
+    [Contexts](world.md#contexts)."""
 
     device_load: Fractions = Span(0, 0)
+    """The fraction of a device's speed that is taken away."""
     edge_load: Fractions = Span(0, 0)
+    """Likewise of an edge's."""
     link_load: Fractions = Span(0, 0)
+    """Likewise of a link's rate."""
     headroom: Share = 1.0
     """How much is left of what a node's speed has above the low end of its range."""
     extra_loss: Annotated[Gain, Field(ge=0)] = 0.0
+    """On every radio link."""
 
 
 class Slowdowns(Section):
+    """Each node's time is cut into spells, and some are slow. Only the `oracle` estimator is
+    told."""
+
     chance: Share = 0.0
+    """That a spell is slow."""
     factor: Annotated[Amount, Field(ge=1)] = 3.0
+    """How many times slower it then is."""
     rounds: Count = 100
+    """In a spell."""
 
 
 class Surroundings(Section):
     radio: Annotated[
-        Radio | None, NoneByName, BeforeValidator(lambda v: {} if v is True else v)
+        Radio | None, NoneByName, also(lambda v: {} if v is True else v, lambda _: {"const": True})
     ] = None
+    """Rates from distance and fading. `{}` is a radio with every default."""
     shared_medium: bool = False
+    """Whether a plan may share out airtime. See [Links](world.md#links)."""
     duplex: Annotated[str, one_of("kind of duplex", ("half", "full"))] = "half"
-    """Whether a device can send and receive at once. It matters only with micro-batches."""
-    contexts: Annotated[tuple[Context, ...], Listed, Field(min_length=1)] = (Context(),)
+    """`full` lets a device send and receive at once. It matters only with micro-batches."""
+    contexts: Annotated[tuple[Context, ...], Field(min_length=1), Listed] = (Context(),)
+    """The loads that the world goes through. By default there is one context, with no load."""
     context_rounds: Count = 25
+    """How long each context lasts."""
     transitions: Annotated[tuple[tuple[Share, ...], ...] | None, NoneByName] = None
+    """A row of chances for each context. They make the contexts a Markov chain from the first.
+    Otherwise they follow each other in a loop."""
     reshuffle: Share = 0.0
+    """How far nodes change places between contexts, from 0 to 1. That much of a node's place in its
+    range of speeds is drawn anew for each context."""
     speed_noise: Fraction = 0.0
+    """Each round, a speed varies by up to this fraction. It does so uniformly, either way."""
     link_noise: Fraction = 0.0
+    """Each round, a rate dips by up to this fraction. It does so uniformly."""
     slowdowns: Slowdowns = Slowdowns()
+    """Spells in which a node is slower."""
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

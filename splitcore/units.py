@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 
-_QUANTITY = re.compile(r"\s*([+-]?\d+\.?\d*|[+-]?\.\d+)([eE][+-]?\d{1,2})?\s*([^\d\s.,]\S*)\s*")
+_NUMBER = r"\s*([+-]?\d+\.?\d*|[+-]?\.\d+)([eE][+-]?\d{1,2})?\s*"
+_QUANTITY = re.compile(_NUMBER + r"([^\d\s.,]\S*)\s*")
 _PREFIXES = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 
 
@@ -34,6 +35,16 @@ class Dimension:
         """Text that reads back as exactly this value."""
         number = (Decimal(repr(value)) / self.units[self.shown_in]).normalize()
         return f"{number:f} {self.shown_in}"
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """What `read` takes, as JSON Schema."""
+        text = {
+            "type": "string",
+            "pattern": rf"^{_NUMBER}({'|'.join(sorted(self.units))})\s*$",
+            "patternErrorMessage": f"Write a number and a unit, as in {self.example}.",
+        }
+        return {"anyOf": [text, {"const": 0}]} if self.sign == "zero or more" else text
 
 
 def _prefixed(names: str, size: int, *, any_case: bool) -> dict[str, Decimal]:
@@ -64,7 +75,8 @@ DURATION = Dimension(
     "duration",
     "5 s or 200 ms",
     {name: Decimal(1) for name in ("s", "sec", "second", "seconds")}
-    | {"us": Decimal("1e-6"), "ms": Decimal("1e-3"), "min": Decimal(60), "h": Decimal(3600)},
+    | dict.fromkeys(("us", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"), Decimal("1e-6"))
+    | {"ms": Decimal("1e-3"), "min": Decimal(60), "h": Decimal(3600)},
     "s",
 )
 DELAY = replace(DURATION, noun="delay", example="20 ms", shown_in="ms", sign="zero or more")

@@ -16,6 +16,8 @@ from typing import Any
 from splitcore.errors import SplitbedError, one_line, unknown
 
 MAX_BYTES = 32 * 2**20
+_MOST_CHARACTERS = 1200
+"""Of a traceback, which has to fit in the status of a call."""
 
 
 def file_of(name: str) -> str | None:
@@ -115,19 +117,35 @@ class UserFiles:
 
     @contextmanager
     def blamed(self, doing: str) -> Iterator[None]:
-        """Report an exception as one line that points into the user's code, if it came by there."""
+        """Report an exception in a line, then the part of its traceback that is the user's."""
         try:
             yield
         except SplitbedError:
             raise
         except (Exception, SystemExit) as error:
-            places = [
-                f" at {self._originals[frame.filename]}, line {frame.lineno}"
-                for frame in traceback.extract_tb(error.__traceback__)
-                if frame.filename in self._originals
-            ]
-            place = places[-1] if places else ""
-            raise SplitbedError(f"{doing} failed{place}: {one_line(error)}") from error
+            raise SplitbedError(self._account(doing, error)) from error
+
+    def _account(self, doing: str, error: BaseException) -> str:
+        told = traceback.TracebackException.from_exception(error)
+        self._keep_own_frames(told)
+        if not told.stack:
+            return f"{doing} failed: {one_line(error)}"
+        place = f"{told.stack[-1].filename}, line {told.stack[-1].lineno}"
+        # The first line has the message, which could crowd out the frames if it came twice.
+        frames = "".join(told.format()).removesuffix("".join(told.format_exception_only()))
+        if len(frames) > _MOST_CHARACTERS:
+            frames = "  ...\n" + frames[-_MOST_CHARACTERS:].partition("\n")[2]
+        message = one_line(error)[: _MOST_CHARACTERS // 2]
+        return f"{doing} failed at {place}: {message}\n{frames.rstrip()}"
+
+    def _keep_own_frames(self, told: traceback.TracebackException) -> None:
+        """They get the paths that the user knows. Their source lines are read already."""
+        told.stack[:] = [frame for frame in told.stack if frame.filename in self._originals]
+        for frame in told.stack:
+            frame.filename = self._originals[frame.filename]
+        for linked in told.__cause__, told.__context__, *(told.exceptions or ()):
+            if linked:
+                self._keep_own_frames(linked)
 
     def close(self) -> None:
         for name, module in list(sys.modules.items()):

@@ -32,6 +32,10 @@ def test_a_quantity_reads_back_exactly(dimension, value):
     [
         ("round: 3", "unknown key 'round'; did you mean 'rounds'?"),
         ("train: {learning_rate: 1}", "train: unknown key 'learning_rate'"),
+        ("lr: 0.1", "unknown key 'lr' here; it goes under train"),
+        ("world: {Speed-Noise: 0.1}", "did you mean 'speed_noise'?"),
+        ("codec: {activation: int8}", "did you mean 'activations'?"),
+        ("planner: {cuts: [1, 2]}", "planner: say which with a name"),
         ("devices: {uplink: 30}", "devices.0.uplink: 30 is not a rate"),
         ("devices: {uplink: 30 mb/s}", "'30 mb/s' is not a rate"),
         ("devices: {speed: 2 GHz}", "'2 GHz' is not a speed"),

@@ -1,0 +1,29 @@
+"""The command that begins a project."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from splitbed.cli.program import app, plain_errors
+
+
+@app.command(short_help="Write a commented scenario to start from.")
+def init(
+    file: Annotated[Path, typer.Argument(help="It must not exist yet.")] = Path("scenario.yaml"),
+    schema: Annotated[
+        bool, typer.Option("--schema", help="Print the JSON Schema, and write nothing.")
+    ] = False,
+) -> None:
+    """Write a commented scenario, and beside it a JSON Schema that editors complete keys from."""
+    import shlex
+
+    from splitbed.reference.schema import schema_text
+    from splitbed.reference.starter import write_starter
+
+    if schema:
+        typer.echo(schema_text(), nl=False)
+        return
+    with plain_errors():
+        write_starter(file)
+    typer.echo(f"wrote {file}; to train it: splitbed run {shlex.quote(str(file))}")
