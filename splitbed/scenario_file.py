@@ -34,6 +34,10 @@ _NAMED = (
 )
 """The sections that may be written as a name alone. That name may be of a file of the user's."""
 
+_UNSEEN = {
+    b"\n\t": "indent with spaces, not tabs",
+    "\N{NO-BREAK SPACE}".encode(): "it has no-break spaces, which must be plain ones",
+}
 _PRESETS = Path(str(files("splitbed") / "presets"))
 
 
@@ -123,7 +127,9 @@ def _parse(text: bytes | str, source: str) -> Any:
             return YAML(typ="safe", pure=True).load(text)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise SplitbedError(f"{source}{line}: {error.problem}") from None
+        raw = text if isinstance(text, bytes) else text.encode()
+        advice = "".join(f"; {words}" for mark, words in _UNSEEN.items() if mark in raw)
+        raise SplitbedError(f"{source}{line}: {error.problem}{advice}") from None
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         raise SplitbedError(f"{source} is not YAML in UTF-8: {one_line(error)}") from None
 

@@ -4,6 +4,7 @@ A key is described by the docstring below it, in Markdown. That text and these t
 of the reference page, the JSON Schema and `splitbed init`, which shows each first sentence.
 """
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, get_args
@@ -83,10 +84,18 @@ def also(read: Callable[[Any], Any], written: Callable[[Schema], Schema]) -> _Sp
     return _Spelling(read, widened=lambda usual: {"anyOf": [usual, written(usual)]})
 
 
+def as_number(value: Any) -> float:
+    """NaN, which lies in no range, for what is no number. One in quotes is a number."""
+    try:
+        return math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
 def _fraction(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1:
+    if not 0 <= as_number(value) < 1:
         raise ValueError(f"write a fraction from 0 up to but not including 1, not {value!r}")
-    return float(value)
+    return as_number(value)
 
 
 def one_of(what: str, names: Collection[str]) -> _Spelling:

@@ -32,7 +32,9 @@ def _dataset(name: str) -> str:
 class Data(Named):
     """`data: mnist` is short for `data: {name: mnist}`."""
 
-    name: Annotated[str, AfterValidator(_dataset)] = Field("digits", examples=list(DATASETS))
+    name: Annotated[str, AfterValidator(_dataset)] = Field(
+        default="digits", examples=list(DATASETS)
+    )
     """A built-in or `FILE.py:FUNCTION`. See [Data](data.md)."""
     path: Annotated[str | None, NoneByName] = None
     """Where the data is."""

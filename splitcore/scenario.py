@@ -21,6 +21,7 @@ from splitcore.fields import (
     Span,
     Speeds,
     Whole,
+    as_number,
     one_of,
 )
 from splitcore.recipe import Data, Train
@@ -43,7 +44,7 @@ Processor = Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
 
 
 def _time_scale(value: object) -> object:
-    if value != "auto" and not (isinstance(value, int | float) and 0 < value < 1e6):
+    if value != "auto" and not 0 < as_number(value) < 1e6:
         raise ValueError(f"write auto or a number above zero, not {value!r}")
     return value
 
@@ -243,7 +244,7 @@ class Scenario(Section):
     """`fl`, `sl`, `psl`, `sfl`, `u-psl`, `u-sfl` or `sd-hfsl`. See
     [Schemes](methods.md#schemes)."""
     model: Choice = Field(
-        Choice(name="lenet"),
+        default=Choice(name="lenet"),
         examples=["lenet", "cnn", "alexnet", "vgg16", "resnet18", "transformer"],
     )
     """A built-in, `FILE.py:FUNCTION` or a profile. `{name: ..., option: ...}` gives it options. See
@@ -271,7 +272,7 @@ class Scenario(Section):
     deadline: Annotated[Duration | None, NoneByName] = None
     """A device that is not done by then adds nothing to the round. A round with nobody scheduled
     lasts this long."""
-    codec: Codec = Field(Codec(name="fp32"), examples=list(_CODECS))
+    codec: Codec = Field(default=Codec(name="fp32"), examples=list(_CODECS))
     """A built-in or `FILE.py:CLASS`. It encodes tensors for the links. See
     [Speed-ups](speedups.md)."""
     privacy: Privacy = Privacy()

@@ -15,6 +15,7 @@ from splitcore.fields import (
     Section,
     Span,
     also,
+    as_number,
     one_of,
     quantity,
     read_span,
@@ -33,9 +34,9 @@ Positions = Annotated[tuple[tuple[float, float], ...] | None, NoneByName]
 
 
 def _factor(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e9:
+    if not 0 < as_number(value) < 1e9:
         raise ValueError(f"write a number above zero, not {value!r}")
-    return float(value)
+    return as_number(value)
 
 
 class TraceFile(Section):

@@ -46,6 +46,8 @@ def test_a_quantity_reads_back_exactly(dimension, value):
         ("scheme: upsl", "did you mean 'u-psl'?"),
         ("rounds: 1\nrounds: 2", "line 2: found duplicate key"),
         ("rounds: [1", "line 1"),
+        ("train:\n\tlr: 1", "indent with spaces, not tabs"),
+        ("seed: 1\nrounds:\xa02\nclock: virtual", "it has no-break spaces"),
         ("- 1", "a scenario is a mapping"),
         ("model: p.json", "set clock: simulated"),
         (b"rounds: 3 # \xe9", "is not YAML in UTF-8"),

@@ -53,6 +53,8 @@ def test_a_mahimahi_line_is_a_packet_in_that_millisecond():
     [
         ("0\t2\n1\t4\n3\t6\n", TABLE),
         ("0  2\n1  4\n3  6", TABLE),
+        ("0,0\t2,0\n1,0\t4,000\n3,0\t6\n", TABLE),
+        ("sep=;\nA drive, by bus;\n\nr;t\n2;0\n4;1\n6;3\n", NAMED),
         ("\ufefftime;rate\r\n100;2\r\n101;4\r\n103;6\r\n;\r\n", TABLE),
         (
             '# log\nx,R,t\na,250,0\n"b,c",500,1000\nd,-,2000\ne,750,3000\n',
@@ -73,7 +75,9 @@ def test_tables_of_the_same_rates_read_alike(text, keys):
         ("5\n4\n", {}, "line 2 is earlier"),
         ("", {}, "it is empty"),
         ("0,0\n1,0\n", TABLE, "zero throughout"),
-        ("t;r\n0;1,5\n1;2\n", NAMED, "line 2: '1,5' is not a rate"),
+        ("t;r\n0;1,500\n1;2\n", NAMED, "line 2: '1,500' is not clear"),
+        ("t;r\n0;1,5\n1;1.400\n", NAMED, "line 2: '1,5' is not clear"),
+        ("A drive\n0,1\n1,2\n", TABLE, "line 1 has no column 2; start a line with '# '"),
         ("t,r\n0,1,5\n1,2\n", NAMED, "line 2 has 3 columns, not 2"),
         ("t,r\n0,-1\n1,2\n", NAMED, "'-1' is not a rate"),
         ("t,r\n9:00,1\n9:01,2\n", NAMED, "set time_format"),

@@ -10,7 +10,8 @@ import numpy as np
 
 from splitcore.data import pictures
 from splitcore.data.dataset import Dataset, Samples, held_out
-from splitcore.errors import SplitbedError, one_line
+from splitcore.errors import SplitbedError
+from splitcore.tables import column, from_header, read_rows
 
 CLASSES = "akiec", "bcc", "bkl", "df", "mel", "nv", "vasc"
 SIDE = 64
@@ -50,34 +51,24 @@ def read(files: Sequence[Path], side: int | None, say: Callable[[str], None]) ->
 
 def _rows(table: Path) -> dict[str, tuple[str, str]]:
     """Each image's lesion and diagnosis."""
-    import pandas  # which takes a second, and only the node that decodes needs
-
     try:
-        frame = pandas.read_csv(
-            table,
-            sep=None,
-            engine="python",
-            dtype=str,
-            keep_default_na=False,
-            index_col=False,
-            encoding="utf-8-sig",
-        )
-    except Exception as error:
-        raise SplitbedError(f"{table} is not a table in UTF-8: {one_line(error)}") from None
-    frame = frame.rename(columns=lambda name: name.strip().lower()).fillna("")
-    if missing := [name for name in _COLUMNS if list(frame.columns).count(name) != 1]:
-        raise SplitbedError(f"{table}: its first line must name the column {missing[0]}, once")
+        header, *body = from_header(read_rows(table.read_text("utf-8-sig")), _COLUMNS)
+        columns = [column(header, name) for name in _COLUMNS]
+    except UnicodeDecodeError:
+        raise SplitbedError(f"{table} is not text in UTF-8") from None
+    except ValueError as problem:
+        raise SplitbedError(f"{table}: {problem}") from None
     rows: dict[str, tuple[str, str]] = {}
-    for number, cells in enumerate(frame[_COLUMNS].to_numpy().tolist(), 1):
-        image, lesion, diagnosis = (cell.strip() for cell in cells)
+    for number, cells in body:
+        image, lesion, diagnosis = (cells[each] if each < len(cells) else "" for each in columns)
         row = lesion.upper(), diagnosis.lower()
         if not (image or lesion or diagnosis):
             continue
         if not (image and lesion and row[1] in CLASSES):
             raise SplitbedError(
-                f"{table}, row {number}: it needs an image_id, a lesion_id and a dx among "
+                f"{table}, line {number}: it needs an image_id, a lesion_id and a dx among "
                 f"{', '.join(CLASSES)}, not {image!r}, {lesion!r} and {diagnosis!r}"
             )
         if rows.setdefault(image.upper(), row) != row:
-            raise SplitbedError(f"{table}, row {number}: an earlier row says otherwise of {image}")
+            raise SplitbedError(f"{table}, line {number}: an earlier row says otherwise of {image}")
     return rows
