@@ -1,4 +1,4 @@
-"""Commands that look at a model before it is trained for long."""
+"""Commands that look at a model, or at the host, before they are relied on."""
 
 from pathlib import Path
 from typing import Annotated
@@ -37,7 +37,11 @@ def verify(
             fail("model: a profile has no weights to verify")
         changes = [f"rounds={rounds}", "train.eval_every=0"]
         changes += ["clock=virtual"] if chosen.clock == "simulated" else []
-        chosen = read_scenario(scenario, [*(settings or []), *changes])
+        changes += ["codec=fp32", "privacy.noise=0"]
+        changes += ["privacy.clip_activations=none", "privacy.clip_gradients=none"]
+        stated, chosen = chosen, read_scenario(scenario, [*(settings or []), *changes])
+        if (stated.codec.legs, stated.privacy) != (chosen.codec.legs, chosen.privacy):
+            typer.echo("verifying with no codec, clipping or noise, since plain PyTorch has none")
         with Progress() as progress:
             folder = launch(chosen, "verify", Path(scratch), attach, progress)
             exit_unless_finished(folder.summary)
@@ -82,3 +86,61 @@ def profile(
     Console(markup=False, emoji=False, highlight=False).print(caption, table(measured))
     for group in measured.tied:
         typer.echo(f"blocks {list(group)} share weights, so they stay on one side of the link")
+
+
+@app.command(short_help="Show what an edge could learn at each cut.")
+def privacy(
+    subject: Annotated[
+        str, typer.Argument(metavar="[SCENARIO|RUN]", help="A scenario, or a run's folder.")
+    ] = "quickstart",
+    settings: Settings = None,
+    samples: Annotated[int, typer.Option(min=20, max=5000, help="How many to look at.")] = 1000,
+    known: Annotated[
+        int | None, typer.Option(min=2, help="Labels that the attacker has. By default, half.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="By default, RUN/privacy or runs/privacy-SCENARIO."),
+    ] = None,
+) -> None:
+    """Picture the smashed data at each cut, and measure what it and the gradients give away.
+
+    A run's folder gives its trained model, and a scenario its initial one.
+    """
+    from rich.console import Console
+
+    from splitbed.privacy import figures, tables
+    from splitbed.privacy.subject import Subject
+    from splitbed.privacy.view import look
+    from splitbed.progress import Progress
+
+    with plain_errors():
+        chosen = Subject.named(subject, settings or [])
+        with Progress() as progress:
+            view = look(chosen, samples, known, progress.notice)
+        Console(markup=False, emoji=False, highlight=False).print(*tables.told(view), sep="\n")
+        beside = chosen.run / "privacy" if chosen.run else None
+        folder = out or beside or Path("runs", f"privacy-{Path(subject).stem}")
+        folder.mkdir(parents=True, exist_ok=True)
+        tables.write_csv(view, folder / "leakage.csv")
+        figures.draw(view, folder)
+    typer.echo(f"\npictures and numbers are in {folder}")
+
+
+@app.command(short_help="Measure how faithfully this host emulates.")
+def doctor(
+    devices: Annotated[int, typer.Option(min=3, max=500, help="The most to try.")] = 32,
+    attach: Address = None,
+) -> None:
+    """Measure the link error, the compute error and how many devices run in real time here."""
+    import textwrap
+
+    from splitbed.doctor.checks import examine
+    from splitbed.progress import Progress
+
+    with plain_errors(), Progress() as progress:
+        findings = list(examine(devices, attach, progress.notice))
+    for check, good, *paragraphs in findings:
+        typer.echo(f"\n{check}: {'good' if good else 'poor'}")
+        for paragraph in filter(None, paragraphs):
+            typer.echo(textwrap.indent(textwrap.fill(paragraph, 78), "  "))

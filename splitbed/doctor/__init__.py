@@ -1,0 +1,1 @@
+"""`splitbed doctor`: how faithfully this host emulates, measured through real services."""

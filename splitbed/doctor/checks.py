@@ -1,0 +1,101 @@
+"""The doctor's three checks. Each runs one probe, and turns its rounds into a finding."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from splitbed.doctor import probes
+from splitbed.run_folder import Record
+
+_LINKS = 16
+_TRANSFER_S = 0.1
+_ROUNDS_A_CROWD = 3
+
+
+class Finding(NamedTuple):
+    check: str
+    good: bool
+    measured: str
+    advice: str = ""
+
+
+def examine(devices: int, attach: str | None, say: Callable[[str], None]) -> Iterator[Finding]:
+    say("timing transfers")
+    yield of_links(probes.play(probes.links(min(_LINKS, devices), _TRANSFER_S, rounds=5), attach))
+    say("timing computations")
+    # In turns, so that a host whose speed drifts does so under both.
+    sizes = ([2] * 6 + [devices] * 6) * 2
+    yield of_compute(probes.play(probes.crowds("virtual", sizes), attach))
+    say("adding devices in real time")
+    sizes = [size for size in _ladder(devices) for _ in range(_ROUNDS_A_CROWD)]
+    yield of_capacity(probes.play(probes.crowds("realtime", sizes), attach))
+
+
+def _ladder(most: int) -> list[int]:
+    """1, 2, 3, 4, 6, 8, 12 and so on."""
+    rungs = {base << doubling for base in (1, 3) for doubling in range(most.bit_length())}
+    return [*sorted(rung for rung in rungs if rung < most), most]
+
+
+def of_links(rounds: Sequence[Record]) -> Finding:
+    transfers = probes.transfers(rounds)
+    median, worst = probes.median_and_worst(transfers)
+    rates = sorted({transfer.rate_bps / 1e6 for transfer in transfers})
+    measured = (
+        f"transfers are {median:.1%} off their stated rate at the median and {worst:.1%} at worst, "
+        f"against {probes.LINK_MEDIAN:.0%} and {probes.LINK_WORST:.0%} allowed, on "
+        f"{len(rounds[0]['devices'])} {'+'.join(sorted({t.shaper for t in transfers}))} links at "
+        f"once, from {rates[0]:.0f} to {rates[-1]:.0f} Mbit/s"
+    )
+    # The error is mostly a fixed delay, which counts for less in a transfer that is slowed down.
+    if (excess := max(median / probes.LINK_MEDIAN, worst / probes.LINK_WORST)) <= 1:
+        return Finding("links", True, measured)
+    advice = (
+        "Stop other work on this host. If the error stays, set emulation.time_scale to "
+        f"{math.ceil(excess)} or more where transfers are as short as {_TRANSFER_S * 1e3:.0f} ms, "
+        "or use clock: virtual, which has no link error."
+    )
+    return Finding("links", False, measured, advice)
+
+
+def of_compute(rounds: Sequence[Record]) -> Finding:
+    groups = probes.by_crowd(rounds)
+    few, many = min(groups), max(groups)
+    if few == many:
+        return Finding("compute", False, "not measured", "Start at least three devices.")
+    error = probes.compute_s(groups[many]) / probes.compute_s(groups[few]) - 1
+    measured = (
+        f"a device's emulated compute moves by {error:+.1%} with {many} devices at work instead of "
+        f"{few}, against {probes.COMPUTE:.0%} allowed"
+    )
+    if abs(error) <= probes.COMPUTE:
+        return Finding("compute", True, measured)
+    advice = (
+        "Stop other work on this host, and hold its processor to one frequency if you can. To "
+        "compare fleets of different sizes here, set emulation.compute: modelled."
+    )
+    return Finding("compute", False, measured, advice)
+
+
+def of_capacity(rounds: Sequence[Record]) -> Finding:
+    lags = {size: probes.lag(lines) for size, lines in probes.by_crowd(rounds).items()}
+    # From the top down, so that one disturbed moment with few devices does not decide it.
+    too_many = list(itertools.takewhile(lambda size: lags[size] > probes.LAG, reversed(lags)))
+    carried = max(lags.keys() - set(too_many), default=0)
+    device = f"lenet at {probes.DEVICE['speed']} and {probes.DEVICE['uplink']}"
+    if not too_many:
+        measured = f"all {carried} devices that were tried keep to real time ({device})"
+        advice = "Try more, with --devices or more replicas, to find the limit."
+        return Finding("real time", True, f"{measured}, with {lags[carried]:.1%} of lag", advice)
+    shown = ", ".join(f"{lags[size]:.1%} with {size}" for size in lags if size >= carried)
+    measured = (
+        f"the host carries {carried} devices ({device}) within {probes.LAG:.0%} of real time; "
+        f"rounds lag by {shown}"
+    )
+    most = too_many[0]
+    advice = (
+        f"For {most} such devices, set emulation.time_scale to "
+        f"{math.ceil(lags[most] / probes.LAG)} or more, or use clock: virtual, which never lags."
+    )
+    return Finding("real time", carried > 0, measured, advice)

@@ -1,0 +1,152 @@
+"""Scenarios that each expose one error of the emulation, and how to read it from their records.
+
+The doctor and the benchmarks share them. Every probe names its planner, estimator and codec.
+"""
+
+import json
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from splitbed.launch import launch
+from splitbed.run_folder import Record, RunFolder
+from splitbed.scenario_file import settled
+from splitcore.errors import SplitbedError
+from splitcore.interrupt import Interrupted
+
+Given = dict[str, Any]
+"""A scenario, as its file would state it."""
+
+LINK_MEDIAN, LINK_WORST, COMPUTE, LAG = 0.02, 0.05, 0.05, 0.05
+"""The errors that a faithful testbed keeps within."""
+SHORTEST_TRANSFER_S = 0.05
+DEVICE = {"speed": "1 GFLOP/s", "uplink": "10 Mbit/s", "downlink": "30 Mbit/s"}
+"""The device that compute and lag are measured on. It trains `lenet` on batches of 32."""
+
+_PLUGINS = Path(__file__).with_name("plugins.py")
+_ALWAYS: Given = {
+    "planner": {"name": "fixed", "cuts": [1, 4]},
+    "estimator": "hypercube",
+    "codec": "fp32",
+    "data": {
+        "name": "digits",
+        "shards": 1,
+    },  # so that a batch's size does not depend on the fleet's
+    "train": {"batch_size": 32, "lr": 0.001, "eval_every": 0},
+}
+
+
+def play(given: Given, attach: str | None = None) -> list[Record]:
+    """Run a probe, and keep only its rounds."""
+    with TemporaryDirectory(prefix="splitbed-") as scratch:
+        scenario = settled(json.loads(json.dumps(_ALWAYS | given)), [], "probe")
+        folder = launch(scenario, "probe", Path(scratch), attach, kept := _Kept())
+    if folder.summary["status"] == "interrupted":
+        raise Interrupted
+    if folder.summary["status"] != "finished":
+        raise SplitbedError(folder.summary["error"])
+    if any(device["status"] == "lost" for line in kept.rounds for device in line["devices"]):
+        raise SplitbedError("a device was lost during the measurement; is the host out of memory?")
+    return kept.rounds
+
+
+class _Kept:
+    def __init__(self) -> None:
+        self.rounds: list[Record] = []
+
+    def notice(self, text: str) -> None: ...
+
+    def started(self, folder: RunFolder) -> None: ...
+
+    def round(self, record: Record) -> None:
+        self.rounds.append(record)
+
+
+def links(count: int, seconds: float, rounds: int) -> Given:
+    """Links from 1 to 300 Mbit/s, all busy at once with transfers of just over this long."""
+    width = 4 * round(2500 * seconds)  # at 1 Mbit/s, that makes a batch of about three
+    rates = [300 ** (step / max(count - 1, 1)) for step in range(count)]
+    # A standing testbed with fewer devices takes the first groups, so both ends come early.
+    rates = [rates[~(turn // 2) if turn % 2 else turn // 2] for turn in range(count)]
+    return {
+        "clock": "realtime",
+        "scheme": "u-psl",
+        "rounds": rounds,
+        "model": {"name": f"{_PLUGINS}:wide", "width": width},
+        "planner": {"name": "fixed", "cuts": [1, 2]},
+        "devices": [
+            {"count": 1, "speed": "1000 GFLOP/s"}
+            | dict.fromkeys(("uplink", "downlink"), f"{mbps:.3f} Mbit/s")
+            | {"batch_size": math.ceil(mbps * 1e6 * seconds / (32 * width))}
+            for mbps in rates
+        ],
+        "edges": {"count": 2, "speed": "1000 GFLOP/s"},
+        "emulation": {"time_scale": 1, "compute": "modelled"},
+    }
+
+
+class Transfer(NamedTuple):
+    direction: str
+    shaper: str
+    rate_bps: float
+    error: float
+    """How much longer it took than its bytes over the stated rate, as a share of that."""
+
+
+def transfers(rounds: Iterable[Record]) -> list[Transfer]:
+    found = []
+    for device in (device for line in rounds for device in line["devices"]):
+        for step in (step for step in device["steps"] if "bytes" in step):
+            rate_bps = device[f"{step['resource']}link_bps"]
+            if (due_s := 8 * step["bytes"] / rate_bps) >= SHORTEST_TRANSFER_S:
+                error = step["duration_s"] / due_s - 1
+                found.append(Transfer(step["resource"], step["shaper"], rate_bps, error))
+    return found
+
+
+def median_and_worst(measured: Sequence[Transfer]) -> tuple[float, float]:
+    errors = [abs(transfer.error) for transfer in measured]
+    return statistics.median(errors), max(errors)
+
+
+def fleet(clock: str, devices: int, rounds: int) -> Given:
+    """Equal devices. Edges are not shared, so a round is due to take as long however many train."""
+    return {
+        "clock": clock,
+        "scheme": "u-sfl",
+        "rounds": rounds,
+        "devices": {"count": devices, **DEVICE},
+        "edges": {"count": 2, "speed": "1 GFLOP/s", "shared": False, "link": "100 Mbit/s"},
+    }
+
+
+def crowds(clock: str, sizes: list[int]) -> Given:
+    """That fleet with no slowing down, of which only so many devices train in each round."""
+    planner = {"name": f"{_PLUGINS}:Crowds", "sizes": sizes}
+    return fleet(clock, max(sizes), len(sizes)) | {
+        "planner": planner,
+        "emulation": {"time_scale": 1},
+    }
+
+
+def by_crowd(rounds: Iterable[Record]) -> dict[int, list[Record]]:
+    """Rounds by how many devices took part, from the fewest."""
+    groups = defaultdict(list)
+    for line in rounds:
+        groups[line["participants"]].append(line)
+    return dict(sorted(groups.items()))
+
+
+def compute_s(rounds: Iterable[Record]) -> float:
+    """A device's emulated compute in a round, as the median."""
+    devices = (device for line in rounds for device in line["devices"])
+    return float(statistics.median(d["compute_s"] for d in devices if d["status"] == "ok"))
+
+
+def lag(rounds: Iterable[Record]) -> float:
+    """How much longer a round took than was due, as a share of that and as the median."""
+    return float(statistics.median(r["lag_s"] / (r["latency_s"] - r["lag_s"]) for r in rounds))

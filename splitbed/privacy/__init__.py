@@ -1,0 +1,1 @@
+"""`splitbed privacy`: what an edge could learn from what a device sends it."""

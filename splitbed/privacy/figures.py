@@ -1,0 +1,105 @@
+"""A view in pictures: the smashed data beside the inputs, and the measures cut by cut."""
+
+import math
+from pathlib import Path
+
+import torch
+from matplotlib.figure import Figure
+from torch import Tensor
+from torch.nn import functional
+
+from splitbed.privacy.view import BARE, CORRELATION, GUESSES, View
+from splitbed.reproduce.publishing import _COLOURS
+
+_TILE, _GAP = 96, 6
+"""In pixels."""
+_TITLE = {"loc": "left", "fontsize": 10, "fontweight": "bold"}
+
+
+def draw(view: View, folder: Path) -> None:
+    for name, figure in ("smashed", _smashed(view)), ("leakage", _leakage(view)):
+        for suffix in "pdf", "png":
+            figure.savefig(folder / f"{name}.{suffix}", dpi=160)
+
+
+def _smashed(view: View) -> Figure:
+    forms, cuts = len(view.smashed), list(view.smashed[BARE])
+    size = 1.3 + 0.62 * len(view.inputs) * forms, 0.4 + 0.66 * (len(cuts) + 1)
+    figure = Figure(size, layout="constrained")
+    grid = figure.subplots(len(cuts) + 1, forms, squeeze=False)
+    for column, (form, by_cut) in zip(grid.T, view.smashed.items(), strict=True):
+        column[0].set_title(f"Smashed data, {form}" if forms > 1 else "Smashed data", **_TITLE)
+        for axes, samples in zip(column, [view.inputs, *by_cut.values()], strict=True):
+            axes.imshow(_strip(samples.float().nan_to_num(0, 0, 0)), interpolation="nearest")
+            axes.set(xticks=[], yticks=[], frame_on=False)
+    labels = ["input", *(f"cut {cut}: {view.blocks[cut - 1]:.24}" for cut in cuts)]
+    for axes, label, samples in zip(
+        grid[:, 0], labels, [view.inputs, *view.smashed[BARE].values()], strict=True
+    ):
+        text = f"{label}\n{'x'.join(map(str, samples.shape[1:]))}"
+        axes.set_ylabel(text, rotation=0, ha="right", va="center", fontsize=8.5, parse_math=False)
+    return figure
+
+
+def _strip(samples: Tensor) -> Tensor:
+    """The samples side by side, in red, green and blue from 0 to 1."""
+    pictures = _as_pictures(samples)
+    low, high = pictures.amin((1, 2, 3), True), pictures.amax((1, 2, 3), True)
+    pictures = ((pictures - low) / (high - low)).nan_to_num(0).expand(-1, 3, -1, -1)
+    tiles = functional.interpolate(pictures, (_TILE, _TILE), mode="nearest-exact")
+    return torch.cat(list(functional.pad(tiles, (0, _GAP), value=1)), dim=2).permute(1, 2, 0)
+
+
+def _as_pictures(samples: Tensor) -> Tensor:
+    """With one channel or three. Many channels give their first three principal components."""
+    if samples.dim() <= 2:  # a vector is folded into rows
+        flat = samples.reshape(len(samples), -1)
+        side = math.ceil(math.sqrt(flat.shape[1]))
+        padded = functional.pad(flat, (0, -flat.shape[1] % side), value=flat.min().item())
+        return padded.view(len(flat), 1, -1, side)
+    maps = samples.reshape(len(samples), -1, *samples.shape[-2:])
+    if maps.shape[1] <= 3:
+        return maps if maps.shape[1] == 3 else maps.mean(dim=1, keepdim=True)
+    pixels = maps.movedim(1, -1) - maps.mean(dim=(0, 2, 3))
+    _, _, directions = torch.linalg.svd(pixels.flatten(0, 2), full_matrices=False)
+    components: Tensor = pixels @ directions[:3].T
+    return components.movedim(-1, 1)
+
+
+def _leakage(view: View) -> Figure:
+    figure = Figure((9.4, 4.1), layout="constrained")
+    inputs, labels = figure.subplots(1, 2)
+    looks = {
+        CORRELATION: (inputs, _COLOURS[1], "o"),
+        GUESSES["gradients"]: (labels, _COLOURS[0], "s"),
+        GUESSES["activations"]: (labels, _COLOURS[2], "D"),
+        GUESSES["body"]: (labels, _COLOURS[3], "^"),
+    }
+    for measure, (axes, colour, marker) in looks.items():
+        for form in view.smashed:
+            if series := view.series(measure, form):
+                axes.plot(
+                    list(series),
+                    list(series.values()),
+                    "-" if form == BARE else "--",
+                    label=f"{measure}, {form}" if len(view.smashed) > 1 else measure,
+                    color=colour,
+                    marker=marker,
+                    markerfacecolor=colour if form == BARE else "white",
+                    linewidth=1.5,
+                    markersize=4,
+                )
+    labels.axhline(view.majority, color="grey", linestyle=":", label="majority class")
+    inputs.set_title("What the smashed data says of the input", **_TITLE)
+    labels.set_title("What the edge can guess of the labels", **_TITLE)
+    inputs.set_ylabel("squared distance correlation")
+    labels.set_ylabel("accuracy on held-out samples")
+    last = len(view.blocks) - 1
+    for axes in inputs, labels:
+        axes.set(xlabel="cut", xlim=(0.7, last + 0.3), ylim=(-0.05, 1.05))
+        axes.set_xticks(range(1, last + 1, math.ceil(last / 16)))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    columns = 5 if len(view.smashed) == 1 else 3
+    figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize=8.5)
+    return figure

@@ -1,0 +1,163 @@
+"""From a subject to its findings: each measure at each cut, bare and as the scenario sends it."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from controller.workload import Material, prepare
+from splitbed.launch import make_job
+from splitbed.privacy import leakage
+from splitbed.privacy.subject import Subject
+from splitbed.privacy.traffic import Sight, Traffic, as_rows, per_sample
+from splitcore.arrays import Ints
+from splitcore.data.dataset import IGNORED
+from splitcore.errors import SplitbedError
+from splitcore.scenario import Privacy
+from splitcore.seeds import model_seed
+from splitcore.usercode import UserFiles
+
+CORRELATION = "distance correlation"
+GUESSES = {
+    "activations": "labels from activations",
+    "gradients": "labels from gradients",
+    "body": "labels from body output",
+}
+BARE, SENT = "bare", "as sent"
+LEAST_SAMPLES = 20
+PICTURED = 8
+
+
+class Reading(NamedTuple):
+    measure: str
+    cut: int
+    form: str
+    """BARE, or SENT if the scenario clips."""
+    value: float
+
+
+@dataclass
+class View:
+    subject: Subject
+    blocks: list[str]
+    seconds: dict[int, int]
+    """The first cut that went with each second."""
+    samples: int
+    known: int
+    majority: float
+    inputs: Tensor
+    smashed: dict[str, dict[int, Tensor]] = field(default_factory=dict)
+    """Of the same few samples as `inputs`, by form and first cut."""
+    readings: list[Reading] = field(default_factory=list)
+
+    def series(self, measure: str, form: str) -> dict[int, float]:
+        return {r.cut: r.value for r in self.readings if (r.measure, r.form) == (measure, form)}
+
+
+class _Batch(NamedTuple):
+    x: Tensor
+    y: Tensor
+    tokens: Tensor | None
+    """Where there is a label for each token: the one that is attacked in each sample."""
+
+    def attacked(self, tensor: Tensor) -> Tensor:
+        if self.tokens is None or tensor.shape[:2] != self.y.shape:
+            return tensor
+        return tensor[torch.arange(len(tensor)), self.tokens]
+
+
+def look(subject: Subject, samples: int, known: int | None, say: Callable[[str], None]) -> View:
+    scenario = subject.scenario
+    job = make_job(scenario)
+    say("loading the data and the model")
+    with closing(UserFiles(job.files)) as files:
+        workload = prepare(scenario, files, job.data_fingerprint, say)
+        assert workload.material is not None
+        network = workload.material.network
+        firsts, seconds = subject.cuts(workload.profile)
+        traffic = Traffic(network, subject.weights(network), firsts, seconds)
+        batches = _batches(workload.material, samples, max(workload.batch_sizes), scenario.seed)
+        labels = torch.cat([batch.attacked(batch.y) for batch in batches]).numpy()
+        if (known := known or len(labels) // 2) > len(labels) - LEAST_SAMPLES // 2:
+            raise SplitbedError(
+                f"--known {known} leaves too few of the {len(labels)} samples to score the attack"
+            )
+        inputs = torch.cat([batch.x for batch in batches])
+        majority = leakage.majority(labels, known)
+        view = View(
+            subject, network.block_names, seconds, len(labels), known, majority, inputs[:PICTURED]
+        )
+        forms = {BARE: Privacy()}
+        if scenario.privacy.clip_activations or scenario.privacy.clip_gradients:
+            forms[SENT] = scenario.privacy
+        for form, privacy in forms.items():
+            say(f"attacking {len(labels):,} samples, {form}")
+            with files.blamed("running the model"):
+                gathered = _gather(traffic, batches, scenario.seed, privacy)
+            view.smashed[form] = gathered.pictured
+            view.readings += _read(gathered, form, inputs, labels, known)
+    return view
+
+
+def _batches(material: Material, samples: int, batch_size: int, seed: int) -> list[_Batch]:
+    """Distinct samples from the devices' shards, in batches no smaller than the devices' own."""
+    train, draws = material.dataset.train, np.random.default_rng(seed)
+    rows = np.unique(np.concatenate(material.rows))
+    rows = rows[(train.y[rows] != IGNORED).reshape(len(rows), -1).any(axis=1)]
+    if len(rows := draws.permutation(rows)[:samples]) < LEAST_SAMPLES:
+        raise SplitbedError(
+            f"data: the devices hold {len(rows)} samples, and the view needs {LEAST_SAMPLES}"
+        )
+    batches = []
+    for chosen in np.array_split(rows, max(len(rows) // batch_size, 1)):
+        x, y = material.network.batch(train, chosen)
+        lots = torch.from_numpy(1 + draws.random(y.shape)) * (y != IGNORED)
+        batches.append(_Batch(x, y, lots.argmax(dim=1) if y.dim() > 1 else None))
+    return batches
+
+
+class _Gathered(NamedTuple):
+    attacked: dict[Sight, Tensor]
+    smashed: dict[int, Tensor]
+    pictured: dict[int, Tensor]
+
+
+def _gather(traffic: Traffic, batches: list[_Batch], seed: int, privacy: Privacy) -> _Gathered:
+    attacked: defaultdict[Sight, list[Tensor]] = defaultdict(list)
+    smashed: defaultdict[int, list[Tensor]] = defaultdict(list)
+    pictured: defaultdict[int, list[Tensor]] = defaultdict(list)
+    for number, batch in enumerate(batches):
+        for sight, sent in traffic.of(batch.x, batch.y, model_seed(seed, 0, 0, number), privacy):
+            if not (tensors := per_sample(sent, len(batch.x))):
+                raise SplitbedError(f"model: nothing at cut {sight.cut} has a row for each sample")
+            attacked[sight].append(rows := as_rows([batch.attacked(t) for t in tensors]))
+            if rows.isnan().any():
+                raise SplitbedError(f"model: what crosses cut {sight.cut} is not finite")
+            if sight.kind == "activations":
+                smashed[sight.cut].append(rows if batch.tokens is None else as_rows(tensors))
+                pictured[sight.cut] += max(tensors, key=torch.numel)[
+                    : PICTURED - len(pictured[sight.cut])
+                ].clone()
+    return _Gathered(
+        {sight: torch.cat(rows) for sight, rows in attacked.items()},
+        {cut: torch.cat(rows) for cut, rows in smashed.items()},
+        {cut: torch.stack(few) for cut, few in pictured.items()},
+    )
+
+
+def _read(seen: _Gathered, form: str, inputs: Tensor, labels: Ints, known: int) -> list[Reading]:
+    flat = as_rows([inputs.float()]) if inputs.is_floating_point() else inputs.flatten(1)
+    apart = leakage.distances(flat.numpy())
+    readings = []
+    for cut, rows in seen.smashed.items():
+        correlation = leakage.distance_correlation(apart, leakage.distances(rows.numpy()))
+        readings.append(Reading(CORRELATION, cut, form, correlation))
+    for (kind, cut), rows in seen.attacked.items():
+        accuracy = leakage.labels_guessed(rows.numpy(), labels, known)
+        readings.append(Reading(GUESSES[kind], cut, form, accuracy))
+    return readings
