@@ -7,14 +7,11 @@ DATA is a folder with mnist/, cifar10/ and ham10000/ in it. Each case is a scena
 
 import argparse
 import json
-import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import torch
 from torch.nn import functional
 
@@ -22,6 +19,7 @@ from splitbed.scenario_file import read_scenario
 from splitcore.data import sources
 from splitcore.learning.models import MODELS, Task
 from splitcore.usercode import UserFiles
+from watching import whole
 
 SCENARIOS = Path(__file__).with_name("scenarios")
 CASES = {
@@ -40,15 +38,7 @@ def testbed(file, settings, out):
     """The run's summary, and the most memory (PSS) that all its processes had at once."""
     options = [word for setting in settings for word in ("--set", setting)]
     command = [sys.executable, "-m", "splitbed", "run", file, "--out", out, *options]
-    peak = 0
-    with psutil.Popen(command, stdout=subprocess.DEVNULL) as launcher:
-        while launcher.poll() is None:
-            with suppress(psutil.Error):
-                family = [launcher, *launcher.children(recursive=True)]
-                peak = max(peak, sum(process.memory_full_info().pss for process in family))
-            time.sleep(1)
-    if launcher.returncode:
-        sys.exit("the run failed")
+    _, peak = whole(command, every_s=1)
     return json.loads((out / "summary.json").read_text()), peak
 
 

@@ -1,0 +1,89 @@
+"""Fidelity, speed and size, each beside its target, as a Markdown table.
+
+    python benchmarks/all.py [NAME...] [--repeats N] [--smoke]
+
+What a ratio compares is measured back to back, anew in each repeat. One repeat of everything takes
+about ten minutes on two quiet cores. `survey` takes longer, and runs only when it is named.
+Comparisons with Flower use the Python that FLOWER_PYTHON names, or else this one.
+"""
+
+import argparse
+import os
+import platform
+import sys
+import time
+
+import torch
+
+import fidelity
+import size
+import speed
+from splitcore import heap, host
+from splitcore.errors import one_line, unknown
+from splitcore.interrupt import Interrupted
+from survey import SURVEYS
+from table import HEADER, failure, rows
+
+TARGETS = {
+    "paced": fidelity.paced,
+    "htb": fidelity.htb,
+    "compute": fidelity.compute,
+    "clocks": fidelity.clocks,
+    "flower": speed.flower,
+    "u-shaped": speed.u_shaped,
+    "wire": speed.wire,
+    "fleet": size.fleet,
+    "simulated": size.simulated,
+    "compose": size.compose,
+}
+BENCHMARKS = TARGETS | SURVEYS
+
+
+def chosen():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    known = [*TARGETS, "survey", *SURVEYS]
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
+    parser.add_argument("--repeats", type=int, default=3, help="by default, 3")
+    parser.add_argument("--smoke", action="store_true", help="tiny sizes, to see that it runs")
+    arguments = parser.parse_args()
+    if wrong := [name for name in arguments.names if name not in known]:
+        parser.error(unknown("benchmark", wrong[0], known))
+    if arguments.repeats < 1:
+        parser.error("--repeats is at least 1")
+    names = [each for n in arguments.names or TARGETS for each in (SURVEYS if n == "survey" else [n])]
+    return names, arguments.repeats, arguments.smoke
+
+
+def main():
+    names, repeats, smoke = chosen()
+    # The plain loop gets what the services get: one thread, and an allocator that keeps its memory.
+    torch.set_num_threads(1)
+    heap.keep_freed_memory()
+    print(
+        f"{host.cores()} cores of {platform.machine()} at a load of {os.getloadavg()[0]:.1f}, "
+        f"torch {torch.__version__}. Median (least to most) of {repeats}."
+        + (" These are smoke sizes, so nothing is judged." if smoke else "")
+    )
+    print(f"\n{HEADER}", flush=True)
+    began, failed = time.monotonic(), []
+    for name in names:
+        figures, problems = [], []
+        try:
+            for _ in range(repeats):
+                for figure in BENCHMARKS[name](smoke):
+                    figures.append(figure)
+        except Interrupted:
+            raise KeyboardInterrupt from None
+        except Exception as error:
+            failed.append(name)
+            problems.append(failure(name, one_line(error)))
+        print(*rows(name, figures, judge=not smoke), *problems, sep="\n", flush=True)
+    print(f"\nThat took {time.monotonic() - began:.0f} s.")
+    sys.exit(f"could not measure: {', '.join(failed)}" if failed else 0)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

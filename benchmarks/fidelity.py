@@ -1,0 +1,65 @@
+"""How far the emulation is from what a scenario states, and the clocks from each other."""
+
+from splitbed.doctor import probes
+from splitbed.scenario_file import read_scenario
+from stack import Stack
+from table import CHANGE, SHARE, Figure
+from watching import PLAIN
+
+
+def paced(smoke):
+    yield from _links("paced", 2 if smoke else 16, None)
+
+
+def htb(smoke):
+    count = 2 if smoke else 16
+    with Stack() as stack:
+        stack.up(devices=count, scenario="")
+        stack.wait_for_replicas()
+        yield from _links("htb", count, stack.address)
+
+
+def _links(shaper, count, address):
+    """Transfers of 50 ms, where a fixed delay counts most, and of 400 ms."""
+    transfers = []
+    for seconds, rounds in (probes.SHORTEST_TRANSFER_S, 8), (0.4, 2):
+        played = probes.play(probes.links(count, seconds, rounds), address)
+        if (busy := {line["participants"] for line in played}) != {count}:
+            raise RuntimeError(f"{busy} links were busy, not {count}")
+        transfers += probes.transfers(played)
+    if (used := {transfer.shaper for transfer in transfers}) != {shaper}:
+        raise RuntimeError(f"the links were shaped by {used}, not {shaper}")
+    for direction in "up", "down":
+        median, worst = probes.median_and_worst([t for t in transfers if t.direction == direction])
+        what = f"error of {direction}link transfers, {count} links of 1-300 Mbit/s at once"
+        yield Figure(f"{what}, median", median, SHARE, probes.LINK_MEDIAN)
+        yield Figure(f"{what}, worst", worst, SHARE, probes.LINK_WORST)
+
+
+def compute(smoke):
+    many = 3 if smoke else 32
+    for clock, rounds in ("virtual", 20), ("realtime", 5):
+        few_s, many_s = (
+            probes.compute_s(probes.play(probes.fleet(clock, devices, rounds)))
+            for devices in (2, many)
+        )
+        what = f"a device's emulated compute, {many} devices against 2, {clock}"
+        yield Figure(what, many_s / few_s - 1, CHANGE, probes.COMPUTE)
+
+
+def clocks(smoke):
+    """The quickstart through its three contexts, on the same draws and at the same cuts."""
+    each = 1 if smoke else 8
+    settings = [f"rounds={3 * each}", f"world.context_rounds={each}", "deadline=none"]
+    given = read_scenario("quickstart", settings).model_dump(mode="json") | PLAIN
+
+    def latencies(clock, compute):
+        played = probes.play(given | {"clock": clock, "emulation": {"compute": compute}})
+        return [line["latency_s"] for line in played]
+
+    virtual, realtime = latencies("virtual", "measured"), latencies("realtime", "measured")
+    error = sum(virtual) / sum(realtime) - 1
+    yield Figure("mean round time, virtual against realtime", error, CHANGE, 0.03)
+    pairs = zip(latencies("simulated", "modelled"), latencies("virtual", "modelled"), strict=True)
+    error = max((simulated / modelled - 1 for simulated, modelled in pairs), key=abs)
+    yield Figure("worst round time, simulated against virtual and modelled", error, CHANGE, 0.01)

@@ -1,0 +1,126 @@
+"""Every built-in at a small size and at ten times that, so that nothing is slow unseen.
+
+Runs go through `splitbed run`. Ten times the work should cost no more than about ten times as much.
+"""
+
+import os
+import time
+from unittest import mock
+
+import formats
+from controller.estimators import ESTIMATORS
+from controller.planners import PLANNERS
+from size import NEAR_LINEAR
+from speed import CNN
+from splitcore.data import sources
+from splitcore.learning.codecs import CODECS
+from splitcore.learning.models import MODELS
+from splitcore.recipe import Data
+from splitcore.schemes import SCHEMES
+from splitcore.usercode import UserFiles
+from table import MILLISECONDS, RATIO, SECONDS, Figure
+from watching import round_ends, scratch, splitbed_run, started
+
+ROUNDS = 6
+_ALWAYS = {
+    "rounds": ROUNDS,
+    "clock": "virtual",
+    "scheme": "sd-hfsl",
+    "model": "lenet",
+    "planner": "fixed",
+    "data": {"name": "digits", "shards": 1},
+    "train": {"batch_size": 32, "lr": 0.001, "eval_every": 0},
+}
+
+
+def schemes(smoke):
+    for name in _some(SCHEMES, smoke):
+        yield from _runs(name, "devices", 3, smoke, scheme=name)
+
+
+def models(smoke):
+    for name in _some(MODELS, smoke):
+        for_two = {"model": name, "devices": {"count": 2}}
+        yield from _runs(name, "samples a batch", 8, smoke, **for_two)
+
+
+def codecs(smoke):
+    for name in _some(CODECS, smoke):
+        yield from _runs(name, "devices", 2, smoke, model=CNN, codec=name)
+
+
+def planners(smoke):
+    """On the simulated clock, where planning is most of a round."""
+    simulated = {"clock": "simulated", "edges": {"count": 10}}
+    for name in _some(PLANNERS, smoke):
+        yield from _runs(name, "devices", 200, smoke, planner=name, **simulated)
+    for name in _some(ESTIMATORS, smoke):
+        yield from _runs(name, "devices", 200, smoke, estimator=name, **simulated)
+
+
+def evaluation(smoke):
+    """After every round. Under u-psl each of the four devices has a model of its own to test."""
+    every_round = {"train": _ALWAYS["train"] | {"eval_every": 1}, "devices": {"count": 4}}
+    for name in _some(["sd-hfsl", "u-psl"], smoke):
+        yield from _runs(name, "test samples", 1000, smoke, scheme=name, **every_round)
+
+
+def data(smoke):
+    """Hashing, decoding and caching the files; then what a later run pays, with that cache."""
+    counts = {"npz": 5000, "mnist": 6000, "cifar10": 5000, "images": 500, "ham10000": 200}
+    for name in _some(counts, smoke):
+        small = counts[name] // 10 if smoke else counts[name]
+        (few_s, _), (many_s, again_s) = (_loading_s(name, count) for count in (small, 10 * small))
+        yield from _growth(f"`{name}`, loading", "samples", small, few_s, many_s)
+        yield Figure(f"`{name}`, loading them again", again_s * 1e3, MILLISECONDS)
+
+
+def _loading_s(name, count):
+    with scratch() as folder, scratch() as cache, mock.patch.dict(os.environ):
+        os.environ["XDG_CACHE_HOME"] = str(cache)
+        section = Data(name=name, path=str(getattr(formats, name)(folder, count)))
+        for _ in "first", "again":
+            began = time.monotonic()
+            sources.load(section, sources.fingerprint(section), UserFiles({}))
+            yield time.monotonic() - began
+
+
+def _runs(name, unit, small, smoke, **given):
+    small = max(small // 10, 1) if smoke else small
+    costs = []
+    for count in small, 10 * small:
+        with scratch() as folder:
+            scenario = _ALWAYS | given | _sized(unit, count, folder)
+            costs.append(_timed(splitbed_run(scenario, folder / "run")))
+    (few_s, _), (many_s, other_s) = costs
+    yield from _growth(f"`{name}`, a round", unit, small, few_s, many_s)
+    yield Figure(f"`{name}`, the start and end of that larger run", other_s, SECONDS)
+
+
+def _sized(unit, count, folder):
+    if unit == "test samples":
+        return {"data": {"name": "npz", "path": str(formats.npz(folder, 500, tests=count))}}
+    if unit == "samples a batch":
+        return {"train": _ALWAYS["train"] | {"batch_size": count}}
+    return {"devices": {"count": count}}
+
+
+def _timed(command):
+    """Wall seconds a round after the first, and those of the command outside its rounds."""
+    began = time.monotonic()
+    with started(command) as process:
+        ends = {number: time.monotonic() for number in round_ends(process)}
+    round_s = (ends[ROUNDS] - ends[1]) / (ROUNDS - 1)
+    return round_s, time.monotonic() - began - ROUNDS * round_s
+
+
+def _growth(what, unit, small, few_s, many_s):
+    yield Figure(f"{what}, {small:,} {unit}", few_s * 1e3, MILLISECONDS)
+    yield Figure(f"{what}, {10 * small:,} against that", many_s / few_s, RATIO, 10 * NEAR_LINEAR)
+
+
+def _some(names, smoke):
+    return list(names)[:1] if smoke else list(names)
+
+
+SURVEYS = {each.__name__: each for each in (schemes, models, codecs, planners, evaluation, data)}
