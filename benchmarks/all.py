@@ -13,16 +13,16 @@ import platform
 import sys
 import time
 
-import torch
-
 import fidelity
 import size
 import speed
+import torch
+from survey import SURVEYS
+from table import HEADER, failure, rows
+
 from splitcore import heap, host
 from splitcore.errors import one_line, unknown
 from splitcore.interrupt import Interrupted
-from survey import SURVEYS
-from table import HEADER, failure, rows
 
 TARGETS = {
     "paced": fidelity.paced,
@@ -50,7 +50,9 @@ def chosen():
         parser.error(unknown("benchmark", wrong[0], known))
     if arguments.repeats < 1:
         parser.error("--repeats is at least 1")
-    names = [each for n in arguments.names or TARGETS for each in (SURVEYS if n == "survey" else [n])]
+    names = [
+        each for n in arguments.names or TARGETS for each in (SURVEYS if n == "survey" else [n])
+    ]
     return names, arguments.repeats, arguments.smoke
 
 

@@ -1,10 +1,11 @@
 """How far the emulation is from what a scenario states, and the clocks from each other."""
 
-from splitbed.doctor import probes
-from splitbed.scenario_file import read_scenario
 from stack import Stack
 from table import CHANGE, SHARE, Figure
 from watching import PLAIN
+
+from splitbed.doctor import probes
+from splitbed.scenario_file import read_scenario
 
 
 def paced(smoke):

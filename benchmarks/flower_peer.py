@@ -1,7 +1,7 @@
 """Flower on its fastest path: `start_server` and plain gRPC clients on loopback, with no telemetry.
 
-    python flower_peer.py fedavg FOLDER     trains nets.cnn as FOLDER/task.npz says, into trained.npz
-    python flower_peer.py echo BYTES ROUNDS     sends a tensor to one client and back
+    python flower_peer.py fedavg FOLDER       trains nets.cnn as FOLDER/task.npz says
+    python flower_peer.py echo BYTES ROUNDS   sends a tensor to one client and back
 
 It imports nothing of splitbed, so it can run in an environment of its own. Each process imports
 only what it needs, and the clients start while the server does.
@@ -89,7 +89,6 @@ def fedavg(folder):
 
 def trainer(port, folder, index):
     import torch
-
     from nets import cnn
 
     task, model = np.load(Path(folder, "task.npz")), cnn()

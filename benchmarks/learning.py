@@ -14,12 +14,12 @@ from pathlib import Path
 
 import torch
 from torch.nn import functional
+from watching import whole
 
 from splitbed.scenario_file import read_scenario
 from splitcore.data import sources
 from splitcore.learning.models import MODELS, Task
 from splitcore.usercode import UserFiles
-from watching import whole
 
 SCENARIOS = Path(__file__).with_name("scenarios")
 CASES = {

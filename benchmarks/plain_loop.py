@@ -7,6 +7,7 @@ from contextlib import closing
 import numpy as np
 import torch
 from torch.nn import functional
+from watching import MARGIN
 
 from splitbed.launch import make_job
 from splitcore.data import digits
@@ -15,7 +16,6 @@ from splitcore.learning.building import build_network
 from splitcore.learning.models import Task
 from splitcore.seeds import batch_rows
 from splitcore.usercode import UserFiles
-from watching import MARGIN
 
 AGREEMENT = 0.01
 """Of how far the weights moved. Rounding errors grow over many rounds; the tests hold 1e-5."""

@@ -61,7 +61,9 @@ def simulated(smoke, planner="alternating", estimator="hypercube"):
         small, large = ((costs[n][index] - costs[idle][index]) / (n - idle) for n in (few, many))
         if small <= 0:
             raise RuntimeError(f"{few:,} devices took no more {measure} than {idle}; is it busy?")
-        yield Figure(f"{measure} per device, {what} against {few:,}", large / small, RATIO, NEAR_LINEAR)
+        yield Figure(
+            f"{measure} per device, {what} against {few:,}", large / small, RATIO, NEAR_LINEAR
+        )
     round_s = (costs[many][0] - costs[idle][0]) / rounds
     yield Figure(f"time a round, {what}", round_s * 1e3, MILLISECONDS)
     yield Figure(f"peak memory (PSS), {what}", costs[many][1] / 1e6, MEGABYTES)

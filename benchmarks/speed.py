@@ -6,13 +6,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from safetensors.torch import load_file
-
 from plain_loop import PlainLoop
-from splitbed.scenario_file import read_scenario
-from splitcore.process import ONE_THREAD
+from safetensors.torch import load_file
 from table import MEGABYTES, MILLISECONDS, RATIO, SECONDS, Figure
 from watching import device_memory, scratch, splitbed_run, steady
+
+from splitbed.scenario_file import read_scenario
+from splitcore.process import ONE_THREAD
 
 HERE = Path(__file__).parent
 CNN = f"{HERE / 'nets.py'}:cnn"
@@ -49,7 +49,7 @@ def flower(smoke):
 
 
 def u_shaped(smoke):
-    """8 devices and two edges, at cuts (1, 4). The targets are for the model of Flower's figures."""
+    """8 devices and two edges, at cuts (1, 4). The targets are for the CNN that Flower trains."""
     cases = [("the CNN", CNN, "sd-hfsl", 30), ("the CNN", CNN, "u-psl", 30)]
     for name, model, scheme, rounds in [*cases, ("`lenet`", "lenet", "sd-hfsl", 100)]:
         devices, rounds = (2, rounds // 3) if smoke else (8, rounds)

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import docker
-
 from watching import PATIENCE_S, scratch
 
 ROOT = Path(__file__).resolve().parent.parent

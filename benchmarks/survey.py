@@ -8,18 +8,18 @@ import time
 from unittest import mock
 
 import formats
-from controller.estimators import ESTIMATORS
-from controller.planners import PLANNERS
 from size import NEAR_LINEAR
 from speed import CNN
+from table import MILLISECONDS, RATIO, SECONDS, Figure
+from watching import round_ends, scratch, splitbed_run, started
+
+from controller.estimators import ESTIMATORS
+from controller.planners import PLANNERS
 from splitcore.data import sources
-from splitcore.learning.codecs import CODECS
 from splitcore.learning.models import MODELS
 from splitcore.recipe import Data
 from splitcore.schemes import SCHEMES
 from splitcore.usercode import UserFiles
-from table import MILLISECONDS, RATIO, SECONDS, Figure
-from watching import round_ends, scratch, splitbed_run, started
 
 ROUNDS = 6
 _ALWAYS = {
@@ -45,6 +45,8 @@ def models(smoke):
 
 
 def codecs(smoke):
+    from splitcore.learning.codecs import CODECS
+
     for name in _some(CODECS, smoke):
         yield from _runs(name, "devices", 2, smoke, model=CNN, codec=name)
 

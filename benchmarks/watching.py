@@ -86,7 +86,9 @@ def steady(command, rounds, **variables):
                 marks[number] = time.monotonic(), sum(sum(p.cpu_times()[:2]) for p in family)
             if number == last:
                 memory = _memory_at_rest(family)
-    wall_s, cpu_s = ((b - a) / (last - first) for a, b in zip(marks[first], marks[last], strict=True))
+    wall_s, cpu_s = (
+        (b - a) / (last - first) for a, b in zip(marks[first], marks[last], strict=True)
+    )
     return Cost(first_round_s, cpu_s, wall_s, memory)
 
 

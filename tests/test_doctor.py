@@ -1,4 +1,4 @@
-"""The doctor on a real testbed, and its arithmetic on records made by hand. No speed is asserted."""
+"""The doctor on a real testbed, and its arithmetic on made-up records. No speed is asserted."""
 
 import re
 

@@ -134,7 +134,7 @@ def test_token_ids_with_a_label_for_each_are_attacked_token_by_token(tmp_path):
     np.savez(tmp_path / "x.npz", x_train=ids, y_train=labels, x_test=ids, y_test=labels)
     (tmp_path / "net.py").write_text(
         "from torch import nn\n"
-        "def build(): return nn.Sequential(nn.Embedding(6, 16), nn.Linear(16, 16), nn.Linear(16, 6))"
+        "build = lambda: nn.Sequential(nn.Embedding(6, 16), nn.Linear(16, 16), nn.Linear(16, 6))"
     )
     found = viewed(tmp_path, model="net.py:build", data={"name": "npz", "path": "x.npz"})
     assert found[CORRELATION][1] > 0.7

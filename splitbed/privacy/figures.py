@@ -30,7 +30,7 @@ def _smashed(view: View) -> Figure:
     for column, (form, by_cut) in zip(grid.T, view.smashed.items(), strict=True):
         column[0].set_title(f"Smashed data, {form}" if forms > 1 else "Smashed data", **_TITLE)
         for axes, samples in zip(column, [view.inputs, *by_cut.values()], strict=True):
-            axes.imshow(_strip(samples.float().nan_to_num(0, 0, 0)), interpolation="nearest")
+            axes.imshow(_strip(samples).numpy(), interpolation="nearest")
             axes.set(xticks=[], yticks=[], frame_on=False)
     labels = ["input", *(f"cut {cut}: {view.blocks[cut - 1]:.24}" for cut in cuts)]
     for axes, label, samples in zip(
@@ -43,7 +43,7 @@ def _smashed(view: View) -> Figure:
 
 def _strip(samples: Tensor) -> Tensor:
     """The samples side by side, in red, green and blue from 0 to 1."""
-    pictures = _as_pictures(samples)
+    pictures = _as_pictures(samples.float().nan_to_num(0, 0, 0))
     low, high = pictures.amin((1, 2, 3), True), pictures.amax((1, 2, 3), True)
     pictures = ((pictures - low) / (high - low)).nan_to_num(0).expand(-1, 3, -1, -1)
     tiles = functional.interpolate(pictures, (_TILE, _TILE), mode="nearest-exact")

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.linear_model import RidgeClassifierCV
-from sklearn.metrics import pairwise_distances
-from sklearn.preprocessing import normalize
+from sklearn.linear_model import RidgeClassifierCV  # type: ignore[import-untyped]
+from sklearn.metrics import pairwise_distances  # type: ignore[import-untyped]
 
 from splitcore.arrays import Floats, Ints
 
@@ -48,8 +47,8 @@ def labels_guessed(rows: Rows, labels: Ints, known: int) -> float:
     """
     if len(np.unique(labels[:known])) == 1:
         return majority(labels, known)
-    directions = normalize(rows.astype(np.float64), "max")  # first, or tiny rows would count as 0
-    directions = normalize(directions)
+    lengths = np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
+    directions = rows / np.where(lengths, lengths, 1)
     attacker = RidgeClassifierCV(_PENALTIES).fit(directions[:known], labels[:known])
     return float(attacker.score(directions[known:], labels[known:]))
 

@@ -92,7 +92,7 @@ def as_rows(tensors: list[Tensor]) -> Tensor:
     if (width := rows.shape[1]) <= MAX_WIDTH:
         return rows
     padded = functional.pad(rows * _signs(width), (0, -width % MAX_WIDTH))
-    return padded.unflatten(1, (-1, MAX_WIDTH)).sum(dim=1)
+    return padded.view(len(rows), -1, MAX_WIDTH).sum(dim=1)
 
 
 @functools.cache
