@@ -1,12 +1,12 @@
 """Starting a run on a testbed, local or attached, and following it to its end."""
 
 import asyncio
-import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
+from splitbed.aside import run_aside
 from splitbed.attach import attached
 from splitbed.local import local_testbed
 from splitbed.run_folder import Record, RunFolder
@@ -29,13 +29,43 @@ class Watcher(Protocol):
     def round(self, record: Record) -> None: ...
 
 
+class Watchers:
+    """Several as one."""
+
+    def __init__(self, *watchers: Watcher) -> None:
+        self._watchers = watchers
+
+    def notice(self, text: str) -> None:
+        for watcher in self._watchers:
+            watcher.notice(text)
+
+    def started(self, folder: RunFolder) -> None:
+        for watcher in self._watchers:
+            watcher.started(folder)
+
+    def round(self, record: Record) -> None:
+        for watcher in self._watchers:
+            watcher.round(record)
+
+
 def launch(
     scenario: Scenario, name: str, out: Path | None, attach: str | None, watcher: Watcher
 ) -> RunFolder:
-    """Run a scenario. The first Ctrl-C or SIGTERM ends it in order, and a second at once."""
+    """Run a scenario. The first Ctrl-C or SIGTERM ends it in order, and a second at once.
+
+    The run has a thread and an event loop of its own, and the watcher is called there. So the
+    caller may be on any thread, and inside a loop such as Jupyter's.
+    """
     job = make_job(scenario)
     folder = RunFolder(out, name, job)
-    asyncio.run(_launch(scenario, job, folder, attach, watcher))
+    stop, abandon = asyncio.Event(), Interrupt()
+
+    def on_signal() -> None:
+        if stop.is_set() or not folder.is_open:
+            abandon.fire()
+        stop.set()
+
+    run_aside(_launch(scenario, job, folder, attach, watcher, stop, abandon), on_signal)
     return folder
 
 
@@ -52,17 +82,14 @@ def make_job(scenario: Scenario) -> Job:
 
 
 async def _launch(
-    scenario: Scenario, job: Job, folder: RunFolder, attach: str | None, watcher: Watcher
+    scenario: Scenario,
+    job: Job,
+    folder: RunFolder,
+    attach: str | None,
+    watcher: Watcher,
+    stop: asyncio.Event,
+    abandon: Interrupt,
 ) -> None:
-    stop, abandon = asyncio.Event(), Interrupt()
-
-    def on_signal() -> None:
-        if stop.is_set() or not folder.is_open:
-            abandon.fire()
-        stop.set()
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, on_signal)
     watcher.notice(f"reaching the testbed at {attach}" if attach else "starting the testbed")
     try:
         async with (

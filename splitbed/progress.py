@@ -7,10 +7,10 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
+from splitbed.fidelity import in_words
 from splitbed.run_folder import Record, RunFolder
 
-_LAG_WORTH_SAYING = 0.05
-_SPENT = {
+SPENT = {
     "compute_s": "device compute",
     "edge_s": "edge compute",
     "up_s": "uplink",
@@ -85,7 +85,7 @@ class Progress(_Bar):
         scenario, scale = folder.scenario, folder.summary["time_scale"]
         self._rounds, self._every_round = scenario["rounds"], scenario["clock"] != "simulated"
         devices = sum(group["count"] for group in scenario["devices"])
-        fleet = f"{_count(devices, 'device')} and {_count(scenario['edges']['count'], 'edge')}"
+        fleet = f"{counted(devices, 'device')} and {counted(scenario['edges']['count'], 'edge')}"
         slowed = f", {scale:g} wall seconds to an emulated one" if scale not in (None, 1) else ""
         self._say(f"{scenario['scheme']} with {fleet} on the {scenario['clock']} clock{slowed}")
         for note in (folder.summary["data"] or {}).get("left_out", ()):
@@ -102,7 +102,7 @@ class Progress(_Bar):
 
     def conclude(self, folder: RunFolder) -> None:
         summary = folder.summary
-        self._say(f"\n{summary['status']} after {_count(summary['rounds'], 'round')}")
+        self._say(f"\n{summary['status']} after {counted(summary['rounds'], 'round')}")
         rows = {"accuracy": "not evaluated"}
         if summary["accuracy"] is not None:
             for label, key in ("accuracy", "accuracy"), ("balanced", "balanced_accuracy"):
@@ -114,12 +114,9 @@ class Progress(_Bar):
             f"{summary['time_s']:.2f} s, in {summary['wall_s']:.1f} s of wall time"
         )
         if total := summary["time_s"]:
-            shares = ((words, summary["spent"][key] / total) for key, words in _SPENT.items())
+            shares = ((words, summary["spent"][key] / total) for key, words in SPENT.items())
             rows["spent on"] = ", ".join(f"{w} {s:.0%}" for w, s in shares if s >= 0.005)
-        if total and (lag_s := summary["lag_s"]) is not None:
-            rows["lag"] = f"{lag_s / total:+.1%} against the stated speeds and rates"
-            if lag_s / total > _LAG_WORTH_SAYING:
-                rows["lag"] += "; the host fell behind, so raise emulation.time_scale"
+        rows |= in_words(summary["fidelity"])
         if missed := {k: n for k, n in summary["device_rounds"].items() if k != "ok"}:
             counts = ", ".join(f"{count} {status}" for status, count in sorted(missed.items()))
             rows["left out"] = (
@@ -127,10 +124,13 @@ class Progress(_Bar):
             )
         rows["folder"] = str(folder.path)
         for label, text in rows.items():
-            self._say(f"  {label:<15}{text}")
+            self.state(label, text)
+
+    def state(self, label: str, text: str) -> None:
+        self._say(f"  {label:<15}{text}")
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from splitbed.fidelity import Errors, Gauge, fidelity
 from splitbed.scenario_file import change_paths, to_yaml
 from splitcore.errors import SplitbedError
 from splitcore.wire.v1.controller_pb2 import Started
@@ -34,6 +35,7 @@ class RunFolder:
         self._chosen, self._job = out is not None, job
         self._spent: Counter[str] = Counter()
         self._statuses: Counter[str] = Counter()
+        self._errors: list[Errors] = []
         with self._writing():
             if (
                 self._chosen
@@ -47,6 +49,7 @@ class RunFolder:
 
     def open(self, started: Started) -> None:
         self.scenario = json.loads(started.scenario_json)
+        self._gauge = Gauge(self.scenario)
         self.summary = {
             "format": FORMAT,
             "status": None,
@@ -81,6 +84,7 @@ class RunFolder:
             summary["regret"] = (summary["regret"] or 0.0) + record["regret"]
         self._spent.update(record["spent"])
         self._statuses.update(device["status"] for device in record["devices"])
+        self._errors.append(self._gauge.errors(record))
         return record
 
     def add_model_piece(self, owner: str, data: bytes) -> None:
@@ -99,7 +103,11 @@ class RunFolder:
             "error": error or None,
             **json.loads(scores_json or "{}"),
         }
-        self.summary |= {"spent": dict(self._spent), "device_rounds": dict(self._statuses)}
+        self.summary |= {
+            "spent": dict(self._spent),
+            "device_rounds": dict(self._statuses),
+            "fidelity": fidelity(self._errors),
+        }
         self._replace("summary.json", json.dumps(self.summary, indent=2) + "\n")
 
     @property
