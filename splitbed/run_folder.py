@@ -24,6 +24,16 @@ FORMAT = 1
 Record = dict[str, Any]
 
 
+def replace(file: Path, content: bytes) -> None:
+    """A reader sees the old file or the new one, never half of one."""
+    draft = file.with_name(f".{file.name}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 class RunFolder:
     """Nothing is created until the run has started, so a refused scenario leaves nothing behind."""
 
@@ -148,10 +158,8 @@ class RunFolder:
         return scenario
 
     def _replace(self, name: str, text: str) -> None:
-        """A reader sees the old file or the new one, never half of one."""
         with self._writing():
-            (draft := self.path / f".{name}").write_text(text, encoding="utf-8")
-            draft.replace(self.path / name)
+            replace(self.path / name, text.encode())
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

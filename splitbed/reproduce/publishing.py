@@ -7,14 +7,9 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
+from splitbed.plotting import line_look, save, tidy, whole_numbers
 from splitbed.reproduce.findings import Chart, Claim, Findings, Pictures, interval
-
-# Okabe and Ito's palette and a dash for each, to be told apart in grey and by every eye.
-_COLOURS = "#D55E00", "#000000", "#0072B2", "#009E73", "#CC79A7", "#E69F00"
-_DASHES = "-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3))
-_FEW_POINTS = 12
 
 
 def publish(findings: Findings, folder: Path, table_name: str) -> None:
@@ -33,7 +28,7 @@ def publish(findings: Findings, folder: Path, table_name: str) -> None:
                 _cells(found),
             )
         for suffix in "pdf", "png":
-            figure.savefig(folder / f"{found.name}.{suffix}", dpi=160)
+            save(figure, folder / f"{found.name}.{suffix}")
         _write_csv(folder / f"{found.name}.csv", header, rows)
     _write_csv(folder / f"{table_name}.csv", Claim._fields, findings.claims)
     table = [[name.title() for name in Claim._fields], ["---"] * 4, *findings.claims]
@@ -45,18 +40,15 @@ def _draw_chart(chart: Chart, styles: dict[str, int]) -> Figure:
     figure = Figure((5.4, 4.1), layout="constrained")
     axes = figure.subplots()
     for label, (x, trials) in chart.curves.items():
-        style = styles.setdefault(label, len(styles)) % len(_COLOURS)
         mean, low, high = interval(trials)
-        marker = "osD^v<"[style] if len(mean) <= _FEW_POINTS else None
-        look = {"color": _COLOURS[style], "linestyle": _DASHES[style], "marker": marker}
-        axes.plot(x, mean, label=label, linewidth=1.5, markersize=4, **look)  # type: ignore[arg-type]
-        axes.fill_between(x, low, high, color=_COLOURS[style], alpha=0.13, linewidth=0)
+        look = line_look(styles.setdefault(label, len(styles)), len(mean))
+        axes.plot(x, mean, label=label, **look)
+        axes.fill_between(x, low, high, color=look["color"], alpha=0.13, linewidth=0)
         if np.asarray(x).dtype.kind == "i":
-            axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+            axes.xaxis.set_major_locator(whole_numbers())
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     axes.set_title(chart.title, loc="left", fontsize=10, fontweight="bold")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
+    tidy(axes)
     figure.legend(
         loc="outside lower center",
         ncols=3 if len(chart.curves) > 4 else 4,

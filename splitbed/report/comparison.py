@@ -1,0 +1,172 @@
+"""Several runs side by side: a table, the settings in which they differ, and common charts."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from splitbed import palette
+from splitbed.plotting import line_look
+from splitbed.progress import SPENT
+from splitbed.report import series, words
+from splitbed.report.charts import AGAINST
+from splitbed.report.drawing import Chart, Key, swatch
+from splitbed.report.history import History
+from splitbed.report.page import card, render, tiles
+from splitcore.arrays import Floats
+
+Runs = Mapping[str, History]
+"""By label."""
+
+_LABEL_LETTERS = 26
+
+
+def labelled(histories: Mapping[Path, History]) -> Runs:
+    """By their names, or by their paths where names are shared."""
+    uses = Counter(history.name for history in histories.values())
+    return {
+        history.name if uses[history.name] == 1 else f"{history.name} ({folder})": history
+        for folder, history in histories.items()
+    }
+
+
+def comparison(runs: Runs) -> str:
+    return render(
+        "comparison",
+        title=" / ".join(runs),
+        runs=runs,
+        tiles={label: tiles(history) for label, history in runs.items()},
+        colours=[line_look(index, 0)["color"] for index in range(len(runs))],
+        differences=_differences(runs),
+        cards=[card(name, chart) for name, chart in charts_of(runs).items()],
+    )
+
+
+def charts_of(runs: Runs) -> dict[str, Chart]:
+    def any_has(key: str) -> bool:
+        return any(history.has(key) for history in runs.values())
+
+    if not any_has("round"):
+        return {}
+    smoothed = "Long runs are shown as means over several rounds."
+    charts = {}
+    for name, label, caption in (
+        ("accuracy", "test accuracy", "On the test set."),
+        ("loss", "training loss", smoothed),
+    ):
+        for ending, (x, word) in AGAINST.items() if any_has(name) else ():
+            draw = partial(_curves, runs, x, label, partial(History.column, key=name))
+            charts[name + ending] = Chart(f"{name.title()} against {word}", caption, draw)
+    latency = partial(History.column, key="latency_s")
+    charts["latency"] = Chart(
+        "Round time", smoothed, partial(_curves, runs, "round", "round time (s)", latency)
+    )
+    charts["latency_cdf"] = Chart(
+        "Distribution of round times", "Further left is faster.", partial(_distribution, runs)
+    )
+    room = {
+        "left_in": 0.3 + 0.068 * min(max(map(len, runs)), _LABEL_LETTERS),
+        "height_in": max(2.9, 1.2 + 0.22 * len(runs)),
+    }
+    charts["time"] = Chart(
+        "Where the time went", "In the mean round.", partial(_time, runs)
+    )._replace(**room)
+    charts["bytes"] = Chart("Bytes per leg", "In the mean round.", partial(_bytes, runs))._replace(
+        **room
+    )
+    if any_has("regret"):
+        draw = partial(_curves, runs, "round", "cumulative regret (1/s)", _regret)
+        charts["regret"] = Chart("Regret", "Against matching on the oracle's speeds.", draw)
+    return charts
+
+
+def _regret(history: History) -> Floats:
+    return series.cumulative_regret(history) if history.has("regret") else history.column("regret")
+
+
+def _curves(runs: Runs, x: str, label: str, values: Callable[[History], Floats], axes: Axes) -> Key:
+    key = []
+    for index, (name, history) in enumerate(runs.items()):
+        at, y = series.points(history, x, values(history))
+        if len(y):
+            look = line_look(index, len(y)) | ({"linewidth": 1} if len(y) > 50 else {})
+            key.append((name, *axes.plot(at, y, **look)))
+    series.label_x(axes, x)
+    axes.set_ylabel(label)
+    if label.endswith("accuracy"):
+        series.label_percent(axes, label)
+    return key
+
+
+def _distribution(runs: Runs, axes: Axes) -> Key:
+    key = [
+        (name, axes.ecdf(history.column("latency_s"), **line_look(index, 1000)))
+        for index, (name, history) in enumerate(runs.items())
+        if history.rounds
+    ]
+    axes.set_xlabel("round time (s)")
+    series.label_percent(axes, "share of rounds")
+    return key
+
+
+def _time(runs: Runs, axes: Axes) -> Key:
+    parts = {
+        label: (palette.SPENT_COLOURS[part], [each.spent(part).sum() for each in runs.values()])
+        for part, label in SPENT.items()
+    }
+    axes.set_xlabel("seconds")
+    return _stacked(runs, parts, axes)
+
+
+def _bytes(runs: Runs, axes: Axes) -> Key:
+    most = max(each.sent_bytes.total() / max(len(each.rounds), 1) for each in runs.values())
+    size, unit = words.scale(most, "B")
+    parts = {
+        label: (colour, [each.sent_bytes[leg] / size for each in runs.values()])
+        for (leg, label), colour in zip(words.LEGS.items(), palette.KINDS, strict=False)
+    }
+    axes.set_xlabel(unit)
+    return _stacked(runs, parts, axes)
+
+
+def _stacked(runs: Runs, totals: Mapping[str, tuple[str, Sequence[float]]], axes: Axes) -> Key:
+    """A bar for each run, of its totals over its number of rounds."""
+    rounds = np.array([max(len(history.rounds), 1) for history in runs.values()])
+    key, left = [], np.zeros(len(runs))
+    for label, (colour, total) in totals.items():
+        if (widths := np.array(total) / rounds).max() > 1e-9:
+            axes.barh(range(len(runs)), widths, 0.6, left, color=colour)
+            key.append(swatch(label, colour))
+            left = left + widths
+    labels = [words.printable(name, _LABEL_LETTERS) for name in runs]
+    axes.set_yticks(range(len(runs)), labels, parse_math=False)
+    axes.set_xlim(0, 1.03 * left.max() or 1)
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+    return key
+
+
+def _differences(runs: Runs) -> dict[str, list[str]]:
+    """Each key whose value is not the same in all the scenarios."""
+    settings = [dict(_flat(history.scenario)) for history in runs.values()]
+    keys = dict.fromkeys(key for each in settings for key in each if key != "name")
+    values = {key: [each.get(key, words.NOTHING) for each in settings] for key in keys}
+    return {key: each for key, each in values.items() if len(set(each)) > 1}
+
+
+def _flat(value: Any, *path: str) -> Iterator[tuple[str, str]]:
+    """Keys as `--set` spells them."""
+    if path in (("model",), ("planner",), ("estimator",), ("codec",)) and isinstance(value, str):
+        value = {"name": value}
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _flat(inner, *path, str(key))
+    elif value is not None:
+        text = f"[{', '.join(map(str, value))}]" if isinstance(value, list) else str(value)
+        yield ".".join(path), text

@@ -1,0 +1,136 @@
+"""From a chart's description to a figure, and from that to a page or to print.
+
+A page's figures have fixed margins, because fitting a layout costs more than drawing does.
+"""
+
+import io
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from splitbed.plotting import save, settings, tidy
+from splitbed.report.words import printable
+
+Key = Sequence[tuple[str, Artist]]
+"""The entries of a legend."""
+
+_INK = "#3B4350"
+_LOOK = {
+    **{key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"},
+    "font.size": 8.5,
+    "axes.edgecolor": "#9AA1AB",
+    "axes.linewidth": 0.6,
+    "axes.formatter.useoffset": False,
+    "grid.linewidth": 0.6,
+    "lines.linewidth": 1.5,
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "splitbed",
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
+    **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 0),
+}
+_NARROW_IN, _WIDE_IN = 5.4, 11.2
+_LETTER_IN, _ENTRY_IN, _ROW_IN = 0.066, 0.42, 0.19
+
+
+class Chart(NamedTuple):
+    title: str
+    caption: str
+    draw: Callable[[Axes], Key | None]
+    wide: bool = False
+    height_in: float = 2.9
+    left_in: float = 0.65
+    """The room for the labels of the vertical axis."""
+
+
+def swatch(label: str, colour: str) -> tuple[str, Artist]:
+    return label, Patch(facecolor=colour)
+
+
+def svg(chart: Chart) -> str:
+    """An element for a page. Its text stays text."""
+    text = io.StringIO()
+    with settings(_LOOK):
+        FigureCanvasSVG(_figure(chart)).print_svg(
+            text, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        )
+    return "<svg" + text.getvalue().partition("<svg")[2]
+
+
+class Figures(Mapping[str, Figure]):
+    def __init__(self, charts: Mapping[str, Chart]) -> None:
+        self._charts = charts
+        self._drawn: dict[str, Figure] = {}
+
+    def __getitem__(self, name: str) -> Figure:
+        if name not in self._drawn:
+            with settings(_LOOK):
+                self._drawn[name] = figure = _figure(self._charts[name])
+                figure.set_layout_engine("constrained")
+                figure.draw_without_rendering()  # makes the ticks, while the look holds
+        return self._drawn[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._charts
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._charts)
+
+    def __len__(self) -> int:
+        return len(self._charts)
+
+    def __repr__(self) -> str:
+        return f"<figures: {', '.join(self)}>"
+
+    def export(self, folder: Path) -> None:
+        for name, figure in self.items():
+            for suffix in "pdf", "svg":
+                save(figure, folder / f"{name}.{suffix}")
+
+
+def _figure(chart: Chart) -> Figure:
+    width_in = _WIDE_IN if chart.wide else _NARROW_IN
+    figure = Figure((width_in, chart.height_in))
+    axes = figure.add_subplot()
+    tidy(axes)
+    axes.locator_params(nbins=5)
+    key = chart.draw(axes)
+    height_in = max(chart.height_in, 1.5 + _ROW_IN * (rows := _legend(figure, key) if key else 0))
+    figure.set_figheight(height_in)
+    figure.subplots_adjust(
+        left=chart.left_in / width_in,
+        right=1 - 0.2 / width_in,
+        bottom=0.45 / height_in,
+        top=1 - (0.12 + _ROW_IN * rows) / height_in,
+    )
+    return figure
+
+
+def _legend(figure: Figure, key: Key) -> int:
+    """Above the axes, in as few rows as fit. Returns how many."""
+    labels = [printable(label, 64) for label, _ in key]
+    widths_in = [_ENTRY_IN + _LETTER_IN * len(label) for label in labels]
+    for rows in range(1, len(key) + 1):
+        columns = [widths_in[start : start + rows] for start in range(0, len(key), rows)]
+        if sum(map(max, columns)) < figure.get_figwidth() - 0.2:
+            break
+    figure.legend(
+        [artist for _, artist in key],
+        labels,
+        loc="outside upper right",
+        ncols=len(columns),
+        frameon=False,
+        borderaxespad=0,
+        columnspacing=1.2,
+        handlelength=1.6,
+        handletextpad=0.5,
+    )
+    return math.ceil(len(key) / len(columns))

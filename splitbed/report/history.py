@@ -1,0 +1,194 @@
+"""What pictures need to know of a run, kept small as its records go by.
+
+Every round leaves a few numbers for each node. Steps are most of a record, so only some rounds are
+kept whole: the first few, the slowest and the last.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from splitbed.fidelity import Errors, Gauge, Record, fidelity
+from splitcore.arrays import Floats
+
+WHOLE_STEPS = 12_000
+"""The first rounds are kept whole until they have this many steps."""
+
+_SPEEDS = itemgetter("flops_per_s", "estimated_flops_per_s")
+_BULKY = "devices", "edges", "scores_by_device"
+
+
+class Place(NamedTuple):
+    """A device in one round."""
+
+    status: str
+    edge: str | None
+    cuts: tuple[int, ...]
+
+
+class Event(NamedTuple):
+    round: int
+    kind: str
+    """`lost`, `join` or `return`, or the kind of a fault."""
+    node: str
+
+
+class Round(NamedTuple):
+    scalars: Record
+    places: Sequence[Place]
+    device_speeds: Floats
+    """For each device, its true speed and the estimate."""
+    edge_speeds: Floats
+    sent_bytes: dict[str, int]
+    """By the name of the step."""
+    events: Sequence[Event]
+    errors: Errors
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    name: str
+    scenario: Record
+    summary: Record
+    rounds: Sequence[Round]
+    whole: Sequence[Record]
+    """The rounds that are kept with their steps, in order."""
+
+    def column(self, key: str) -> Floats:
+        """A number for each round, or NaN."""
+        return np.array([each.scalars.get(key) for each in self.rounds], float)
+
+    def has(self, key: str) -> bool:
+        return any(each.scalars.get(key) is not None for each in self.rounds)
+
+    def spent(self, key: str) -> Floats:
+        return np.array([each.scalars["spent"][key] for each in self.rounds], float)
+
+    @cached_property
+    def device_speeds(self) -> Floats:
+        """By round and device, true then estimated. NaN before a device joins."""
+        return _padded([each.device_speeds for each in self.rounds])
+
+    @cached_property
+    def edge_speeds(self) -> Floats:
+        return _padded([each.edge_speeds for each in self.rounds])
+
+    @cached_property
+    def sent_bytes(self) -> Counter[str]:
+        total: Counter[str] = Counter()
+        for each in self.rounds:
+            total.update(each.sent_bytes)
+        return total
+
+    @cached_property
+    def events(self) -> list[Event]:
+        return [event for each in self.rounds for event in each.events]
+
+    @cached_property
+    def fidelity(self) -> Record:
+        return fidelity([each.errors for each in self.rounds])
+
+    @cached_property
+    def slowest(self) -> Record:
+        return max(self.whole, key=itemgetter("latency_s"))
+
+    @property
+    def accuracy(self) -> float | None:
+        """The final model's, or else the latest that was measured."""
+        known = self.summary, *(each.scalars for each in reversed(self.rounds))
+        return next((k["accuracy"] for k in known if k.get("accuracy") is not None), None)
+
+    @cached_property
+    def group_names(self) -> list[str | None]:
+        """Of each device that the scenario states."""
+        groups = self.scenario["devices"]
+        return [group.get("name") for group in groups for _ in range(group["count"])]
+
+
+class Recorder:
+    """One thread may add records while another takes the history so far."""
+
+    def __init__(self, name: str, scenario: Record, whole_steps: float = WHOLE_STEPS) -> None:
+        self._name, self._scenario = scenario.get("name") or name, scenario
+        self._gauge, self._steps_left = Gauge(scenario), whole_steps
+        self._rounds: list[Round] = []
+        self._first: list[Record] = []
+        self._latest: tuple[int, Record, Record] | None = None
+        """How many rounds there are, the slowest and the last. Replaced in one assignment."""
+        self._lost: dict[str, bool] = {}
+        self._places: dict[tuple[object, ...], Place] = {}
+
+    def add(self, record: Record) -> None:
+        devices, edges = record["devices"], record["edges"]
+        self._rounds.append(
+            Round(
+                {key: value for key, value in record.items() if key not in _BULKY},
+                [self._place(device) for device in devices],
+                np.array(list(map(_SPEEDS, devices)), float).reshape(-1, 2),
+                np.array(list(map(_SPEEDS, edges)), float).reshape(-1, 2),
+                _sent_bytes(record),
+                list(self._events(record)),
+                self._gauge.errors(record),
+            )
+        )
+        if self._steps_left > 0:
+            self._steps_left -= sum(len(device["steps"]) + 1 for device in devices)
+            self._first.append(record)
+        slowest = self._latest[1] if self._latest else record
+        slowest = max(slowest, record, key=itemgetter("latency_s"))
+        self._latest = len(self._rounds), slowest, record
+
+    def history(self, summary: Record) -> History:
+        if self._latest is None:
+            return History(self._name, self._scenario, dict(summary), (), ())
+        count, slowest, last = self._latest
+        whole = {record["round"]: record for record in (*self._first[:count], slowest, last)}
+        return History(
+            self._name, self._scenario, dict(summary), self._rounds[:count], list(whole.values())
+        )
+
+    def _place(self, device: Record) -> Place:
+        """Equal places are one object, so that a round costs a pointer for each device."""
+        key = device["status"], device["edge"], tuple(device["cuts"] or ())
+        return self._places.get(key) or self._places.setdefault(key, Place(*key))
+
+    def _events(self, record: Record) -> Iterator[Event]:
+        number, before = record["round"], self._lost
+        faults = [Event(number, each["kind"], each["node"]) for each in record.get("faults") or ()]
+        yield from faults
+        nodes = *record["devices"], *record["edges"]
+        self._lost = {node["id"]: node["status"] == "lost" for node in nodes}
+        if self._lost == before:
+            return
+        told = {fault.node for fault in faults if fault.kind in ("join", "leave", "return")}
+        for node, lost in self._lost.items():
+            if node in told:
+                continue
+            if before and node not in before:
+                yield Event(number, "join", node)
+            if lost != before.get(node, False):
+                yield Event(number, "lost" if lost else "return", node)
+
+
+def _sent_bytes(record: Record) -> dict[str, int]:
+    sent: defaultdict[str, int] = defaultdict(int)
+    for device in record["devices"]:
+        for step in device["steps"]:
+            if "bytes" in step:
+                sent[step["name"]] += step["bytes"]
+    for edge in record["edges"]:
+        for transfer in edge["received"]:
+            sent["exchange"] += transfer["bytes"]
+    return sent
+
+
+def _padded(rounds: Sequence[Floats]) -> Floats:
+    table = np.full((len(rounds), max(map(len, rounds)), 2), np.nan)
+    for row, speeds in zip(table, rounds, strict=True):
+        row[: len(speeds)] = speeds
+    return table

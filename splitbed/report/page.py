@@ -1,0 +1,97 @@
+"""A history as HTML. The report and the dashboard are made of the same parts.
+
+Templates escape everything. The only markup that passes is the SVG that matplotlib writes.
+"""
+
+import threading
+from collections import Counter
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from splitbed.fidelity import in_words
+from splitbed.progress import counted
+from splitbed.report import words
+from splitbed.report.charts import charts_of
+from splitbed.report.drawing import Chart, svg
+from splitbed.report.history import History
+from splitbed.report.topology import topology
+from splitbed.scenario_file import to_yaml
+
+_templates = Environment(
+    loader=PackageLoader("splitbed.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals |= {"words": words, "counted": counted}
+
+_cards: WeakKeyDictionary[History, dict[str, Markup]] = WeakKeyDictionary()
+_drawing = threading.Lock()
+
+
+def render(template: str, **values: Any) -> Markup:
+    return Markup(_templates.get_template(f"{template}.html").render(values))
+
+
+def report(history: History) -> str:
+    return render(
+        "report",
+        title=history.name,
+        parts=parts(history, "unfinished"),
+        cards=[card_of(history, name, chart) for name, chart in charts_of(history).items()],
+        scenario=to_yaml(history.scenario),
+        summary=history.summary,
+    )
+
+
+def card(name: str, chart: Chart) -> Markup:
+    return render("card", name=name, chart=chart, picture=Markup(svg(chart)))
+
+
+def card_of(history: History, name: str, chart: Chart) -> Markup:
+    """Drawn once, though the report and the dashboard both want it when a run ends."""
+    with _drawing:
+        drawn = _cards.setdefault(history, {})
+        if name not in drawn:
+            drawn[name] = card(name, chart)
+        return drawn[name]
+
+
+def parts(history: History, unless_ended: str) -> dict[str, Markup]:
+    """All but the charts. `unless_ended` is the status of a run that has none yet."""
+    status = history.summary.get("status") or unless_ended
+    last = history.whole[-1] if history.whole else None
+    return {
+        "head": render("head", history=history, last=last, status=status, tiles=tiles(history)),
+        "fleet": render(
+            "fleet",
+            last=last,
+            topology=last and topology(last),
+            groups=history.group_names,
+            straggled=Counter(each.scalars["straggler"] for each in history.rounds),
+        ),
+        "notes": render(
+            "notes",
+            clock=history.scenario["clock"],
+            fidelity=in_words(history.fidelity),
+            events=history.events,
+        ),
+    }
+
+
+def tiles(history: History) -> dict[str, str]:
+    """The run in a few figures."""
+    latencies = history.column("latency_s")
+    statuses = Counter(place.status for each in history.rounds for place in each.places)
+    return {
+        "accuracy": words.percent(history.accuracy),
+        "emulated time": words.duration(latencies.sum()),
+        "mean round": words.duration(latencies.mean() if len(latencies) else None),
+        "sent": words.quantity(history.sent_bytes.total(), "B"),
+        "took part": words.percent(statuses["ok"] / statuses.total() if statuses else None),
+    }

@@ -1,0 +1,74 @@
+"""Charts of the plan over time: a cell for each device in each round."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+
+from splitbed import palette
+from splitbed.plotting import whole_numbers
+from splitbed.report import words
+from splitbed.report.drawing import Key, swatch
+from splitbed.report.history import History, Place
+from splitbed.report.series import label_x
+from splitbed.report.topology import edge_colour, number_of
+
+_CELLS = 1000
+"""At most this many each way. Beyond that, rounds and devices are sampled evenly."""
+_LEFT_OUT = {"idle": palette.PALE, "late": palette.GREY, "lost": palette.BLACK}
+_OTHER = "other", "#B8A58C"
+
+
+def cuts(history: History, axes: Axes) -> Key:
+    places, used = _sample(history), Counter[tuple[int, ...]]()
+    for place, count in Counter(place for row in places for place in row).items():
+        if place.status == "ok":
+            used[place.cuts] += count
+    usual = sorted(each for each, _ in used.most_common(len(palette.KINDS)))
+    looks = {each: (words.cuts(each), palette.KINDS[index]) for index, each in enumerate(usual)}
+    left_out = _paint(history, axes, lambda place: looks.get(place.cuts, _OTHER)[1])
+    shown = [*looks.values(), *([_OTHER] if len(used) > len(looks) else [])]
+    return [*(swatch(*look) for look in shown), *left_out]
+
+
+def association(history: History, axes: Axes) -> Key:
+    left_out = _paint(history, axes, lambda place: edge_colour(number_of(place.edge or "")))
+    count, most = len(history.rounds[-1].edge_speeds), len(palette.KINDS)
+    more = ", ..." if count > most else ""
+    names = (f"edge-{edge}{more and f', {edge + most}{more}'}" for edge in range(min(count, most)))
+    return [*(swatch(name, edge_colour(edge)) for edge, name in enumerate(names)), *left_out]
+
+
+def _sample(history: History) -> list[list[Place]]:
+    rounds = history.rounds[:: math.ceil(len(history.rounds) / _CELLS)]
+    every = math.ceil(len(history.rounds[-1].places) / _CELLS)
+    return [list(each.places[::every]) for each in rounds]
+
+
+def _paint(history: History, axes: Axes, colour_of: Callable[[Place], str]) -> Key:
+    rows = _sample(history)
+    found = {place for row in rows for place in row}
+    codes: Mapping[Place, int] = {place: code for code, place in enumerate(found, 1)}
+    colours = ["white", *(_LEFT_OUT.get(place.status) or colour_of(place) for place in codes)]
+    cells = np.zeros((len(rows), max(map(len, rows))), int)
+    for cell, row in zip(cells, rows, strict=True):
+        cell[: len(row)] = list(map(codes.__getitem__, row))
+    first, last = history.rounds[0].scalars["round"], history.rounds[-1].scalars["round"]
+    devices = len(history.rounds[-1].places)
+    axes.imshow(
+        (255 * to_rgba_array(colours)).astype(np.uint8)[cells.T],
+        aspect="auto",
+        interpolation="none",
+        extent=(first - 0.5, last + 0.5, devices - 0.5, -0.5),
+    )
+    if devices <= 30:
+        axes.hlines(np.arange(1, devices) - 0.5, first - 0.5, last + 0.5, "white", linewidth=0.8)
+    label_x(axes, "round")
+    axes.set_ylabel("device")
+    axes.yaxis.set_major_locator(whole_numbers(6))
+    axes.grid(False)
+    statuses = {place.status for place in found}
+    return [swatch(status, colour) for status, colour in _LEFT_OUT.items() if status in statuses]

@@ -1,0 +1,206 @@
+"""Charts of numbers that each round has."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
+
+from splitbed import palette
+from splitbed.plotting import whole_numbers
+from splitbed.progress import SPENT
+from splitbed.report import words
+from splitbed.report.drawing import Key, swatch
+from splitbed.report.history import History
+from splitcore.arrays import Floats
+
+_POINTS = 250
+_MARKS = {
+    "lost": ("lost or left", "x", palette.ORANGE),
+    "leave": ("lost or left", "x", palette.ORANGE),
+    "join": ("joined or returned", "^", palette.GREEN),
+    "return": ("joined or returned", "^", palette.GREEN),
+}
+_FAULT = "fault", "v", palette.BLACK
+
+
+def stride(history: History) -> int:
+    """How many rounds a point stands for. More points than pixels would show only the extremes."""
+    return max(math.ceil(len(history.rounds) / _POINTS), 1)
+
+
+def means(values: Floats, stride: int) -> Floats:
+    """Of each run of `stride` values, leaving out NaN."""
+    starts, known = np.arange(0, len(values), stride), np.isfinite(values)
+    counts = np.add.reduceat(known.astype(float), starts)
+    sums = np.add.reduceat(np.where(known, values, 0), starts)
+    return sums / np.where(counts, counts, np.nan)
+
+
+def points(history: History, x: str, y: Floats) -> tuple[Floats, Floats]:
+    """Sparse values, such as accuracy, are shown as they are, and dense ones as means."""
+    at, known = history.column(x), np.isfinite(y)
+    if known.sum() <= _POINTS:
+        return at[known], y[known]
+    at, y = means(np.where(known, at, np.nan), stride(history)), means(y, stride(history))
+    return at[np.isfinite(y)], y[np.isfinite(y)]
+
+
+def label_x(axes: Axes, x: str) -> None:
+    axes.set_xlabel({"round": "round", "time_s": "emulated time (s)"}[x])
+    if x == "round":
+        axes.xaxis.set_major_locator(whole_numbers(6))
+
+
+def label_percent(axes: Axes, label: str) -> None:
+    axes.set_ylabel(label)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def mark_events(axes: Axes, history: History, x: str = "round") -> Key:
+    """A hairline and a sign at each round in which a fault fell, or a node went or came."""
+    places: defaultdict[tuple[str, str, str], set[float]] = defaultdict(set)
+    for each in history.rounds:
+        for event in each.events:
+            places[_MARKS.get(event.kind, _FAULT)].add(each.scalars[x])
+    key, across = [], axes.get_xaxis_transform()
+    for (label, marker, colour), found in places.items():
+        at, height = sorted(found), 0.95 if label == _FAULT[0] else 1
+        if len(at) <= _POINTS / 5:
+            axes.vlines(at, 0, 1, colour, linewidth=0.6, alpha=0.45, transform=across)
+        look = {"marker": marker, "color": colour, "markersize": 4.5, "clip_on": False}
+        key.append((label, *axes.plot(at, [height] * len(at), ls="", transform=across, **look)))
+    return key
+
+
+def _line(axes: Axes, history: History, y: Floats, colour: str, x: str = "round") -> Line2D:
+    at, values = points(history, x, y)
+    marker, width = ("o", 1.5) if len(at) <= 30 else (None, 1.2)
+    return axes.plot(at, values, color=colour, marker=marker, markersize=3, linewidth=width)[0]
+
+
+def accuracy(history: History, x: str, axes: Axes) -> Key:
+    overall, balanced = history.column("accuracy"), history.column("balanced_accuracy")
+    key = [("accuracy", _line(axes, history, overall, palette.BLUE, x))]
+    if (abs(overall - balanced) > 0.02).any():
+        key.append(("balanced", _line(axes, history, balanced, palette.AMBER, x)))
+    if (majority := history.summary.get("majority_accuracy")) is not None:
+        key.append(("majority class", axes.axhline(majority, color=palette.GREY, ls=":", lw=1)))
+    label_x(axes, x)
+    label_percent(axes, "test accuracy")
+    axes.set_ylim(0, 1.02)
+    return [*key, *mark_events(axes, history, x)]
+
+
+def loss(history: History, x: str, axes: Axes) -> Key:
+    _line(axes, history, history.column("loss"), palette.ORANGE, x)
+    label_x(axes, x)
+    axes.set_ylabel("training loss")
+    axes.set_ylim(bottom=min(0, *axes.dataLim.intervaly))
+    return mark_events(axes, history, x)
+
+
+def time_spent(history: History, axes: Axes) -> Key:
+    numbers, each = history.column("round"), stride(history)
+    borders = np.append(numbers[::each], numbers[-1] + 1) - 0.5
+    key, below = [], np.zeros(len(borders))
+    for part, label in SPENT.items():
+        seconds, colour = means(history.spent(part), each), palette.SPENT_COLOURS[part]
+        above = below + np.append(seconds, seconds[-1])
+        if seconds.max() > 1e-9:
+            axes.fill_between(borders, below, above, step="post", color=colour, linewidth=0)
+            key.append(swatch(label, colour))
+        below = above
+    if history.has("predicted_s"):
+        line = _line(axes, history, history.column("predicted_s"), palette.BLACK)
+        line.set_linewidth(0.7)
+        key.append(("predicted", line))
+    label_x(axes, "round")
+    axes.set(ylabel="seconds", xlim=borders[[0, -1]], ylim=(0, None))
+    return [*key, *mark_events(axes, history)]
+
+
+def estimates(history: History, axes: Axes) -> Key:
+    speeds, numbers = history.device_speeds, history.column("round")
+    true = np.nan_to_num(speeds[..., 0])
+    ranked = np.argsort(true.sum(0) / np.maximum((true > 0).sum(0), 1))
+    shown = dict.fromkeys(ranked[[0, len(ranked) // 2, -1]].tolist())
+    size, unit = words.scale(true.max(), "FLOP/s")
+    key, each = [], stride(history)
+    for device, colour in zip(shown, (palette.ORANGE, palette.GREEN, palette.BLUE), strict=False):
+        real, told = speeds[::each, device].T / size
+        axes.plot(numbers[::each], real, ".", color=colour, markersize=3, alpha=0.5, mew=0)
+        (line,) = axes.plot(numbers[::each], told, color=colour, lw=1.1, drawstyle="steps-mid")
+        key.append((f"device-{device}", line))
+    label_x(axes, "round")
+    axes.set(ylabel=f"speed ({unit})", ylim=(0, None))
+    return key
+
+
+def estimate_errors(history: History, axes: Axes) -> Key:
+    def off(speeds: Floats) -> Floats:
+        errors = abs(speeds[..., 1] / np.where(speeds[..., 0], speeds[..., 0], np.nan) - 1)
+        return means(errors.ravel(), errors.shape[1])
+
+    found = [
+        ("device speeds", off(history.device_speeds), palette.BLUE),
+        ("edge speeds", off(history.edge_speeds), palette.GREEN),
+        ("predicted times", history.column("prediction_error"), palette.ORANGE),
+    ]
+    key = [(label, _line(axes, history, y, colour)) for label, y, colour in found]
+    label_x(axes, "round")
+    label_percent(axes, "mean relative error")
+    axes.set_ylim(0, None)
+    return key
+
+
+def cumulative_regret(history: History) -> Floats:
+    return np.nancumsum(history.column("regret"))
+
+
+def regret(history: History, axes: Axes) -> Key:
+    _line(axes, history, cumulative_regret(history), palette.PINK)
+    label_x(axes, "round")
+    axes.set_ylabel("cumulative regret (1/s)")
+    return mark_events(axes, history)
+
+
+def legs(history: History) -> list[str]:
+    return [name for name in words.LEGS | dict(history.sent_bytes) if history.sent_bytes[name]]
+
+
+def bytes_per_leg(history: History, axes: Axes) -> None:
+    names = legs(history)
+    labels = [words.LEGS.get(name, name.replace("_", " ")) for name in names]
+    sent = np.array([history.sent_bytes[name] for name in names]) / len(history.rounds)
+    size, unit = words.scale(sent.max(), "B")
+    by_direction = {"up": palette.AMBER, "down": palette.SKY}
+    colours = [by_direction.get(label.split()[-1], palette.PINK) for label in labels]
+    bars = axes.barh(labels, sent / size, 0.65, color=colours)
+    axes.bar_label(bars, [words.quantity(each, "B") for each in sent], padding=3)
+    axes.set(xlabel=f"mean over rounds, all devices ({unit})", xlim=(0, 1.18 * sent.max() / size))
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+
+
+def fidelity(history: History, axes: Axes) -> Key:
+    def median(values: Sequence[float]) -> float:
+        return sorted(values)[len(values) // 2] if values else math.nan
+
+    rounds = [each.errors for each in history.rounds]
+    hosts = np.array([each.host_flops_per_s for each in rounds], float)
+    latencies = history.column("latency_s")
+    found = [
+        ("compute time", np.array([median(each.compute) for each in rounds]), palette.BLUE),
+        ("host speed", hosts / hosts[0] - 1, palette.GREY),
+        ("link rates", np.array([median(each.links) for each in rounds]), palette.AMBER),
+        ("lag", history.column("lag_s") / np.where(latencies, latencies, np.nan), palette.ORANGE),
+    ]
+    axes.axhline(0, color=palette.BLACK, linewidth=0.6)
+    key = [(name, _line(axes, history, y, c)) for name, y, c in found if np.isfinite(y).any()]
+    label_x(axes, "round")
+    label_percent(axes, "against what was stated")
+    return key

@@ -1,0 +1,55 @@
+"""Numbers and names as people read them."""
+
+from collections.abc import Sequence
+
+NOTHING = "\N{EN DASH}"
+
+LEGS = {
+    "send_activations": "activations, up",
+    "return_activations": "activations, down",
+    "send_gradients": "gradients, up",
+    "return_gradients": "gradients, down",
+    "push_weights": "weights, up",
+    "fetch_weights": "weights, down",
+    "give_blocks": "handover, up",
+    "take_blocks": "handover, down",
+    "exchange": "edge to edge",
+}
+
+
+def scale(value: float, unit: str) -> tuple[float, str]:
+    """The power of 1,000 in which this is best shown, and that unit's name."""
+    power = next((power for power in (4, 3, 2, 1) if value >= 1000**power), 0)
+    return 1000.0**power, ("", "k", "M", "G", "T")[power] + unit
+
+
+def quantity(value: float | None, unit: str) -> str:
+    if value is None:
+        return NOTHING
+    size, name = scale(value, unit)
+    return f"{figures(value / size)} {name}"
+
+
+def figures(value: float) -> str:
+    """Three significant ones, and no exponent on large numbers."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return NOTHING
+    return f"{figures(1e3 * seconds)} ms" if 0 < seconds < 1 else f"{figures(seconds)} s"
+
+
+def percent(share: float | None) -> str:
+    return NOTHING if share is None else f"{share:.1%}"
+
+
+def cuts(blocks: Sequence[int] | None) -> str:
+    return f"({', '.join(map(str, blocks))})" if blocks else "no cut"
+
+
+def printable(text: str, most: int) -> str:
+    """A user's text for a figure. XML cannot hold control characters, however they are escaped."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    return text if len(text) <= most else text[: most - 1] + "\N{HORIZONTAL ELLIPSIS}"
