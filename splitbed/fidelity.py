@@ -25,7 +25,10 @@ class Errors(NamedTuple):
     links: Sequence[float]
     """Achieved over stated rate, less one, for each device and direction."""
     compute: Sequence[float]
-    """Emulated seconds over FLOPs / speed, less one, for each device."""
+    """Emulated seconds over FLOPs / speed, less one, for each device.
+
+    Blocks keep their real costs, so this is far from 0 where a device's are unusually inefficient.
+    """
     host_flops_per_s: float | None
 
 
@@ -114,7 +117,7 @@ def in_words(found: Record) -> dict[str, str]:
             f"{found['link_error_worst']:+.1%} at worst"
         )
     if found["compute_error_median"] is not None:
-        lines["compute time"] = (
+        lines["device compute"] = (
             f"{found['compute_error_median']:+.0%} against FLOPs over speed at the median, 9 in 10 "
             f"from {found['compute_error_p5']:+.0%} to {found['compute_error_p95']:+.0%}"
         )

@@ -2,10 +2,10 @@
 
 COLOURS = "#D55E00", "#000000", "#0072B2", "#009E73", "#CC79A7", "#E69F00"
 ORANGE, BLACK, BLUE, GREEN, PINK, AMBER = COLOURS
-SKY, YELLOW, GREY, PALE = "#56B4E9", "#F0E442", "#8A929C", "#E3E6EA"
+SKY, GREY, PALE = "#56B4E9", "#8A929C", "#E3E6EA"
 
-KINDS = BLUE, AMBER, GREEN, PINK, SKY, ORANGE, YELLOW, "#332288", "#999933", "#882255"
-"""For filling areas by kind. The last three are Paul Tol's."""
+KINDS = BLUE, AMBER, GREEN, PINK, SKY, ORANGE, "#332288", "#999933", "#882255", "#44AA99"
+"""For filling areas by kind. The last four are Paul Tol's."""
 
 SPENT_COLOURS = {
     "compute_s": BLUE,

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -37,7 +37,7 @@ def tidy(axes: Axes) -> None:
     axes.grid(alpha=0.25)
 
 
-def whole_numbers(most: int | str = "auto") -> MaxNLocator:
+def whole_numbers(most: int | Literal["auto"] = "auto") -> MaxNLocator:
     return MaxNLocator(most, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
 
 

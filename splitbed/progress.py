@@ -127,7 +127,7 @@ class Progress(_Bar):
             self.state(label, text)
 
     def state(self, label: str, text: str) -> None:
-        self._say(f"  {label:<15}{text}")
+        self._say(f"  {label:<16}{text}")
 
 
 def counted(number: int, noun: str) -> str:

@@ -38,8 +38,14 @@ def charts_of(history: History) -> dict[str, Chart]:
     charts["cuts"] = Chart(
         "Cuts", "The blocks after which each device cut the model.", partial(plans.cuts, history)
     )
-    charts["association"] = Chart(
-        "Association", "The edge that served each device.", partial(plans.association, history)
+    charts["association"] = (
+        Chart(
+            "Association", "The edge that served each device.", partial(plans.association, history)
+        )
+        if len(last["devices"]) <= plans.FOLLOWED_DEVICES
+        else Chart(
+            "Association", "How many devices each edge served.", partial(plans.edge_loads, history)
+        )
     )
     charts["estimates"] = Chart(
         "Estimates against truth",

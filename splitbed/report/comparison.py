@@ -68,16 +68,17 @@ def charts_of(runs: Runs) -> dict[str, Chart]:
     charts["latency_cdf"] = Chart(
         "Distribution of round times", "Further left is faster.", partial(_distribution, runs)
     )
-    room = {
-        "left_in": 0.3 + 0.068 * min(max(map(len, runs)), _LABEL_LETTERS),
-        "height_in": max(2.9, 1.2 + 0.22 * len(runs)),
-    }
-    charts["time"] = Chart(
-        "Where the time went", "In the mean round.", partial(_time, runs)
-    )._replace(**room)
-    charts["bytes"] = Chart("Bytes per leg", "In the mean round.", partial(_bytes, runs))._replace(
-        **room
-    )
+    for name, title, bars in (
+        ("time", "Where the time went", _time),
+        ("bytes", "Bytes per leg", _bytes),
+    ):
+        charts[name] = Chart(
+            title,
+            "In the mean round.",
+            partial(bars, runs),
+            height_in=max(2.9, 1.2 + 0.22 * len(runs)),
+            left_in=0.3 + 0.068 * min(max(map(len, runs)), _LABEL_LETTERS),
+        )
     if any_has("regret"):
         draw = partial(_curves, runs, "round", "cumulative regret (1/s)", _regret)
         charts["regret"] = Chart("Regret", "Against matching on the oracle's speeds.", draw)
@@ -93,8 +94,9 @@ def _curves(runs: Runs, x: str, label: str, values: Callable[[History], Floats],
     for index, (name, history) in enumerate(runs.items()):
         at, y = series.points(history, x, values(history))
         if len(y):
-            look = line_look(index, len(y)) | ({"linewidth": 1} if len(y) > 50 else {})
-            key.append((name, *axes.plot(at, y, **look)))
+            (line,) = axes.plot(at, y, **line_look(index, len(y)))
+            line.set_linewidth(1 if len(y) > 50 else 1.5)
+            key.append((name, line))
     series.label_x(axes, x)
     axes.set_ylabel(label)
     if label.endswith("accuracy"):

@@ -7,12 +7,11 @@ import io
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -23,7 +22,7 @@ Key = Sequence[tuple[str, Artist]]
 """The entries of a legend."""
 
 _INK = "#3B4350"
-_LOOK = {
+_LOOK: dict[Any, Any] = {
     **{key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"},
     "font.size": 8.5,
     "axes.edgecolor": "#9AA1AB",
@@ -37,6 +36,7 @@ _LOOK = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
     **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 0),
 }
+_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _NARROW_IN, _WIDE_IN = 5.4, 11.2
 _LETTER_IN, _ENTRY_IN, _ROW_IN = 0.066, 0.42, 0.19
 
@@ -59,9 +59,7 @@ def svg(chart: Chart) -> str:
     """An element for a page. Its text stays text."""
     text = io.StringIO()
     with settings(_LOOK):
-        FigureCanvasSVG(_figure(chart)).print_svg(
-            text, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        )
+        _figure(chart).savefig(text, format="svg", metadata=_NO_METADATA)
     return "<svg" + text.getvalue().partition("<svg")[2]
 
 

@@ -12,7 +12,6 @@ from matplotlib.path import Path
 from splitbed import palette
 from splitbed.fidelity import Record
 from splitbed.progress import SPENT
-from splitbed.report import words
 from splitbed.report.drawing import Key, swatch
 from splitbed.report.topology import number_of
 
@@ -63,7 +62,7 @@ def gantt(record: Record, axes: Axes) -> Key:
     _label_rows(axes, rows)
     axes.set(
         xlabel=f"time since round {record['round']} began ({unit})",
-        xlim=(0, 1.17 * per_s * latency_s or 1),
+        xlim=(0, 1.18 * per_s * latency_s or 1),
         ylim=(len(rows) - 0.5 + len(rows) / 60, -0.5 - len(rows) / 60),
     )
     axes.locator_params("x", nbins=8)
@@ -89,9 +88,9 @@ def _mark_straggler(axes: Axes, rows: Sequence[Record], straggler: str, per_s: f
     for row, device in enumerate(rows):
         if device["id"] == straggler:
             axes.annotate(
-                f"straggler: {straggler}\n{words.duration(device['latency_s'])}",
+                f"straggler: {straggler}",
                 (per_s * device["latency_s"], row),
-                (0.875, row),
+                (0.868, row),
                 textcoords=("axes fraction", "data"),
                 arrowprops={"arrowstyle": "-|>", "color": palette.ORANGE, "relpos": (0, 0.5)},
                 color=palette.ORANGE,
@@ -104,7 +103,7 @@ def _label_rows(axes: Axes, rows: Sequence[Record]) -> None:
     ends = np.cumsum(list(sizes.values())) - 0.5
     if len(sizes) <= 2 * _NAMED_ROWS:
         across = axes.get_yaxis_transform()
-        axes.hlines(ends[:-1], 0, 1, palette.GREY, linewidth=0.5, transform=across)
+        axes.hlines(ends[:-1], 0, 0.85, palette.GREY, linewidth=0.5, transform=across)
     if len(rows) <= _NAMED_ROWS:
         axes.set_yticks(range(len(rows)), [f"{d['id']} on {d['edge']}" for d in rows])
         return

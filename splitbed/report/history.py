@@ -118,8 +118,9 @@ class Recorder:
         self._gauge, self._steps_left = Gauge(scenario), whole_steps
         self._rounds: list[Round] = []
         self._first: list[Record] = []
-        self._latest: tuple[int, Record, Record] | None = None
-        """How many rounds there are, the slowest and the last. Replaced in one assignment."""
+        self._latest: tuple[int, Sequence[Record]] = 0, ()
+        """How many rounds there are, then the slowest and the last. Replaced in one assignment."""
+        self._taken = History(self._name, scenario, {}, (), ())
         self._lost: dict[str, bool] = {}
         self._places: dict[tuple[object, ...], Place] = {}
 
@@ -139,18 +140,18 @@ class Recorder:
         if self._steps_left > 0:
             self._steps_left -= sum(len(device["steps"]) + 1 for device in devices)
             self._first.append(record)
-        slowest = self._latest[1] if self._latest else record
-        slowest = max(slowest, record, key=itemgetter("latency_s"))
-        self._latest = len(self._rounds), slowest, record
+        slowest = max((*self._latest[1], record), key=itemgetter("latency_s"))
+        self._latest = len(self._rounds), (slowest, record)
 
     def history(self, summary: Record) -> History:
-        if self._latest is None:
-            return History(self._name, self._scenario, dict(summary), (), ())
-        count, slowest, last = self._latest
-        whole = {record["round"]: record for record in (*self._first[:count], slowest, last)}
-        return History(
-            self._name, self._scenario, dict(summary), self._rounds[:count], list(whole.values())
-        )
+        """The same object until something changes, so that what is drawn from it can be kept."""
+        count, notable = self._latest
+        summary = dict(summary)
+        if (count, summary) != (len(self._taken.rounds), self._taken.summary):
+            records = {record["round"]: record for record in (*self._first[:count], *notable)}
+            rounds, whole = self._rounds[:count], list(records.values())
+            self._taken = History(self._name, self._scenario, summary, rounds, whole)
+        return self._taken
 
     def _place(self, device: Record) -> Place:
         """Equal places are one object, so that a round costs a pointer for each device."""

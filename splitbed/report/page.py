@@ -38,6 +38,13 @@ def render(template: str, **values: Any) -> Markup:
     return Markup(_templates.get_template(f"{template}.html").render(values))
 
 
+def warm() -> None:
+    """Pay now for what the first page would: compiling templates, and loading fonts."""
+    for template in _templates.list_templates(["html", "css"]):
+        _templates.get_template(template)
+    svg(Chart("", "", lambda axes: None))
+
+
 def report(history: History) -> str:
     return render(
         "report",
@@ -87,11 +94,12 @@ def parts(history: History, unless_ended: str) -> dict[str, Markup]:
 def tiles(history: History) -> dict[str, str]:
     """The run in a few figures."""
     latencies = history.column("latency_s")
-    statuses = Counter(place.status for each in history.rounds for place in each.places)
+    device_rounds = sum(len(each.places) for each in history.rounds)
+    took_part = history.column("participants").sum()
     return {
         "accuracy": words.percent(history.accuracy),
         "emulated time": words.duration(latencies.sum()),
         "mean round": words.duration(latencies.mean() if len(latencies) else None),
         "sent": words.quantity(history.sent_bytes.total(), "B"),
-        "took part": words.percent(statuses["ok"] / statuses.total() if statuses else None),
+        "took part": words.percent(took_part / device_rounds if device_rounds else None),
     }

@@ -13,9 +13,10 @@ from splitbed.plotting import whole_numbers
 from splitbed.report import words
 from splitbed.report.drawing import Key, swatch
 from splitbed.report.history import History, Place
-from splitbed.report.series import label_x
+from splitbed.report.series import label_x, stack
 from splitbed.report.topology import edge_colour, number_of
 
+FOLLOWED_DEVICES = 40
 _CELLS = 1000
 """At most this many each way. Beyond that, rounds and devices are sampled evenly."""
 _LEFT_OUT = {"idle": palette.PALE, "late": palette.GREY, "lost": palette.BLACK}
@@ -36,10 +37,36 @@ def cuts(history: History, axes: Axes) -> Key:
 
 def association(history: History, axes: Axes) -> Key:
     left_out = _paint(history, axes, lambda place: edge_colour(number_of(place.edge or "")))
-    count, most = len(history.rounds[-1].edge_speeds), len(palette.KINDS)
-    more = ", ..." if count > most else ""
-    names = (f"edge-{edge}{more and f', {edge + most}{more}'}" for edge in range(min(count, most)))
-    return [*(swatch(name, edge_colour(edge)) for edge, name in enumerate(names)), *left_out]
+    return [*(swatch(*look) for look in _edge_looks(history)), *left_out]
+
+
+def edge_loads(history: History, axes: Axes) -> Key:
+    """Association for a fleet in which no one device could be followed."""
+    looks, rounds = _edge_looks(history), [Counter(each.places) for each in history.rounds]
+    looks += _LEFT_OUT.items()
+    colours = [colour for _, colour in looks]
+    layer_of = {
+        place: colours.index(
+            _LEFT_OUT.get(place.status) or edge_colour(number_of(place.edge or ""))
+        )
+        for place in set[Place]().union(*rounds)
+    }
+    counts = np.zeros((len(looks), len(rounds)))
+    for index, places in enumerate(rounds):
+        for place, count in places.items():
+            counts[layer_of[place], index] += count
+    key = stack(history, [(*look, row) for look, row in zip(looks, counts, strict=True)], axes)
+    axes.set(ylabel="devices", ylim=(0, counts.sum(0).max()))
+    return key
+
+
+def _edge_looks(history: History) -> list[tuple[str, str]]:
+    """A label for each colour. Many edges share them in turn."""
+    count, colours = len(history.rounds[-1].edge_speeds), len(palette.KINDS)
+    return [
+        (f"edge-{edge}" + f", {edge + colours}, ..." * (edge + colours < count), edge_colour(edge))
+        for edge in range(min(count, colours))
+    ]
 
 
 def _sample(history: History) -> list[list[Place]]:
@@ -64,7 +91,7 @@ def _paint(history: History, axes: Axes, colour_of: Callable[[Place], str]) -> K
         interpolation="none",
         extent=(first - 0.5, last + 0.5, devices - 0.5, -0.5),
     )
-    if devices <= 30:
+    if devices <= FOLLOWED_DEVICES:
         axes.hlines(np.arange(1, devices) - 0.5, first - 0.5, last + 0.5, "white", linewidth=0.8)
     label_x(axes, "round")
     axes.set_ylabel("device")

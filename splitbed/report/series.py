@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import NullLocator, PercentFormatter
 
 from splitbed import palette
 from splitbed.plotting import whole_numbers
@@ -71,8 +71,9 @@ def mark_events(axes: Axes, history: History, x: str = "round") -> Key:
         at, height = sorted(found), 0.95 if label == _FAULT[0] else 1
         if len(at) <= _POINTS / 5:
             axes.vlines(at, 0, 1, colour, linewidth=0.6, alpha=0.45, transform=across)
-        look = {"marker": marker, "color": colour, "markersize": 4.5, "clip_on": False}
-        key.append((label, *axes.plot(at, [height] * len(at), ls="", transform=across, **look)))
+        heights = [height] * len(at)
+        (signs,) = axes.plot(at, heights, marker, c=colour, ms=4.5, clip_on=False, transform=across)
+        key.append((label, signs))
     return key
 
 
@@ -103,23 +104,30 @@ def loss(history: History, x: str, axes: Axes) -> Key:
     return mark_events(axes, history, x)
 
 
-def time_spent(history: History, axes: Axes) -> Key:
+def stack(history: History, layers: Sequence[tuple[str, str, Floats]], axes: Axes) -> Key:
+    """Each layer is a label, a colour and a value for each round. Empty ones are left out."""
     numbers, each = history.column("round"), stride(history)
     borders = np.append(numbers[::each], numbers[-1] + 1) - 0.5
     key, below = [], np.zeros(len(borders))
-    for part, label in SPENT.items():
-        seconds, colour = means(history.spent(part), each), palette.SPENT_COLOURS[part]
-        above = below + np.append(seconds, seconds[-1])
-        if seconds.max() > 1e-9:
+    for label, colour, values in layers:
+        if (heights := means(values, each)).max() > 1e-9:
+            above = below + np.append(heights, heights[-1])
             axes.fill_between(borders, below, above, step="post", color=colour, linewidth=0)
             key.append(swatch(label, colour))
-        below = above
+            below = above
+    label_x(axes, "round")
+    axes.set_xlim(borders[0], borders[-1])
+    return key
+
+
+def time_spent(history: History, axes: Axes) -> Key:
+    layers = [(SPENT[p], palette.SPENT_COLOURS[p], history.spent(p)) for p in SPENT]
+    key = [*stack(history, layers, axes)]
     if history.has("predicted_s"):
         line = _line(axes, history, history.column("predicted_s"), palette.BLACK)
         line.set_linewidth(0.7)
         key.append(("predicted", line))
-    label_x(axes, "round")
-    axes.set(ylabel="seconds", xlim=borders[[0, -1]], ylim=(0, None))
+    axes.set(ylabel="seconds", ylim=(0, None))
     return [*key, *mark_events(axes, history)]
 
 
@@ -132,7 +140,7 @@ def estimates(history: History, axes: Axes) -> Key:
     key, each = [], stride(history)
     for device, colour in zip(shown, (palette.ORANGE, palette.GREEN, palette.BLUE), strict=False):
         real, told = speeds[::each, device].T / size
-        axes.plot(numbers[::each], real, ".", color=colour, markersize=3, alpha=0.5, mew=0)
+        axes.plot(numbers[::each], real, "o", color=colour, markersize=2.6, alpha=0.45, mew=0)
         (line,) = axes.plot(numbers[::each], told, color=colour, lw=1.1, drawstyle="steps-mid")
         key.append((f"device-{device}", line))
     label_x(axes, "round")
@@ -152,8 +160,12 @@ def estimate_errors(history: History, axes: Axes) -> Key:
     ]
     key = [(label, _line(axes, history, y, colour)) for label, y, colour in found]
     label_x(axes, "round")
-    label_percent(axes, "mean relative error")
-    axes.set_ylim(0, None)
+    axes.set_ylabel("mean relative error")
+    # A first guess can be out by a factor of ten, and a good estimate by nothing at all.
+    axes.set_yscale("symlog", linthresh=0.1, linscale=0.7)
+    axes.yaxis.set_major_formatter("{x:,.0%}")
+    axes.yaxis.set_minor_locator(NullLocator())
+    axes.set_ylim(0, max(1.0, 1.2 * axes.dataLim.ymax))
     return key
 
 
@@ -194,7 +206,7 @@ def fidelity(history: History, axes: Axes) -> Key:
     hosts = np.array([each.host_flops_per_s for each in rounds], float)
     latencies = history.column("latency_s")
     found = [
-        ("compute time", np.array([median(each.compute) for each in rounds]), palette.BLUE),
+        ("device compute", np.array([median(each.compute) for each in rounds]), palette.BLUE),
         ("host speed", hosts / hosts[0] - 1, palette.GREY),
         ("link rates", np.array([median(each.links) for each in rounds]), palette.AMBER),
         ("lag", history.column("lag_s") / np.where(latencies, latencies, np.nan), palette.ORANGE),

@@ -28,6 +28,14 @@ class Topology(NamedTuple):
     exchanges: list[tuple[Spot, Spot]]
     labelled: bool
 
+    @property
+    def box(self) -> str:
+        """An SVG viewBox, with room for the labels."""
+        margin = 56 if self.labelled else 20
+        heights = [spot.y for spot in (*self.edges, *self.devices)]
+        top, bottom = min(heights) - margin, max(heights) + margin
+        return f"{-_OUTER - 1.2 * margin} {top} {2 * _OUTER + 2.4 * margin} {bottom - top}"
+
 
 def number_of(node: str) -> int:
     return int(node.rpartition("-")[2])
@@ -43,7 +51,7 @@ def topology(record: Record) -> Topology:
     for device in shown:
         clusters[device["edge"]].append(device)
     hubs: list[Record | None] = [*record["edges"], *([None] if None in clusters else [])]
-    members = [clusters[hub and hub["id"]] for hub in hubs]
+    members = [clusters[hub["id"] if hub else None] for hub in hubs]
     # A cluster takes a slot for each device, and some more to stand apart from the next.
     gap = 0 if len(hubs) == 1 else max(0.6, 0.15 * len(shown) / len(hubs))
     slots = [max(len(cluster), 1, len(shown) / len(hubs) / 3) + gap for cluster in members]
