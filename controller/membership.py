@@ -1,13 +1,15 @@
 """Who has joined, and which of them make up a run's fleet."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from splitcore.arrays import ByRole
 from splitcore.errors import SplitbedError
-from splitcore.wire.rpc import SILENCE_S, Peer
+from splitcore.wire import transport
+from splitcore.wire.rpc import SILENCE_S, Peer, split_address
 from splitcore.wire.v1.controller_pb2 import Member
 
 SETTLE_S = 3
@@ -15,6 +17,10 @@ SETTLE_S = 3
 SHORT_SETTLE_S = 8
 """...or this long, while it is smaller than the scenario asks."""
 PATIENCE_S = 60
+
+_ROLES = "device", "edge"
+
+log = logging.getLogger(__name__)
 
 
 class Membership:
@@ -25,6 +31,10 @@ class Membership:
 
     @contextmanager
     def holding(self, member: Member) -> Iterator[None]:
+        """A member that could not be called is refused now, or it would spoil every run."""
+        if member.role not in _ROLES:
+            raise SplitbedError(f"a member is a device or an edge, not {member.role!r:.40}")
+        transport.check(split_address(member.address)[0])
         seat = object()
         self._members[seat], self._changed_at = member, time.monotonic()
         try:
@@ -63,10 +73,12 @@ class Membership:
     async def _answers(self, member: Member) -> bool:
         peer = Peer(member.address)
         try:
-            return await peer.answers(SILENCE_S)
+            if not (answers := await peer.answers(SILENCE_S)):
+                log.warning("left out the %s at %s: no answer there", member.role, member.address)
+            return answers
         finally:
             await peer.close()
 
 
 def _by_role(members: list[Member]) -> ByRole[list[Member]]:
-    return ByRole(*([m for m in members if m.role == role] for role in ("device", "edge")))
+    return ByRole(*([m for m in members if m.role == role] for role in _ROLES))

@@ -1,8 +1,18 @@
 """A splitbed device. It joins a controller and serves its runs."""
 
+from device_agent.brood import MOST, host_many
 from device_agent.service import DeviceService
 from splitcore.process import run_service
-from splitcore.worker.service import parse_options
+from splitcore.worker.service import Options, option_parser
 
 if __name__ == "__main__":
-    run_service(DeviceService(parse_options("device_agent", __doc__)).serve())
+    parser = option_parser("device_agent", __doc__)
+    parser.add_argument(
+        "--count", type=int, default=1, metavar="N", help="host N devices, which share memory"
+    )
+    options = Options(**vars(parser.parse_args()))
+    if not 1 <= options.count <= MOST:
+        parser.error(f"--count must be from 1 to {MOST}, not {options.count}")
+    if options.count > 1:
+        host_many(options)
+    run_service(DeviceService(options).serve())

@@ -2,7 +2,8 @@
 
 from edge_server.service import EdgeService
 from splitcore.process import run_service
-from splitcore.worker.service import parse_options
+from splitcore.worker.service import Options, option_parser
 
 if __name__ == "__main__":
-    run_service(EdgeService(parse_options("edge_server", __doc__)).serve())
+    options = Options(**vars(option_parser("edge_server", __doc__).parse_args()))
+    run_service(EdgeService(options).serve())

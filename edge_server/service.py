@@ -2,21 +2,27 @@
 
 import asyncio
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from splitcore.wire import rpc
 from splitcore.wire.link import Link
-from splitcore.wire.rpc import Stream
+from splitcore.wire.rpc import Refused, Stream
 from splitcore.wire.shaping import Shaper
 from splitcore.wire.v1.worker_pb2 import Configuration
-from splitcore.worker.service import WorkerService
+from splitcore.worker.service import Options, WorkerService
 
 if TYPE_CHECKING:
     from edge_server.edge import Edge
+    from edge_server.session import Session
 
 
 class EdgeService(WorkerService["Edge"]):
     role = "edge"
     services = (rpc.EDGE_SERVER, rpc.EDGE_LINKS)
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._begun: WeakSet[Session] = WeakSet()
 
     def build(self, configuration: Configuration) -> "Edge":
         from edge_server.edge import Edge
@@ -35,6 +41,11 @@ class EdgeService(WorkerService["Edge"]):
             while True:
                 opening = await link.receive_header()
                 session = self.node.session(opening.phase, opening.device)
+                if session in self._begun:
+                    raise Refused(
+                        f"device {opening.device} has already begun phase {opening.phase}"
+                    )
+                self._begun.add(session)
                 if shaper is None and session.timing.time_scale:
                     shaper = await self.shaper(*stream.peer())
                 await session.run(link, shaper)

@@ -6,21 +6,21 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from splitcore.errors import SplitbedError
-from splitcore.wire import token
-from splitcore.wire.rpc import Peer, split_address
+from splitcore.wire import token, transport
+from splitcore.wire.rpc import Broken, Peer, split_address
 
 WAIT_S = 10
-_LOOPBACK = "127.0.0.1", "localhost", "[::1]"
 
 
 @asynccontextmanager
 async def attached(address: str) -> AsyncIterator[Peer]:
     controller = Peer(address)
     try:
-        if not await controller.answers(WAIT_S):
-            raise SplitbedError(
-                f"no testbed answers at {address}; start one with `docker compose up`"
-            )
+        try:
+            await controller.greet(WAIT_S)
+        except Broken as silence:
+            advice = str(silence) or "start one with `docker compose up`"
+            raise SplitbedError(f"no testbed answers at {address}; {advice}") from None
         controller.token = await asyncio.to_thread(token_for, address)
         yield controller
     finally:
@@ -32,7 +32,7 @@ def token_for(address: str) -> str:
     host, port = split_address(address)
     if os.environ.get(token.VARIABLE) or os.environ.get(token.FILE_VARIABLE):
         return token.find_token()
-    if host not in _LOOPBACK:
+    if not transport.is_loopback(host):
         raise SplitbedError(f"set {token.VARIABLE} to the token of the testbed at {address}")
     return _container_token(port) or token.find_token()
 

@@ -6,6 +6,7 @@ cost, torch's shared generator is safe, and the loop stays free to answer.
 
 import asyncio
 import gc
+import importlib
 import logging
 import os
 import selectors
@@ -43,6 +44,19 @@ async def compute(work: Callable[..., T], *arguments: Any, brief: bool = False) 
 def precise_loop() -> asyncio.AbstractEventLoop:
     """epoll rounds each sleep up to a millisecond, which would lengthen every emulated step."""
     return asyncio.SelectorEventLoop(selectors.SelectSelector())
+
+
+def warm_for_forking(*modules: str) -> None:
+    """Load torch and these modules once, for children that will share their pages."""
+    os.environ.update(ONE_THREAD)
+    heap.keep_freed_memory()
+    gc.disable()
+    # The first backward pass from a given gradient would import this, and sympy with it. Running
+    # one here instead would start autograd's threads on a host with a GPU, and forbid forking.
+    for module in ("torch.fx.experimental.symbolic_shapes", *modules):
+        importlib.import_module(module)
+    gc.freeze()  # or each child's collector would touch, and so copy, every page
+    gc.enable()
 
 
 def run_service(service: Coroutine[Any, Any, None], log_level: int = logging.INFO) -> NoReturn:

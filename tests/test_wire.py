@@ -1,14 +1,17 @@
 import asyncio
+import math
 from collections import deque
 from contextlib import suppress
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from splitcore.errors import SplitbedError
 from splitcore.wire import link as links
 from splitcore.wire.link import Link, MalformedFrame, decode, encode
+from splitcore.wire.rpc import Broken
 from splitcore.wire.shaping import Paced
 from splitcore.wire.tensors import receive_tensors, send_tensors
 from splitcore.wire.v1.tensors_pb2 import Chunk, Header, TensorSpec
@@ -23,6 +26,8 @@ class Loop(deque):
         self.append(message)
 
     async def read(self):
+        if not self:
+            raise Broken("the stream ended")
         return self.popleft()
 
 
@@ -74,15 +79,95 @@ def test_noise_is_refused_or_read_as_protobuf_reads_it(noise, opening):
         assert (header or Header(), data) == (chunk.header, chunk.data)
 
 
+def frame(*specs, data=b"1234"):
+    header = Header(tensors=[TensorSpec(**{"dtype": "float32"} | spec) for spec in specs])
+    return encode(header, [memoryview(data)])
+
+
 @pytest.mark.parametrize(
-    ("spec", "complaint"),
+    ("message", "complaint"),
     [
-        (TensorSpec(dtype="float32", shape=[2**40, 2**40]), "more than 16 GiB"),
-        (TensorSpec(dtype="object", shape=[1]), "unknown dtype"),
-        (TensorSpec(dtype="float32", shape=[9]), "fewer bytes"),
+        (lambda: frame({"shape": [2**40, 2**40]}), "more than 16 GiB"),
+        (lambda: frame({"shape": [0, 2**63, 2**63]}), "more than 16 GiB"),
+        (lambda: frame(*({"name": n, "shape": [2**31]} for n in "abc")), "more than 16 GiB"),
+        (lambda: frame({"dtype": "object"}), "unknown dtype"),
+        (lambda: frame({"shape": [1] * 33}), "more than 32 dimensions"),
+        (lambda: frame({"name": "x" * 1025}), "more than 1,024 characters"),
+        (lambda: frame({"name": "x"}, {"name": "x"}), "two tensors are named 'x'"),
+        (lambda: frame(*({"name": str(n)} for n in range(65_537))), "more than 65,536 tensors"),
+        (lambda: frame({"dtype": "int32", "requires_grad": True}), "has no gradient"),
+        (lambda: frame({"dtype": "bool", "shape": [4]}), "neither 0 nor 1"),
+        (lambda: frame({"shape": [9]}), "fewer bytes"),
+        (lambda: frame({"dtype": "uint8"}), "more bytes"),
+        (lambda: frame({"name": "x" * 2**24}), "header is over 16 MiB"),
+        (lambda: frame({"shape": [2**20]}, data=bytes(2**22)), "chunk of over 2 MiB"),
     ],
 )
-def test_a_header_that_lies_is_refused(spec, complaint):
-    stream = Loop([encode(Header(tensors=[spec]), [memoryview(b"1234")]), encode(Header(), [])])
+def test_a_frame_that_lies_or_is_over_a_limit_is_refused(message, complaint):
     with pytest.raises(MalformedFrame, match=complaint):
-        asyncio.run(receive(stream))
+        asyncio.run(receive(Loop([message(), encode(Header(), [])])))
+
+
+def test_the_sender_of_too_much_is_told_so_and_sends_nothing():
+    stream, huge = Loop(), torch.zeros(1).expand(2**33)
+    with pytest.raises(SplitbedError, match="cannot cross a link: it states more than 16 GiB"):
+        asyncio.run(send_tensors(Link(stream), {"x": huge}))
+    assert not stream
+
+
+def test_a_frame_too_large_to_take_on_trust_arrives_whole():
+    stream, sent = Loop(), {"x": torch.arange(links.TRUSTED_BYTES // 8 + 5)}
+    asyncio.run(send_tensors(Link(stream), sent))
+    assert torch.equal(asyncio.run(receive(stream))["x"], sent["x"])
+
+
+def assert_refused_or_read_faithfully(messages):
+    """What is accepted is what protobuf's own parser finds in the messages that were read."""
+    stream = Loop(messages)
+    with suppress(Broken):
+        arrived = asyncio.run(receive(stream))
+        chunks = [Chunk.FromString(each) for each in messages[: len(messages) - len(stream)]]
+        stated = [(s.name, f"torch.{s.dtype}", tuple(s.shape)) for s in chunks[0].header.tensors]
+        assert [(name, str(t.dtype), t.shape) for name, t in arrived.items()] == stated
+        memory = (t.detach().flatten().view(torch.uint8).tolist() for t in arrived.values())
+        assert b"".join(map(bytes, memory)) == b"".join(chunk.data for chunk in chunks)
+
+
+@settings(max_examples=300)
+@given(st.dictionaries(st.text(max_size=2), tensors(), min_size=1, max_size=2), st.data())
+def test_a_damaged_frame_is_refused_or_read_faithfully(sent, data):
+    stream = Loop()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(links, "CHUNK_BYTES", 200)
+        asyncio.run(send_tensors(Link(stream), sent))
+    messages = list(stream)
+    for _ in range(data.draw(st.integers(1, 3))):
+        index = data.draw(st.integers(0, len(messages) - 1))
+        old, at = messages[index], data.draw(st.integers(0, 60))
+        damaged = (
+            old[:at] + data.draw(st.binary(max_size=3)) + old[at + data.draw(st.integers(0, 3)) :]
+        )
+        messages[index : index + 1] = data.draw(
+            st.sampled_from([[damaged], [damaged], [old[:at]], [old, old], [b"", old]])
+        )
+    assert_refused_or_read_faithfully(messages)
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.builds(
+            TensorSpec,
+            name=st.text("ab", max_size=3),
+            dtype=st.sampled_from(["float32", "bfloat16", "complex64", "int8", "bool", "qint8"]),
+            shape=st.lists(st.integers(0, 3) | st.sampled_from([2**31, 2**64 - 1]), max_size=3),
+            requires_grad=st.booleans(),
+        ),
+        max_size=3,
+    ),
+    st.sampled_from([0, 0, -1, 1]),
+)
+def test_any_header_is_refused_or_read_faithfully(specs, error):
+    size = sum(math.prod(s.shape) * getattr(torch, s.dtype).itemsize for s in specs) + error
+    data = memoryview(b"\1" * min(max(size, 0), 1000))
+    assert_refused_or_read_faithfully([encode(Header(tensors=specs), [data])])

@@ -1,19 +1,22 @@
 """Shaping by the kernel: an HTB class for each connection, on the interface that it leaves by.
 
 Whatever no filter matches bypasses the classes, so control messages are never shaped. This takes
-over the interface's root qdisc, and is meant for a container's own.
+over the interface's root qdisc, and is meant for a container's own. Workers that one command
+hosts share that qdisc, and each has class numbers of its own.
 """
 
 import asyncio
-import ipaddress
 import itertools
 import json
 import logging
 import math
+import os
 import socket
 import subprocess
+from contextlib import suppress
 
 from splitcore.errors import SplitbedError
+from splitcore.wire.rpc import Broken
 from splitcore.wire.shaping import Paced, Shaper
 
 _UNLIMITED_BYTES_PER_S = 100e9 / 8
@@ -42,65 +45,66 @@ async def _tc(*lines: str) -> None:
 class Kernel:
     """Hands out shapers: the kernel's where it can shape that peer, and pacing elsewhere."""
 
-    def __init__(self) -> None:
-        self._mtus: dict[str, int | None] = {}
-        self._numbers = itertools.cycle(range(2, 9999))
+    def __init__(self, place: int = 0, sharers: int = 1) -> None:
+        self._shared = sharers > 1
+        self._mtus: dict[int, int | None] = {}
+        """By interface index: one that is unplugged and comes back has its old name, but no HTB."""
+        self._numbers = itertools.cycle(range(2 + place, 9999, sharers))
         self._installing = asyncio.Lock()
 
     async def shaper(self, host: str, port: int) -> Shaper:
         try:
-            address = ipaddress.IPv4Address(await asyncio.to_thread(socket.gethostbyname, host))
-            interface = json.loads(await _run("ip", "-j", "route", "get", str(address)))[0]["dev"]
+            address = await asyncio.to_thread(socket.gethostbyname, host)
+            interface = json.loads(await _run("ip", "-j", "route", "get", address))[0]["dev"]
+            index = socket.if_nametoindex(interface)
         except (OSError, SplitbedError):
             return Paced()
         async with self._installing:
-            if interface not in self._mtus:
-                self._mtus[interface] = None if interface == "lo" else await _install(interface)
-        if (mtu := self._mtus[interface]) is None:
+            if index not in self._mtus:
+                self._mtus[index] = None if interface == "lo" else await self._install(interface)
+        if (mtu := self._mtus[index]) is None:
             return Paced()
-        shaper = Htb(interface, mtu, next(self._numbers))
-        await shaper.attach(f"match ip dst {address}/32 match ip dport {port} 0xffff")
+        shaper = (SharedHtb if self._shared else Htb)(
+            interface, mtu, next(self._numbers), (address, port)
+        )
+        await shaper.attach()
         return shaper
 
-
-async def _install(interface: str) -> int | None:
-    """Put HTB at the root. Returns the interface's MTU, or None if the kernel will not."""
-    try:
-        await _tc(
-            # HTB cannot replace itself, so whatever an earlier process left makes way first.
-            f"qdisc replace dev {interface} root handle 9999: pfifo",
-            f"qdisc replace dev {interface} root handle 1: htb",
-            # Bare ACKs go free, or a slow uplink would throttle a fast downlink.
+    async def _install(self, interface: str) -> int | None:
+        """Put HTB at the root. Returns the interface's MTU, or None if the kernel will not."""
+        root = f"dev {interface} root handle"
+        # Bare ACKs go free, or a slow uplink would throttle a fast downlink.
+        acks = (
             f"filter add dev {interface} parent 1: protocol ip prio 1 u32 "
-            "match u16 0 0xffc0 at 2 flowid 1:0",
+            "match u16 0 0xffc0 at 2 flowid 1:0"
         )
-    except SplitbedError as error:
-        log.warning("pacing links in this process, because %s", error)
-        return None
-    return int(json.loads(await _run("ip", "-j", "link", "show", interface))[0]["mtu"])
+        try:
+            if self._shared:
+                with suppress(SplitbedError):  # only the first succeeds
+                    await _tc(f"qdisc add {root} 1: htb")
+                await _tc(acks)
+            else:
+                # HTB cannot replace itself, so whatever an earlier process left makes way first.
+                await _tc(f"qdisc replace {root} 9999: pfifo", f"qdisc replace {root} 1: htb", acks)
+        except SplitbedError as error:
+            log.warning("pacing links in this process, because %s", error)
+            return None
+        return int(json.loads(await _run("ip", "-j", "link", "show", interface))[0]["mtu"])
 
 
 class Htb:
     name = "htb"
 
-    def __init__(self, interface: str, mtu: int, number: int) -> None:
+    def __init__(self, interface: str, mtu: int, number: int, peer: tuple[str, int]) -> None:
         self._on = f"dev {interface}"
-        self._number = number
+        self._number, self._peer = number, peer
         self._packet_bytes = mtu + 14
         # The kernel charges whole Ethernet frames; IP, TCP and its timestamps take 52 bytes.
         self._overhead = self._packet_bytes / (mtu - 52)
         self._bytes_per_s = math.inf
 
-    async def attach(self, match: str) -> None:
-        n, on = self._number, self._on
-        await _tc(
-            self._class(math.inf),
-            # TCP hands down up to 64 KB at once, and HTB would let all of it go on credit. A TBF
-            # that limits nothing cuts such packets to size first.
-            f"qdisc add {on} parent 1:{n} handle {n}: tbf rate 100gbit "
-            f"burst {self._packet_bytes + 100} limit 16mb",
-            f"filter add {on} parent 1: protocol ip prio {n} u32 {match} flowid 1:{n}",
-        )
+    async def attach(self) -> None:
+        await _tc(self._class(math.inf), self._leaf(), self._filter())
 
     async def set_rate(self, bytes_per_s: float) -> None:
         if bytes_per_s != self._bytes_per_s:
@@ -112,10 +116,26 @@ class Htb:
         pass
 
     async def close(self) -> None:
-        await _tc(
-            self._class(math.inf),
-            f"filter del {self._on} parent 1: prio {self._number}",
-            f"class del {self._on} classid 1:{self._number}",
+        with suppress(SplitbedError):  # the interface may have gone, and these with it
+            await _tc(
+                self._class(math.inf),
+                f"filter del {self._on} parent 1: prio {self._number}",
+                f"class del {self._on} classid 1:{self._number}",
+            )
+
+    def _leaf(self) -> str:
+        """TCP hands down up to 64 KB at once, and HTB would let all of it go on credit. A TBF that
+        limits nothing cuts such packets to size first."""
+        return (
+            f"qdisc replace {self._on} parent 1:{self._number} handle {self._number}: tbf "
+            f"rate 100gbit burst {self._packet_bytes + 100} limit 16mb"
+        )
+
+    def _filter(self, narrower: str = "") -> str:
+        address, port = self._peer
+        return (
+            f"filter add {self._on} parent 1: protocol ip prio {self._number} u32 {narrower} "
+            f"match ip dst {address}/32 match ip dport {port} 0xffff flowid 1:{self._number}"
         )
 
     def _class(self, bytes_per_s: float) -> str:
@@ -125,3 +145,46 @@ class Htb:
             f"class replace {self._on} parent 1: classid 1:{self._number} htb "
             f"rate {max(round(rate * 8), 8)}bit burst {burst} cburst {burst} quantum 65536"
         )
+
+
+class SharedHtb(Htb):
+    """Other processes call the same peer, so the filter also names the port that we call from.
+
+    gRPC does not tell that port, and takes another when it reconnects. So it is looked up among
+    this process's sockets whenever a rate is set.
+    """
+
+    _descriptor, _port = -1, None
+
+    async def attach(self) -> None:
+        await _tc(self._class(math.inf), self._leaf())
+
+    async def set_rate(self, bytes_per_s: float) -> None:
+        if bytes_per_s < math.inf and (port := self._own_port()) != self._port:
+            self._port = None
+            with suppress(SplitbedError):  # ours, or that of a worker which died in our place
+                await _tc(f"filter del {self._on} parent 1: prio {self._number}")
+            await _tc(self._filter(f"match ip sport {port} 0xffff"))
+            self._port = port
+        await super().set_rate(bytes_per_s)
+
+    def _own_port(self) -> int:
+        if port := _port_to(self._peer, self._descriptor):
+            return port
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            if port := _port_to(self._peer, descriptor):
+                self._descriptor = descriptor
+                return port
+        raise Broken("there is no connection to shape")
+
+
+def _port_to(peer: tuple[str, int], descriptor: int) -> int | None:
+    """The local port, if this descriptor is a connection to that peer."""
+    with suppress(OSError, ValueError):
+        borrowed = socket.socket(fileno=descriptor)
+        try:
+            if borrowed.getpeername()[:2] in (peer, (f"::ffff:{peer[0]}", peer[1])):
+                return int(borrowed.getsockname()[1])
+        finally:
+            borrowed.detach()
+    return None

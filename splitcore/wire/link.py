@@ -13,20 +13,23 @@ from collections.abc import Sequence
 
 from google.protobuf.message import DecodeError
 
-from splitcore.errors import SplitbedError
-from splitcore.wire.rpc import Stream
+from splitcore.wire.rpc import Refused, Stream
 from splitcore.wire.shaping import Carrier
 from splitcore.wire.v1.tensors_pb2 import Header
 
 CHUNK_BYTES = 2 * 2**20
+MAX_HEADER_BYTES = 16 * 2**20
+TRUSTED_BYTES = 64 * 2**20
+"""Memory for a frame up to this size is set aside on its header's word alone."""
 _LAST_BYTES = 32 * 2**10
 """A shaped frame's last chunk is small, so that its real cost adds little to the shaped time."""
 
 _HEADER, _DATA = 0x0A, 0x12
 """Chunk's fields 1 and 2, both length-delimited."""
+_TOO_LONG = "it has more bytes than its header states"
 
 
-class MalformedFrame(SplitbedError):
+class MalformedFrame(Refused):
     def __init__(self, problem: str) -> None:
         super().__init__(f"malformed frame: {problem}")
 
@@ -34,7 +37,7 @@ class MalformedFrame(SplitbedError):
 class Link:
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
-        self._unread = memoryview(b"")
+        self._unread: deque[memoryview] = deque()
         self._opened_at = 0.0
 
     async def send(
@@ -60,22 +63,36 @@ class Link:
         self._opened_at = time.monotonic()
         header, data = decode(message)
         if header is None or self._unread:
-            raise MalformedFrame("it has more bytes than its header states")
-        self._unread = data
+            raise MalformedFrame(_TOO_LONG)
+        if data:
+            self._unread.append(data)
         return header
 
+    async def expect(self, size: int) -> None:
+        """Return once the open frame has earned this much memory, by sending an eighth of it."""
+        arrived = sum(len(data) for data in self._unread)
+        while size > TRUSTED_BYTES and arrived < size // 8:
+            await self._read_on()
+            arrived += len(self._unread[-1])
+
     async def receive_into(self, buffers: Sequence[memoryview]) -> float:
-        """Fill the buffers from the open frame. Returns the wall seconds since its header."""
+        """Fill the buffers with the open frame. Returns the wall seconds since its header."""
         for buffer in buffers:
             while buffer:
                 if not self._unread:
-                    header, self._unread = decode(await self.stream.read())
-                    if header is not None:
-                        raise MalformedFrame("it has fewer bytes than its header states")
-                size = min(len(buffer), len(self._unread))
-                buffer[:size] = self._unread[:size]
-                buffer, self._unread = buffer[size:], self._unread[size:]
+                    await self._read_on()
+                (data,) = _take(self._unread, min(len(buffer), len(self._unread[0])))
+                buffer[: len(data)] = data
+                buffer = buffer[len(data) :]
+        if self._unread:
+            raise MalformedFrame(_TOO_LONG)
         return time.monotonic() - self._opened_at
+
+    async def _read_on(self) -> None:
+        header, data = decode(await self.stream.read())
+        if header is not None or not data:
+            raise MalformedFrame("it has fewer bytes than its header states")
+        self._unread.append(data)
 
 
 def _take(waiting: deque[memoryview], size: int) -> list[memoryview]:
@@ -104,6 +121,10 @@ def decode(message: bytes) -> tuple[Header | None, memoryview]:
     data, rest = _field(_DATA, rest)
     if rest:
         raise MalformedFrame("it is not a Chunk")
+    if len(serialized or b"") > MAX_HEADER_BYTES:
+        raise MalformedFrame(f"its header is over {MAX_HEADER_BYTES // 2**20} MiB")
+    if len(data or b"") > CHUNK_BYTES:
+        raise MalformedFrame(f"it has a chunk of over {CHUNK_BYTES // 2**20} MiB")
     try:
         return None if serialized is None else Header.FromString(bytes(serialized)), data or rest
     except DecodeError:

@@ -5,9 +5,9 @@ gRPC as plain bytes, and `link` does the little protobuf there is to do.
 """
 
 import asyncio
-import hmac
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -17,6 +17,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from splitcore.errors import SplitbedError, one_line
+from splitcore.wire import gate, transport
 from splitcore.wire.v1 import controller_pb2, device_pb2, edge_pb2, tensors_pb2, worker_pb2
 
 CONTROLLER = controller_pb2.DESCRIPTOR.services_by_name["Controller"]
@@ -29,7 +30,14 @@ EDGE_LINKS = edge_pb2.DESCRIPTOR.services_by_name["EdgeLinks"]
 SILENCE_S = 12
 """A watched peer that says nothing, not even to pings, is given up within this time."""
 
-_EVERYWHERE = {"grpc.max_receive_message_length": 256 * 2**20}
+_NEVER_MS = 2**31 - 2
+_EVERYWHERE = {
+    "grpc.max_receive_message_length": 256 * 2**20,
+    # gRPC tunes its windows with pings and settings of its own, and would hang up when their
+    # answers wait a minute behind tensors on a slow link.
+    "grpc.http2.ping_timeout_ms": _NEVER_MS,
+    "grpc.http2.settings_timeout": _NEVER_MS,
+}
 _SERVER = {
     "grpc.so_reuseport": 0,
     "grpc.keepalive_permit_without_calls": 1,
@@ -50,6 +58,7 @@ _WATCHFUL = {
     "grpc.http2.ping_timeout_ms": (SILENCE_S - 2) * 1000,
     "grpc.http2.max_pings_without_data": 0,
 }
+_LOOKOUT = {"grpc.keepalive_permit_without_calls": 1, "grpc.client_idle_timeout_ms": _NEVER_MS}
 _REFUSALS = grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNAUTHENTICATED
 
 log = logging.getLogger(__name__)
@@ -59,26 +68,29 @@ class Broken(Exception):
     """The other end is gone, or has ended the stream."""
 
 
+class Refused(Broken):
+    """What came on this stream cannot be used. The stream ends, and nothing else does."""
+
+
 class Stream:
     """Either end of a call. A refusal from the other end is raised as a SplitbedError."""
 
-    def __init__(self, call: Any) -> None:
-        self._call = call
+    def __init__(self, call: Any, *, admitted: bool = True) -> None:
+        self._call, self._admitted = call, admitted
 
     async def read(self) -> Any:
-        try:
-            message = await self._call.read()
-        except (grpc.RpcError, grpc.aio.BaseError) as error:
-            raise _translated(error) from None
+        message = await _translated(self._call.read())
         if message is grpc.aio.EOF:
             raise Broken("the stream ended")
         return message
 
     async def write(self, message: Any) -> None:
-        try:
-            await self._call.write(message)
-        except (grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError) as error:
-            raise _translated(error) from None
+        if not self._admitted:
+            # A write that meets a refusal makes gRPC forget its reason, so wait for the verdict.
+            if gate.VERSION_KEY not in await _translated(self._call.initial_metadata()):
+                await self.read()
+            self._admitted = True
+        await _translated(self._call.write(message))
 
     def cancel(self) -> None:
         """Hang up. For the calling end only."""
@@ -90,10 +102,17 @@ class Stream:
         return split_address(address)
 
 
-def _translated(error: Exception) -> Exception:
-    if not isinstance(error, grpc.aio.AioRpcError):
-        return Broken(str(error))
-    return (SplitbedError if error.code() in _REFUSALS else Broken)(error.details())
+async def _translated(step: Awaitable[Any]) -> Any:
+    try:
+        return await step
+    except grpc.aio.AioRpcError as error:
+        raise (SplitbedError if error.code() in _REFUSALS else Broken)(error.details()) from None
+    except (grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError) as error:
+        raise Broken(str(error)) from None
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise Broken("the connection was given up") from None  # gRPC's way to say so
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -111,41 +130,76 @@ def _codec(message: Descriptor) -> tuple[Any, Any]:
 
 
 class Peer:
-    """A connection to one node."""
+    """A connection to one node.
+
+    Beyond loopback, the pings that watch the node have a second connection to themselves. On the
+    first they would wait behind its tensors, and a slow link would be taken for a dead one.
+    """
 
     def __init__(self, address: str, token: str = "", *, watch: bool = True) -> None:
-        """Do not `watch` over a kernel-shaped link: pings would queue behind its tensors."""
-        split_address(address)
+        """Do not `watch` a node if another connection's watch over it is enough."""
         self.address, self.token = address, token
-        options = _EVERYWHERE | _CLIENT | (_WATCHFUL if watch else {})
-        self._channel = grpc.aio.insecure_channel(address, list(options.items()))
+        self._apart = watch and not transport.is_loopback(split_address(address)[0])
+        self._channel = self._connect(_WATCHFUL if watch and not self._apart else {})
+        self._watching: asyncio.Task[None] | None = None
+
+    async def greet(self, within_s: float) -> str:
+        """Wait until it answers, and return its testbed's name. Broken says why it did not."""
+        try:
+            said = await self._check(timeout=within_s, wait_for_ready=True)
+        except Broken:
+            try:  # only a call that does not wait is told why there is no connection
+                said = await self._check(timeout=1)
+            except Broken as error:
+                raise Broken(transport.diagnosis(str(error))) from None
+        if (theirs := said.get(gate.VERSION_KEY)) != gate.version():
+            raise SplitbedError(gate.mismatch(gate.version(), theirs))
+        return str(said[gate.TESTBED_KEY])
 
     async def answers(self, within_s: float) -> bool:
-        stub: Any = health_pb2_grpc.HealthStub(self._channel)
         try:
-            await stub.Check(health_pb2.HealthCheckRequest(), timeout=within_s, wait_for_ready=True)
-        except grpc.RpcError:
+            await self.greet(within_s)
+        except (Broken, SplitbedError):
             return False
         return True
 
     async def call(self, service: ServiceDescriptor, name: str, request: Any) -> Any:
-        try:
-            return await self._start(service.methods_by_name[name], request)
-        except grpc.RpcError as error:
-            raise _translated(error) from None
+        return await _translated(self._start(service.methods_by_name[name], request))
 
     def open(self, service: ServiceDescriptor, name: str, request: Any = None) -> Stream:
-        return Stream(self._start(service.methods_by_name[name], request))
+        return Stream(self._start(service.methods_by_name[name], request), admitted=False)
 
     async def close(self) -> None:
+        if self._watching is not None:
+            self._watching.cancel()
         await self._channel.close(None)
 
+    async def _check(self, **how: Any) -> Any:
+        stub: Any = health_pb2_grpc.HealthStub(self._channel)
+        await _translated(call := stub.Check(health_pb2.HealthCheckRequest(), **how))
+        return await call.trailing_metadata()
+
+    def _connect(self, options: dict[str, int]) -> grpc.aio.Channel:
+        return transport.channel(*split_address(self.address), _EVERYWHERE | _CLIENT | options)
+
+    async def _watch(self) -> None:
+        """When the node goes silent, break every call. Any later one connects afresh."""
+        async with self._connect(_WATCHFUL | _LOOKOUT) as lookout:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(lookout.channel_ready(), SILENCE_S)
+                await lookout.wait_for_state_change(grpc.ChannelConnectivity.READY)
+        silent, self._channel, self._watching = self._channel, self._connect({}), None
+        await silent.close(None)
+
     def _start(self, method: MethodDescriptor, request: Any) -> Any:
+        if self._apart and self._watching is None:
+            self._watching = asyncio.create_task(self._watch())
         path = f"/{method.containing_service.full_name}/{method.name}"
         start = getattr(self._channel, _cardinality(method))(
             path, _codec(method.input_type)[0], _codec(method.output_type)[1]
         )
-        return start(request, metadata=[("authorization", f"Bearer {self.token}")])
+        said = [("authorization", f"Bearer {self.token}"), *gate.introduction()]
+        return start(request, metadata=said)
 
 
 def _cardinality(method: MethodDescriptor) -> str:
@@ -154,18 +208,24 @@ def _cardinality(method: MethodDescriptor) -> str:
 
 
 async def listen(
-    address: str, token: str, services: Mapping[ServiceDescriptor, object]
+    address: str,
+    token: str,
+    services: Mapping[ServiceDescriptor, object],
+    *,
+    members_only: bool = False,
 ) -> tuple[grpc.aio.Server, int]:
     """Serve each service from an object with its methods in lower case. Returns the port too.
 
     A method is given its request, unless that is a stream, and the Stream, if there is any.
+    With `members_only`, callers must belong to the testbed that this process follows.
     """
-    split_address(address)
-    server = grpc.aio.server(options=list((_EVERYWHERE | _SERVER).items()))
-    checks = health.aio.HealthServicer()
+    host, port = split_address(address)
+    guard = gate.Gate(token, on_loopback=transport.is_loopback(host), members_only=members_only)
+    server = grpc.aio.server(interceptors=[guard], options=list((_EVERYWHERE | _SERVER).items()))
+    checks = gate.Health()
     for service, servant in services.items():
         handlers = {
-            method.name: _handler(method, getattr(servant, method.name.lower()), token)
+            method.name: _handler(method, getattr(servant, method.name.lower()))
             for method in service.methods
         }
         server.add_generic_rpc_handlers(
@@ -177,31 +237,23 @@ async def listen(
     reflection.enable_server_reflection(
         [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
-    try:
-        port = server.add_insecure_port(address)
-    except RuntimeError:
-        raise SplitbedError(
-            f"cannot listen on {address}: the port is busy, or the host is not this machine; "
-            "choose another with --listen"
-        ) from None
+    port = transport.bind(server, host, port)
     await server.start()
     return server, port
 
 
-def _handler(method: MethodDescriptor, serve: Callable[..., Awaitable[Any]], token: str) -> Any:
-    expected = f"Bearer {token}".encode()
-
+def _handler(method: MethodDescriptor, serve: Callable[..., Awaitable[Any]]) -> Any:
     async def handle(request: Any, context: Any) -> Any:
-        offered = dict(context.invocation_metadata()).get("authorization", "")
-        if not hmac.compare_digest(offered.encode(), expected):
-            await context.abort(grpc.StatusCode.UNAUTHENTICATED, _WRONG_TOKEN)
         arguments = [] if method.client_streaming else [request]
         if method.server_streaming:
             arguments.append(Stream(context))
         try:
+            await _translated(context.send_initial_metadata(gate.introduction()))
             return await serve(*arguments)
-        except Broken:
-            return None
+        except Broken as error:
+            if isinstance(error, Refused):
+                log.warning("refused a call of %s: %s", method.full_name, error)
+            await context.abort(grpc.StatusCode.ABORTED, str(error)[:2000])
         except Exception as error:
             if not isinstance(error, SplitbedError):
                 log.exception("%s failed", method.full_name)
@@ -210,6 +262,3 @@ def _handler(method: MethodDescriptor, serve: Callable[..., Awaitable[Any]], tok
     return getattr(grpc, f"{_cardinality(method)}_rpc_method_handler")(
         handle, _codec(method.input_type)[1], _codec(method.output_type)[0]
     )
-
-
-_WRONG_TOKEN = "the testbed refused our token; set SPLITBED_TOKEN to the one that it uses"

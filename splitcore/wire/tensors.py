@@ -1,7 +1,7 @@
 """Named tensors as frames: their layout goes in the header, and their memory follows as it is."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -12,6 +12,9 @@ from splitcore.wire.shaping import Carrier
 from splitcore.wire.v1.tensors_pb2 import Header, TensorSpec
 
 MAX_FRAME_BYTES = 16 * 2**30
+MAX_TENSORS = 2**16
+MAX_DIMENSIONS = 32
+MAX_NAME_LENGTH = 1024
 
 _DTYPES: dict[str, torch.dtype] = {
     name: getattr(torch, name)
@@ -35,10 +38,29 @@ def _spec(name: str, tensor: Tensor) -> TensorSpec:
     )
 
 
-def _layout(spec: TensorSpec) -> tuple[list[int], torch.dtype]:
-    if spec.dtype not in _DTYPES:
-        raise MalformedFrame(f"unknown dtype {spec.dtype!r:.40}")
-    return spec.shape[:], _DTYPES[spec.dtype]
+def _layouts(specs: Sequence[TensorSpec]) -> dict[str, tuple[list[int], torch.dtype]]:
+    """Shapes and dtypes by name. Raises ValueError unless they are within the limits."""
+    if len(specs) > MAX_TENSORS:
+        raise ValueError(f"it has more than {MAX_TENSORS:,} tensors")
+    layouts, extent = {}, 0
+    for spec in specs:
+        name, dtype = spec.name, _DTYPES.get(spec.dtype)
+        if len(name) > MAX_NAME_LENGTH:
+            raise ValueError(f"a tensor's name has more than {MAX_NAME_LENGTH:,} characters")
+        if name in layouts:
+            raise ValueError(f"two tensors are named {name!r:.80}")
+        if dtype is None:
+            raise ValueError(f"unknown dtype {spec.dtype[:40]!r}")
+        if len(spec.shape) > MAX_DIMENSIONS:
+            raise ValueError(f"{name!r:.80} has more than {MAX_DIMENSIONS} dimensions")
+        if spec.requires_grad and not (dtype.is_floating_point or dtype.is_complex):
+            raise ValueError(f"{name!r:.80} is of {spec.dtype}, which has no gradient")
+        layouts[name] = (shape := spec.shape[:]), dtype
+        # An empty tensor has no bytes, but its other dimensions could still overflow its strides.
+        extent += math.prod(n or 1 for n in shape) * dtype.itemsize
+    if extent > MAX_FRAME_BYTES:
+        raise ValueError(f"it states more than {MAX_FRAME_BYTES // 2**30} GiB")
+    return layouts
 
 
 def _memory(tensor: Tensor) -> memoryview:
@@ -56,17 +78,24 @@ async def send_tensors(
 ) -> None:
     header = header or Header()
     header.tensors.extend(_spec(name, tensor) for name, tensor in tensors.items())
+    try:
+        _layouts(header.tensors)
+    except ValueError as problem:
+        raise SplitbedError(f"a frame of tensors cannot cross a link: {problem}") from None
     await link.send(header, [_memory(tensor) for tensor in tensors.values()], shaper)
 
 
 async def receive_tensors(link: Link, header: Header) -> tuple[dict[str, Tensor], float]:
     """The tensors of the frame that this header opened, and the wall seconds that they took."""
-    layouts = [_layout(each) for each in header.tensors]
-    size = sum(math.prod(n or 1 for n in shape) * dtype.itemsize for shape, dtype in layouts)
-    if size > MAX_FRAME_BYTES:
-        raise MalformedFrame(f"it states more than {MAX_FRAME_BYTES // 2**30} GiB")
+    try:
+        layouts = _layouts(header.tensors).values()
+    except ValueError as problem:
+        raise MalformedFrame(str(problem)) from None
+    await link.expect(sum(math.prod(shape) * dtype.itemsize for shape, dtype in layouts))
     tensors = [torch.empty(shape, dtype=dtype) for shape, dtype in layouts]
     wall_s = await link.receive_into([_memory(tensor) for tensor in tensors])
+    if any(t.dtype == torch.bool and (t.view(torch.uint8) > 1).any() for t in tensors):
+        raise MalformedFrame("it has a bool that is neither 0 nor 1")
     return {
         each.name: tensor.requires_grad_() if each.requires_grad else tensor
         for each, tensor in zip(header.tensors, tensors, strict=True)

@@ -11,7 +11,7 @@ import os
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
@@ -20,10 +20,10 @@ from google.protobuf.descriptor import ServiceDescriptor
 from splitcore import host
 from splitcore.errors import SplitbedError
 from splitcore.process import compute
-from splitcore.wire import rpc
+from splitcore.wire import gate, rpc, transport
 from splitcore.wire.htb import Kernel
 from splitcore.wire.link import Link
-from splitcore.wire.rpc import Broken, Peer, Stream
+from splitcore.wire.rpc import Broken, Peer, Refused, Stream
 from splitcore.wire.shaping import Paced, Shaper
 from splitcore.wire.token import find_token
 from splitcore.wire.v1.controller_pb2 import Member
@@ -44,9 +44,13 @@ class Options:
     advertise: str | None = None
     shaper: str = "paced"
     native: bool = False
+    count: int = 1
+    """How many workers this command hosts."""
+    place: int = 0
+    """Which of them this one is."""
 
 
-def parse_options(module: str, description: str | None) -> Options:
+def option_parser(module: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"python -m {module}", description=description)
     parser.add_argument("--controller", metavar="HOST:PORT", default="127.0.0.1:50051")
     parser.add_argument(
@@ -64,7 +68,7 @@ def parse_options(module: str, description: str | None) -> Options:
     parser.add_argument(
         "--native", action="store_true", help="run at this machine's own speed, on its real link"
     )
-    return Options(**vars(parser.parse_args()))
+    return parser
 
 
 class WorkerService(ABC, Generic[NodeT]):
@@ -73,8 +77,9 @@ class WorkerService(ABC, Generic[NodeT]):
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._kernel = Kernel() if options.shaper == "htb" else None
+        self._kernel = Kernel(options.place, options.count) if options.shaper == "htb" else None
         self._node: NodeT | None = None
+        self._working_on: NodeT | None = None
         self._closing: asyncio.Task[None] | None = None
         self.token = ""
 
@@ -95,12 +100,13 @@ class WorkerService(ABC, Generic[NodeT]):
     async def serve(self) -> None:
         self.token = find_token()
         served = dict.fromkeys((rpc.WORKER, rpc.WEIGHTS, *self.services), self)
-        server, port = await rpc.listen(self._options.listen, self.token, served)
-        name, _ = rpc.split_address(self._options.listen)
-        log.info("%s listening on %s:%d", self.role, name, port)
-        own = f"{'' if name in ('0.0.0.0', '[::]') else name}:{port}"
+        server, port = await rpc.listen(self._options.listen, self.token, served, members_only=True)
         try:
-            await self._stay_joined(self._options.advertise or own)
+            controller = Peer(self._options.controller, self.token)
+            name, _ = rpc.split_address(self._options.listen)
+            log.info("%s listening on %s:%d", self.role, name, port)
+            own = f"{'' if name in ('0.0.0.0', '[::]') else name}:{port}"
+            await self._stay_joined(controller, self._options.advertise or own)
         finally:
             await server.stop(None)
 
@@ -121,10 +127,14 @@ class WorkerService(ABC, Generic[NodeT]):
     @asynccontextmanager
     async def run(self) -> AsyncIterator[NodeT]:
         """The current run, which ends when the controller's stream of orders does."""
-        node = self.node
+        if (node := self.node) is self._working_on:
+            raise Refused(f"this {self.role} already has a stream of orders")
+        self._working_on = node
         try:
             yield node
         finally:
+            if self._working_on is node:
+                self._working_on = None
             await self._release(node)
 
     async def _release(self, node: NodeT | None) -> None:
@@ -134,7 +144,7 @@ class WorkerService(ABC, Generic[NodeT]):
         if self._closing is not None and not self._closing.done():
             await asyncio.shield(self._closing)
 
-    async def _stay_joined(self, address: str) -> None:
+    async def _stay_joined(self, controller: Peer, address: str) -> None:
         member = Member(
             role=self.role,
             address=address,
@@ -144,16 +154,30 @@ class WorkerService(ABC, Generic[NodeT]):
             cores=host.cores(),
             native=self._options.native,
         )
-        controller = Peer(self._options.controller, self.token)
-        while True:
-            if not await controller.answers(within_s=30):
-                log.info("waiting for a controller at %s", controller.address)
-                continue
-            try:
-                membership = controller.open(rpc.CONTROLLER, "Join", member)
-                while await membership.read():
-                    log.info("joined the controller at %s", controller.address)
-            except Broken:
+        near, far = (rpc.split_address(each)[0] for each in (address, controller.address))
+        if transport.is_loopback(near) and not transport.is_loopback(far):
+            log.warning("other machines cannot reach this %s; add --listen 0.0.0.0:0", self.role)
+        try:
+            while True:
+                gate.follow(await _wait_for(controller))
+                with suppress(Broken):
+                    membership = controller.open(rpc.CONTROLLER, "Join", member)
+                    while await membership.read():
+                        log.info("joined the controller at %s", controller.address)
                 await asyncio.sleep(0.5)
-            except SplitbedError as refusal:
-                raise SplitbedError(f"{controller.address}: {refusal}") from None
+        except SplitbedError as refusal:
+            raise SplitbedError(f"{controller.address}: {refusal}") from None
+
+
+async def _wait_for(controller: Peer) -> str:
+    """The name of its testbed. It may start long after its workers, so they wait for good."""
+    told = None
+    while True:
+        try:
+            return await controller.greet(within_s=5)
+        except Broken as silence:
+            if (cause := str(silence)) != told:
+                log.info(
+                    "waiting for a controller at %s%s", controller.address, cause and f": {cause}"
+                )
+            told = cause
