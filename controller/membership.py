@@ -51,7 +51,7 @@ class Membership:
             if waited_s > PATIENCE_S:
                 break
             await asyncio.sleep(0.02)
-        members = list(self._members.values())
+        members = self._latest()
         awake = await asyncio.gather(*(self._answers(member) for member in members))
         found = _by_role([member for member, ok in zip(members, awake, strict=True) if ok])
         needed = wanted if exact else ByRole(1, 1)
@@ -62,8 +62,12 @@ class Membership:
             )
         return found
 
+    def _latest(self) -> list[Member]:
+        """One to an address: a worker that was cut off joins again while its old call is open."""
+        return list({member.address: member for member in self._members.values()}.values())
+
     def _complete(self, wanted: ByRole[int], exact: bool) -> bool:
-        found = _by_role(list(self._members.values()))
+        found = _by_role(self._latest())
         enough = len(found.devices) >= wanted.devices and len(found.edges) >= wanted.edges
         if exact:
             return enough

@@ -1,5 +1,8 @@
+import asyncio
+import os
 import subprocess
 import sys
+from unittest import mock
 
 import grpc
 import pytest
@@ -8,8 +11,10 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from harness import run
+from harness import Run, cli, run, write
 from splitcore.errors import SplitbedError
+from splitcore.wire.rpc import CONTROLLER, Peer
+from splitcore.wire.v1.controller_pb2 import Member
 
 
 def connect(address):
@@ -57,3 +62,22 @@ def test_a_busy_port_gets_one_line(standing, live, module, monkeypatch):
     assert done.returncode == 1
     (line,) = done.stderr.splitlines()
     assert line.startswith(f"error: cannot listen on {standing.address}: the port is busy")
+
+
+def test_a_worker_that_has_joined_twice_is_one_worker(standing, live, tmp_path):
+    device = live(rounds=1).nodes["device-0"]
+
+    async def run_beside_its_double():
+        controller = Peer(standing.address, standing.token)
+        double = controller.open(
+            CONTROLLER, "Join", Member(role="device", address=device["address"])
+        )
+        await double.read()
+        scenario = write(tmp_path, {"rounds": 1, "devices": {"count": 4}})
+        arguments = "run", scenario, "--attach", standing.address, "--out", "o"
+        await asyncio.to_thread(cli, *arguments, cwd=tmp_path)
+        await controller.close()
+
+    with mock.patch.dict(os.environ, SPLITBED_TOKEN=standing.token):
+        asyncio.run(run_beside_its_double())
+    assert Run(tmp_path / "o").scenario.device_count == 4
