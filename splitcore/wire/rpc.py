@@ -187,7 +187,7 @@ class Peer:
         async with self._connect(_WATCHFUL | _LOOKOUT) as lookout:
             with suppress(TimeoutError):
                 await asyncio.wait_for(lookout.channel_ready(), SILENCE_S)
-                await lookout.wait_for_state_change(grpc.ChannelConnectivity.READY)
+            await lookout.wait_for_state_change(grpc.ChannelConnectivity.READY)
         silent, self._channel, self._watching = self._channel, self._connect({}), None
         await silent.close(None)
 
