@@ -37,12 +37,17 @@ services:
     cap_add: [SETUID, SETGID, KILL]
     security_opt: [no-new-privileges]
     labels: {splitbed.role: controller}
-    ports: ["127.0.0.1:${SPLITBED_PORT:-50051}:50051"]
+    ports:
+      - 127.0.0.1:${SPLITBED_PORT:-50051}:50051
+      # The same number inside and out, so that the address it prints is right on the host.
+      - 127.0.0.1:${SPLITBED_DASHBOARD_PORT:-8051}:${SPLITBED_DASHBOARD_PORT:-8051}
     environment:
       <<: *environment
       SPLITBED_SCENARIO: ${SPLITBED_SCENARIO-quickstart}
       SPLITBED_MIRROR: ${SPLITBED_MIRROR:-}
       SPLITBED_CLOCK: ${SPLITBED_CLOCK:-}
+      SPLITBED_DASHBOARD_PORT: ${SPLITBED_DASHBOARD_PORT:-8051}
+      MPLCONFIGDIR: /tmp/matplotlib
     working_dir: /project
     volumes: [*token, *data, "cache:/cache", ".:/project:ro", "./runs:/project/runs"]
     # So that it stops first, and can still fetch the model of a run that it interrupts.

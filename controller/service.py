@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
+from controller.journal import Journal
 from controller.membership import Membership
 from controller.run import Run
 from splitcore.errors import SplitbedError
@@ -12,7 +13,7 @@ from splitcore.interrupt import Interrupt, Interrupted
 from splitcore.wire import rpc
 from splitcore.wire.rpc import Broken, Stream
 from splitcore.wire.token import find_token
-from splitcore.wire.v1.controller_pb2 import Ended, Event, Member, Welcome
+from splitcore.wire.v1.controller_pb2 import Ended, Event, Member, Recent, Seen, Welcome
 
 QUEUE_S = 600
 
@@ -23,6 +24,7 @@ class ControllerService:
     def __init__(self, token: str) -> None:
         self._membership = Membership(token)
         self._running = asyncio.Lock()
+        self._journal = Journal()
 
     async def join(self, member: Member, stream: Stream) -> None:
         if member.address.startswith(":"):
@@ -34,18 +36,28 @@ class ControllerService:
     async def run(self, stream: Stream) -> None:
         start = (await stream.read()).start
         stop = Interrupt()
+
+        async def emit(event: Event) -> None:
+            if not start.exact_fleet:  # a local testbed has one client, who has every event
+                self._journal.add(event)
+            await stream.write(event)
+
         listening = asyncio.create_task(_listen_for_stop(stream, stop))
         try:
             async with stop.allowed():
                 await self._take_turn(stream)
             try:
-                await Run(start, self._membership, stream.write, stop).carry_out()
+                await Run(start, self._membership, emit, stop).carry_out()
             finally:
+                self._journal.add(Event(ended=Ended(status="interrupted")))  # unless it has ended
                 self._running.release()
         except Interrupted:
             await stream.write(Event(ended=Ended(status="interrupted")))
         finally:
             listening.cancel()
+
+    async def watch(self, seen: Seen) -> Recent:
+        return self._journal.since(seen)
 
     async def _take_turn(self, stream: Stream) -> None:
         if self._running.locked():

@@ -10,12 +10,14 @@ fi
 
 python -m controller --listen 0.0.0.0:50051 &
 controller=$! client=
+# It ends with the container. Compose publishes its port on the host's 127.0.0.1 alone.
+splitbed dashboard --attach 127.0.0.1:50051 --listen "0.0.0.0:$SPLITBED_DASHBOARD_PORT" &
 if [[ -n $SPLITBED_SCENARIO ]]; then
   if [[ $SPLITBED_SCENARIO == quickstart ]]; then
     SPLITBED_CLOCK=${SPLITBED_CLOCK:-realtime}
   fi
   splitbed run "$SPLITBED_SCENARIO" ${SPLITBED_CLOCK:+--set "clock=$SPLITBED_CLOCK"} \
-    --attach 127.0.0.1:50051 &
+    --attach 127.0.0.1:50051 --no-dashboard &
   client=$!
 fi
 
@@ -35,4 +37,5 @@ if [[ -n $client ]]; then
   client=
 fi
 echo "the testbed is up: use it with 'splitbed run FILE --attach HOST:PORT', or stop it with Ctrl-C"
+echo "its latest run is at http://127.0.0.1:$SPLITBED_DASHBOARD_PORT/"
 wait "$controller"

@@ -3,8 +3,10 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from splitcore.wire.v1 import worker_pb2 as _worker_pb2
 import builtins as _builtins
 import sys
@@ -258,3 +260,70 @@ class Ended(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Ended: _TypeAlias = Ended  # noqa: Y015
+
+@_typing.final
+class Seen(_message.Message):
+    """How far a watcher has got. Empty at first, and then as the last answer gave it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    ROUNDS_FIELD_NUMBER: _builtins.int
+    run: _builtins.str
+    rounds: _builtins.int
+    def __init__(
+        self,
+        *,
+        run: _builtins.str = ...,
+        rounds: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rounds", b"rounds", "run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Seen: _TypeAlias = Seen  # noqa: Y015
+
+@_typing.final
+class Recent(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEEN_FIELD_NUMBER: _builtins.int
+    STARTED_FIELD_NUMBER: _builtins.int
+    ROUNDS_JSON_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
+    NOTICE_FIELD_NUMBER: _builtins.int
+    more: _builtins.bool
+    """Whether to ask again at once."""
+    notice: _builtins.str
+    @_builtins.property
+    def seen(self) -> Global___Seen: ...
+    @_builtins.property
+    def started(self) -> Global___Started:
+        """Only if the watcher has not seen this run yet."""
+
+    @_builtins.property
+    def rounds_json(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Some of the rounds that it has not seen, less those that the controller has forgotten."""
+
+    @_builtins.property
+    def ended(self) -> Global___Ended: ...
+    def __init__(
+        self,
+        *,
+        seen: Global___Seen | None = ...,
+        started: Global___Started | None = ...,
+        rounds_json: _abc.Iterable[_builtins.bytes] | None = ...,
+        more: _builtins.bool = ...,
+        ended: Global___Ended | None = ...,
+        notice: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "seen", b"seen", "started", b"started"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "more", b"more", "notice", b"notice", "rounds_json", b"rounds_json", "seen", b"seen", "started", b"started"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Recent: _TypeAlias = Recent  # noqa: Y015

@@ -1,0 +1,48 @@
+"""The live dashboard: the report's parts, drawn again as rounds arrive, for as long as one watches.
+
+Until a browser connects, it is a listening socket and a sleeping thread. The web server is not even
+imported.
+"""
+
+import select
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from splitbed.report.following import Showing
+from splitcore.errors import SplitbedError
+from splitcore.wire.rpc import split_address
+
+_LAST_LOOK_S = 3
+"""The longest that a run's end waits for an open page to fetch the final state."""
+
+
+@contextmanager
+def dashboard(address: str, source: Callable[[], Showing]) -> Iterator[str]:
+    """Serve what `source` shows, and give the URL. Port 0 is any that is free."""
+    try:
+        listening = socket.create_server(split_address(address))
+    except OSError:
+        raise SplitbedError(
+            f"the dashboard cannot listen on {address}: the port is busy or not ours to take, or "
+            "the host is not this machine"
+        ) from None
+    bell, rope = socket.socketpair()
+    closing = threading.Event()
+
+    def serve_once_asked() -> None:
+        with listening, bell:
+            if bell not in select.select([listening, bell], [], [])[0]:
+                from splitbed.dashboard.server import serve
+
+                serve(listening, source, closing)
+
+    url = f"http://127.0.0.1:{listening.getsockname()[1]}/"
+    (thread := threading.Thread(target=serve_once_asked, daemon=True)).start()
+    try:
+        yield url
+    finally:
+        closing.set()
+        rope.close()
+        thread.join(_LAST_LOOK_S)

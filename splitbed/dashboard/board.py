@@ -1,0 +1,119 @@
+"""What to send a page next, within a fixed share of the host's processors.
+
+A page says what it has, by stamps, and which charts are in view. All pages share one set of
+drawings, so many cost little more than one.
+"""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from splitbed.report import page
+from splitbed.report.charts import charts_of
+from splitbed.report.drawing import Chart
+from splitbed.report.following import Showing
+from splitcore import host
+
+PAUSE_S = 1.0
+_PARTS_SHARE, _CHARTS_SHARE = 0.003, 0.007
+_MOST_CORES = 16
+"""The dashboard shares an interpreter with the run's writer, however large the host."""
+
+
+class Allowance:
+    """Work that is followed by enough rest to keep it to a share of the processors."""
+
+    def __init__(self, share: float) -> None:
+        self._cores = share * min(host.cores(), _MOST_CORES)
+        self._rested_at = 0.0
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._rested_at
+
+    @contextmanager
+    def spent(self) -> Iterator[None]:
+        began, began_cpu = time.monotonic(), time.thread_time()
+        yield
+        self._rested_at = began + (time.thread_time() - began_cpu) / self._cores
+
+
+class _Drawn(NamedTuple):
+    stamp: int
+    html: str
+
+
+class Board:
+    def __init__(self, source: Callable[[], Showing], closing: threading.Event) -> None:
+        self._source, self._closing, self._lock = source, closing, threading.Lock()
+        self._for_parts, self._for_charts = Allowance(_PARTS_SHARE), Allowance(_CHARTS_SHARE)
+        self._showing = Showing("", None, "")
+        self._stamps = itertools.count(time.time_ns() // 1000)  # unlike an earlier server's
+        self._stamp = next(self._stamps)
+        self._parts: Mapping[str, str] = {}
+        self._charts: Mapping[str, Chart] = {}
+        self._drawn: dict[str, _Drawn] = {}
+
+    def update(self, stamp: str | None, in_view: Mapping[str, str]) -> dict[str, Any]:
+        """A page that has something of all that it shows is first kept waiting a moment."""
+        if stamp and all(has for name, has in in_view.items() if name in self._charts):
+            self._closing.wait(PAUSE_S)
+        with self._lock:
+            closing = self._closing.is_set()
+            self._look()
+            if closing:  # the page's last chance at those that are out of view
+                in_view = dict.fromkeys(self._charts, "")
+            names = [name for name in in_view if name in self._charts]
+            self._draw(names)
+            drawn, history = {name: self._drawn[name] for name in names}, self._showing.history
+            return {
+                "run": self._showing.run,
+                "title": history and history.name,
+                "notice": self._showing.notice,
+                "closing": closing,
+                "stamp": self._stamp,
+                "parts": {} if stamp == str(self._stamp) else self._parts,
+                "layout": [[name, chart.wide] for name, chart in self._charts.items()],
+                "charts": {n: each for n, each in drawn.items() if str(each.stamp) != in_view[n]},
+            }
+
+    def _look(self) -> None:
+        """A run's start and its end are shown at once, and the rest as the allowance lets."""
+        before, now = self._showing, self._source()
+        self._showing = before._replace(notice=now.notice)
+        if now.history is before.history:
+            return
+        if now.run != before.run:
+            self._drawn = {}
+        if now.run != before.run or _has_ended(now) or not self._charts:
+            self._show(now)
+        elif self._for_parts.is_due:
+            with self._for_parts.spent():
+                self._show(now)
+
+    def _show(self, showing: Showing) -> None:
+        self._showing, self._stamp = showing, next(self._stamps)
+        self._parts = page.parts(showing.history, "running") if showing.history else {}
+        self._charts = charts_of(showing.history) if showing.history else {}
+
+    def _draw(self, names: list[str]) -> None:
+        """At once whatever has never been drawn. Otherwise the stalest, if the allowance lets."""
+        stale = [n for n in names if n not in self._drawn or self._drawn[n].stamp != self._stamp]
+        urgent = [name for name in stale if _has_ended(self._showing) or name not in self._drawn]
+        for name in urgent:
+            self._draw_one(name)
+        if stale and not urgent and self._for_charts.is_due:
+            with self._for_charts.spent():
+                self._draw_one(min(stale, key=lambda name: self._drawn[name].stamp))
+
+    def _draw_one(self, name: str) -> None:
+        assert self._showing.history
+        html = page.card_of(self._showing.history, name, self._charts[name])
+        self._drawn[name] = _Drawn(self._stamp, html)
+
+
+def _has_ended(showing: Showing) -> bool:
+    return bool(showing.history and showing.history.summary.get("status"))

@@ -1,0 +1,82 @@
+// Asks the server for whatever has changed, and puts it in place. The server does the waiting, and
+// all the HTML comes from its templates, already escaped.
+const byId = (id) => document.getElementById(id);
+const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
+
+const slots = new Map();
+const inView = new Set();
+const viewer = new IntersectionObserver(
+  (changes) => {
+    for (const { target, isIntersecting } of changes) {
+      inView[isIntersecting ? "add" : "delete"](target.dataset.name);
+    }
+  },
+  { rootMargin: "100px" },
+);
+let run = null;
+let stamp = "";
+
+function say(text) {
+  byId("notice").textContent = text;
+  byId("notice").hidden = !text;
+}
+
+// A table that is replaced stays scrolled to where it was.
+function fill(element, html) {
+  const scrolled = element.querySelector(".scroll")?.scrollTop;
+  element.innerHTML = html;
+  if (scrolled) element.querySelector(".scroll")?.scrollTo(0, scrolled);
+}
+
+function arrange(layout) {
+  const names = layout.map(([name]) => name);
+  if (names.join() === [...slots.keys()].join()) return;
+  const old = new Map(slots);
+  slots.clear();
+  for (const [name, wide] of layout) {
+    const slot = old.get(name) ?? document.createElement("div");
+    slot.className = wide ? "chart wide" : "chart";
+    slot.dataset.name = name;
+    slots.set(name, slot);
+  }
+  viewer.disconnect();
+  inView.clear();
+  byId("charts").replaceChildren(...slots.values());
+  slots.forEach((slot) => viewer.observe(slot));
+}
+
+function show(update) {
+  if (update.run !== run) {
+    arrange([]);
+    for (const part of document.querySelectorAll(".part")) part.replaceChildren();
+  }
+  ({ run, stamp } = update);
+  document.title = `${update.title ?? "dashboard"} · splitbed`;
+  say(update.notice || (update.title ? "" : "Waiting for a run."));
+  for (const [name, html] of Object.entries(update.parts)) fill(byId(`part-${name}`), html);
+  arrange(update.layout);
+  for (const [name, [drawn, html]] of Object.entries(update.charts)) {
+    slots.get(name).dataset.stamp = drawn;
+    fill(slots.get(name), html);
+  }
+}
+
+async function follow() {
+  let closed = false;
+  for (;;) {
+    await pause(document.hidden ? 500 : 30);
+    if (document.hidden) continue;
+    const query = new URLSearchParams({ stamp });
+    for (const name of inView) query.append("chart", `${name}:${slots.get(name)?.dataset.stamp ?? ""}`);
+    try {
+      const update = await (await fetch(`update?${query}`)).json();
+      show(update);
+      closed = update.closing;
+    } catch {
+      if (!closed) say("The dashboard has gone, so this page may be behind. When a run ends, its report.html is in its folder.");
+      await pause(3000);
+    }
+  }
+}
+
+follow();

@@ -1,0 +1,78 @@
+"""A standing testbed's latest run, whoever started it, as a source for the dashboard."""
+
+import asyncio
+import json
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+
+from pydantic_core import from_json
+
+from splitbed.attach import WAIT_S, attached
+from splitbed.report.following import Showing
+from splitbed.report.history import Recorder
+from splitbed.run_folder import Record
+from splitcore.errors import SplitbedError
+from splitcore.wire import rpc
+from splitcore.wire.rpc import Broken, Peer
+from splitcore.wire.v1.controller_pb2 import Recent, Seen
+
+
+class Testbed:
+    """It asks the controller only when it is asked itself, by one thread at a time."""
+
+    def __init__(self, controller: Peer, runner: asyncio.Runner) -> None:
+        self._controller, self._runner = controller, runner
+        self._seen, self._notice = Seen(), ""
+        self._recorder: Recorder | None = None
+        self._summary: Record = {}
+
+    def showing(self) -> Showing:
+        try:
+            self._runner.run(self._catch_up())
+        except (Broken, TimeoutError):
+            self._notice = "the controller does not answer"
+        except SplitbedError as error:
+            self._notice = str(error)
+        history = self._recorder.history(self._summary) if self._recorder else None
+        return Showing(self._seen.run, history, self._notice)
+
+    async def ask(self) -> Recent:
+        recent: Recent = await self._controller.call(rpc.CONTROLLER, "Watch", self._seen)
+        return recent
+
+    async def _catch_up(self) -> None:
+        async with asyncio.timeout(WAIT_S):
+            self._take(recent := await self.ask())
+            while recent.more:
+                self._take(recent := await self.ask())
+
+    def _take(self, recent: Recent) -> None:
+        if recent.seen.run != self._seen.run:
+            self._recorder = None
+        if recent.HasField("started"):
+            scenario = json.loads(recent.started.scenario_json)
+            self._recorder = Recorder("The testbed's latest run", scenario, whole_steps=0)
+            self._summary = json.loads(recent.started.facts_json)
+        if self._recorder:
+            for line in recent.rounds_json:
+                self._recorder.add(from_json(line))
+        if recent.HasField("ended"):
+            self._summary |= {"status": recent.ended.status, "error": recent.ended.error}
+            self._summary |= json.loads(recent.ended.scores_json or "{}")
+        self._seen, self._notice = recent.seen, recent.notice
+
+
+@contextmanager
+def testbed_at(address: str) -> Iterator[Testbed]:
+    with asyncio.Runner() as runner:
+        stack = AsyncExitStack()
+        try:
+            testbed = Testbed(runner.run(stack.enter_async_context(attached(address))), runner)
+            runner.run(asyncio.wait_for(testbed.ask(), WAIT_S))  # a wrong token is refused here
+            yield testbed
+        except (Broken, TimeoutError):
+            raise SplitbedError(
+                f"the controller at {address} went away, or is too old to be watched"
+            ) from None
+        finally:
+            runner.run(stack.aclose())
