@@ -66,10 +66,21 @@ def test_the_folder_holds_what_the_docs_promise(quickstart):
     assert roles == ["controller"] + ["device"] * 6 + ["edge"] * 2
 
 
+def test_quickstart_says_where_to_watch_and_leaves_a_report(quickstart):
+    run, said = quickstart
+    assert said.startswith("dashboard at http://127.0.0.1:")
+    assert said.endswith(f"{run.path.name}/report.html\n")
+    assert f"{run.summary['accuracy']:.1%}" in (run.path / "report.html").read_text()
+    assert (run.path / "trace.json").exists()
+    assert f"{run.summary['fidelity']['compute_error_median']:+.0%} against FLOPs" in said
+
+
 @pytest.fixture
 def attached(standing, tmp_path, monkeypatch):
     monkeypatch.setenv("SPLITBED_TOKEN", standing.token)
-    return lambda *words: cli("run", "--attach", standing.address, *words, cwd=tmp_path)
+    return lambda *words: cli(
+        "run", "--attach", standing.address, "--no-report", *words, cwd=tmp_path
+    )
 
 
 def test_a_saved_scenario_runs_again_without_the_original_code(attached, tmp_path):

@@ -43,6 +43,7 @@ class Allowance:
 
 class _Drawn(NamedTuple):
     stamp: int
+    round: int
     html: str
 
 
@@ -110,9 +111,10 @@ class Board:
                 self._draw_one(min(stale, key=lambda name: self._drawn[name].stamp))
 
     def _draw_one(self, name: str) -> None:
-        assert self._showing.history
-        html = page.card_of(self._showing.history, name, self._charts[name])
-        self._drawn[name] = _Drawn(self._stamp, html)
+        history = self._showing.history
+        assert history
+        html = page.card_of(history, name, self._charts[name])
+        self._drawn[name] = _Drawn(self._stamp, history.whole[-1]["round"], html)
 
 
 def _has_ended(showing: Showing) -> bool:

@@ -55,8 +55,8 @@ function show(update) {
   say(update.notice || (update.title ? "" : "Waiting for a run."));
   for (const [name, html] of Object.entries(update.parts)) fill(byId(`part-${name}`), html);
   arrange(update.layout);
-  for (const [name, [drawn, html]] of Object.entries(update.charts)) {
-    slots.get(name).dataset.stamp = drawn;
+  for (const [name, [drawn, round, html]] of Object.entries(update.charts)) {
+    Object.assign(slots.get(name).dataset, { stamp: drawn, round });
     fill(slots.get(name), html);
   }
 }

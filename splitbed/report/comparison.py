@@ -1,5 +1,6 @@
 """Several runs side by side: a table, the settings in which they differ, and common charts."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -127,9 +128,10 @@ def _time(runs: Runs, axes: Axes) -> Key:
 def _bytes(runs: Runs, axes: Axes) -> Key:
     most = max(each.sent_bytes.total() / max(len(each.rounds), 1) for each in runs.values())
     size, unit = words.scale(most, "B")
+    legs = words.LEGS | {leg: "" for each in runs.values() for leg in each.sent_bytes}
     parts = {
-        label: (colour, [each.sent_bytes[leg] / size for each in runs.values()])
-        for (leg, label), colour in zip(words.LEGS.items(), palette.KINDS, strict=False)
+        words.leg(leg): (colour, [each.sent_bytes[leg] / size for each in runs.values()])
+        for leg, colour in zip(legs, itertools.cycle(palette.KINDS))
     }
     axes.set_xlabel(unit)
     return _stacked(runs, parts, axes)

@@ -175,6 +175,7 @@ def cumulative_regret(history: History) -> Floats:
 
 def regret(history: History, axes: Axes) -> Key:
     _line(axes, history, cumulative_regret(history), palette.PINK)
+    axes.axhline(0, color=palette.GREY, linewidth=0.6)
     label_x(axes, "round")
     axes.set_ylabel("cumulative regret (1/s)")
     return mark_events(axes, history)
@@ -186,7 +187,7 @@ def legs(history: History) -> list[str]:
 
 def bytes_per_leg(history: History, axes: Axes) -> None:
     names = legs(history)
-    labels = [words.LEGS.get(name, name.replace("_", " ")) for name in names]
+    labels = [words.leg(name) for name in names]
     sent = np.array([history.sent_bytes[name] for name in names]) / len(history.rounds)
     size, unit = words.scale(sent.max(), "B")
     by_direction = {"up": palette.AMBER, "down": palette.SKY}

@@ -1,15 +1,22 @@
-"""Where to draw a round's nodes: edges on an inner ring, each facing its devices on the outer."""
+"""Where to draw a round's nodes.
+
+A small fleet stands in two rows, in which every node keeps its place from round to round. A large
+one has its edges on an inner ring, each facing its devices on the outer.
+"""
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from splitbed import palette
 from splitbed.fidelity import Record
 
 MOST_DEVICES = 400
-_LABELLED = 24
+_ROW_DEVICES, _ROW_EDGES, _ROW_WIDTH = 8, 6, 380
 _OUTER, _INNER = 172, 72
+_DEVICE_RADIUS, _EDGE_RADIUS = 15.0, 21.0
+_LABELLED = 24
 
 
 class Spot(NamedTuple):
@@ -17,24 +24,41 @@ class Spot(NamedTuple):
     x: float
     y: float
     radius: float
-    colour: str
+    label_at: tuple[float, float] | None = None
+
+    @property
+    def colour(self) -> str:
+        """An edge's own, and a device's edge's."""
+        edge = self.node.get("edge", self.node["id"])
+        return edge_colour(number_of(edge)) if edge else palette.GREY
 
 
 class Topology(NamedTuple):
-    edges: list[Spot]
-    devices: list[Spot]
-    spokes: list[tuple[Spot, Spot, float]]
-    """A device, its edge, and a width that grows with the uplink's rate."""
-    exchanges: list[tuple[Spot, Spot]]
-    labelled: bool
+    box: str
+    """An SVG viewBox."""
+    edges: Sequence[Spot]
+    devices: Sequence[Spot]
+    arch: float
+    """How far a link between edges bows upwards, for its length, to clear those in between."""
 
-    @property
-    def box(self) -> str:
-        """An SVG viewBox, with room for the labels."""
-        margin = 56 if self.labelled else 20
-        heights = [spot.y for spot in (*self.edges, *self.devices)]
-        top, bottom = min(heights) - margin, max(heights) + margin
-        return f"{-_OUTER - 1.2 * margin} {top} {2 * _OUTER + 2.4 * margin} {bottom - top}"
+    def spokes(self) -> list[tuple[Spot, Spot, float]]:
+        """A device, its edge, and a width that grows with the uplink's rate."""
+        by_id = {spot.node["id"]: spot for spot in self.edges}
+        rates = [(s, s.node["uplink_bps"] or 0) for s in self.devices if s.node["edge"]]
+        fastest = max((rate for _, rate in rates), default=0) or 1
+        return [
+            (s, by_id[s.node["edge"]], min(s.radius / 2, 5) * (0.15 + 0.85 * rate / fastest))
+            for s, rate in rates
+        ]
+
+    def exchanges(self) -> list[tuple[Spot, Spot]]:
+        by_id = {spot.node["id"]: spot for spot in self.edges}
+        pairs = {
+            (min(sent["from"], target), max(sent["from"], target))
+            for target, spot in by_id.items()
+            for sent in spot.node["received"]
+        }
+        return [(by_id[one], by_id[other]) for one, other in sorted(pairs)[:MOST_DEVICES]]
 
 
 def number_of(node: str) -> int:
@@ -46,42 +70,50 @@ def edge_colour(edge: int) -> str:
 
 
 def topology(record: Record) -> Topology:
-    shown = record["devices"][:MOST_DEVICES]
-    clusters: defaultdict[str | None, list[Record]] = defaultdict(list)
-    for device in shown:
-        clusters[device["edge"]].append(device)
-    hubs: list[Record | None] = [*record["edges"], *([None] if None in clusters else [])]
-    members = [clusters[hub["id"] if hub else None] for hub in hubs]
-    # A cluster takes a slot for each device, and some more to stand apart from the next.
-    gap = 0 if len(hubs) == 1 else max(0.6, 0.15 * len(shown) / len(hubs))
-    slots = [max(len(cluster), 1, len(shown) / len(hubs) / 3) + gap for cluster in members]
-    turn = 2 * math.pi / sum(slots)
-    radius = min(15.0, max(0.44 * _OUTER * turn, 1.5))
-    hub_radius = min(21.0, max(0.45 * _INNER * turn * min(slots), 3.0))
-    fastest = max((device["uplink_bps"] or 0 for device in shown), default=0) or 1
+    devices, edges = record["devices"][:MOST_DEVICES], record["edges"]
+    is_small = len(devices) <= _ROW_DEVICES and len(edges) <= _ROW_EDGES
+    return (_rows if is_small else _rings)(devices, edges)
 
-    found = Topology([], [], [], [], len(shown) <= _LABELLED)
-    angle = math.pi - turn * slots[0] / 2
-    for hub, cluster, size in zip(hubs, members, slots, strict=True):
+
+def _rows(devices: Sequence[Record], edges: Sequence[Record]) -> Topology:
+    def spread(nodes: Sequence[Record]) -> list[tuple[Record, float]]:
+        return [(n, _ROW_WIDTH * (index + 0.5) / len(nodes)) for index, n in enumerate(nodes)]
+
+    return Topology(
+        f"0 0 {_ROW_WIDTH} 215",
+        [Spot(edge, x, 50, _EDGE_RADIUS) for edge, x in spread(edges)],
+        [Spot(device, x, 168, _DEVICE_RADIUS, (x, 199)) for device, x in spread(devices)],
+        0.3,
+    )
+
+
+def _rings(devices: Sequence[Record], edges: Sequence[Record]) -> Topology:
+    members: defaultdict[str | None, list[Record]] = defaultdict(list)
+    for device in devices:
+        members[device["edge"]].append(device)
+    clusters: list[tuple[Record | None, list[Record]]] = [(e, members[e["id"]]) for e in edges]
+    if members[None]:
+        clusters.append((None, members[None]))
+    # A cluster takes a slot for each device, and some more to stand apart from the next.
+    usual = len(devices) / len(clusters)
+    gap = 0 if len(clusters) == 1 else max(0.6, 0.15 * usual)
+    slots = [max(len(cluster), 1, usual / 3) + gap for _, cluster in clusters]
+    turn = 2 * math.pi / sum(slots)
+    radius = round(min(_DEVICE_RADIUS, max(0.44 * _OUTER * turn, 1.5)), 1)
+    edge_radius = round(min(_EDGE_RADIUS, max(0.45 * _INNER * turn * min(slots), 3.0)), 1)
+    labelled = len(devices) <= _LABELLED
+
+    hubs, rim, angle = [], [], math.pi - turn * slots[0] / 2
+    for (edge, cluster), size in zip(clusters, slots, strict=True):
         middle, angle = angle + turn * size / 2, angle + turn * size
-        colour = edge_colour(number_of(hub["id"])) if hub else palette.GREY
-        if hub:
-            inner = _INNER if len(record["edges"]) > 1 else 0
-            found.edges.append(Spot(hub, *_at(inner, middle), hub_radius, colour))
+        if edge:
+            hubs.append(Spot(edge, *_at(_INNER * (len(edges) > 1), middle), edge_radius))
         for index, device in enumerate(cluster):
             bearing = middle + turn * (index - (len(cluster) - 1) / 2)
-            found.devices.append(spot := Spot(device, *_at(_OUTER, bearing), radius, colour))
-            if hub:
-                width = min(radius / 2, 5) * (0.15 + 0.85 * (device["uplink_bps"] or 0) / fastest)
-                found.spokes.append((spot, found.edges[-1], round(width, 2)))
-    by_id = {spot.node["id"]: spot for spot in found.edges}
-    pairs = {
-        (min(sent["from"], edge["id"]), max(sent["from"], edge["id"]))
-        for edge in record["edges"]
-        for sent in edge["received"]
-    }
-    found.exchanges.extend((by_id[a], by_id[b]) for a, b in sorted(pairs)[:MOST_DEVICES])
-    return found
+            label_at = _at(_OUTER + 38, bearing) if labelled else None
+            rim.append(Spot(device, *_at(_OUTER, bearing), radius, label_at))
+    reach = _OUTER + (64 if labelled else 16)
+    return Topology(f"{-reach} {-reach} {2 * reach} {2 * reach}", hubs, rim, 0)
 
 
 def _at(radius: float, angle: float) -> tuple[float, float]:

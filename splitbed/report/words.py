@@ -49,6 +49,10 @@ def cuts(blocks: Sequence[int] | None) -> str:
     return f"({', '.join(map(str, blocks))})" if blocks else "no cut"
 
 
+def leg(step: str) -> str:
+    return LEGS.get(step, step.replace("_", " "))
+
+
 def printable(text: str, most: int) -> str:
     """A user's text for a figure. XML cannot hold control characters, however they are escaped."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)

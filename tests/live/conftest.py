@@ -17,6 +17,8 @@ class Stack:
 
     def __init__(self, folder):
         self.name, self.address = f"splitbed-test-{os.getpid()}", f"127.0.0.1:{free_port()}"
+        self.dashboard_port = free_port()
+        self.dashboard = f"http://127.0.0.1:{self.dashboard_port}/"
         self.engine, self.folder = docker.from_env(), folder
         left_out = shutil.ignore_patterns(".*cache", ".git", ".venv*", "runs", "__pycache__")
         for entry in set(os.listdir(ROOT)) - left_out(ROOT, os.listdir(ROOT)) - {"data"}:
@@ -29,6 +31,7 @@ class Stack:
 
     def compose(self, *arguments, **variables):
         variables["SPLITBED_PORT"] = self.address.rpartition(":")[2]
+        variables["SPLITBED_DASHBOARD_PORT"] = str(self.dashboard_port)
         done = subprocess.run(
             ["docker", "compose", "--project-name", self.name, *arguments],
             cwd=self.folder,

@@ -6,7 +6,9 @@ import time
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect
 
+from browsing import chromium, opened
 from harness import (
     NETS,
     PLANNERS,
@@ -53,6 +55,16 @@ def test_up_runs_quickstart_into_a_folder_that_the_user_owns(up):
     assert (first.scenario.device_count, first.scenario.edges.count) == (6, 2)
     assert {file.stat().st_uid for file in (path, *path.iterdir())} == {path.parent.stat().st_uid}
     assert up.compose("logs", "controller").count("/150 ") == 150
+    assert "How faithful the emulation was" in (path / "report.html").read_text()
+
+
+def test_the_dashboard_outlasts_the_first_run_and_shows_the_next(up, tmp_path):
+    assert f"dashboard at {up.dashboard}" in up.compose("logs", "controller")
+    with chromium() as browser, opened(browser, up.dashboard) as page:
+        expect(page.locator("#status")).to_have_text("finished", timeout=60_000)
+        expect(page.locator("#round")).to_have_text("150")
+        run(tmp_path, up.address, name="second", rounds=2, clock="simulated")
+        expect(page.locator("#name")).to_have_text("second", timeout=60_000)
 
 
 def test_containers_are_healthy_and_hold_little_privilege(up):
@@ -134,4 +146,5 @@ def test_a_variable_picks_the_scenario_and_stopping_saves_it(up):
     assert time.monotonic() - began < 8
     (path,) = (up.folder / "runs").glob(f"*-{file.stem}")
     assert Run(path).summary["status"] == "interrupted"
+    assert (path / "report.html").exists()
     assert_trained_as_plain_pytorch(Run(path))
