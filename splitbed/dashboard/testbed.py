@@ -2,8 +2,10 @@
 
 import asyncio
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, contextmanager
+from typing import Any, TypeVar
 
 from pydantic_core import from_json
 
@@ -16,19 +18,21 @@ from splitcore.wire import rpc
 from splitcore.wire.rpc import Broken, Peer
 from splitcore.wire.v1.controller_pb2 import Recent, Seen
 
+T = TypeVar("T")
+
 
 class Testbed:
     """It asks the controller only when it is asked itself, by one thread at a time."""
 
-    def __init__(self, controller: Peer, runner: asyncio.Runner) -> None:
-        self._controller, self._runner = controller, runner
+    def __init__(self, controller: Peer, run: Callable[[Coroutine[Any, Any, None]], None]) -> None:
+        self._controller, self._run = controller, run
         self._seen, self._notice = Seen(), ""
         self._recorder: Recorder | None = None
         self._summary: Record = {}
 
     def showing(self) -> Showing:
         try:
-            self._runner.run(self._catch_up())
+            self._run(self._catch_up())
         except (Broken, TimeoutError):
             self._notice = "the controller does not answer"
         except SplitbedError as error:
@@ -64,15 +68,21 @@ class Testbed:
 
 @contextmanager
 def testbed_at(address: str) -> Iterator[Testbed]:
-    with asyncio.Runner() as runner:
-        stack = AsyncExitStack()
+    """The connection's event loop has a thread of its own, and turns only when it is asked."""
+    runner, stack = asyncio.Runner(), AsyncExitStack()
+    with ThreadPoolExecutor(1, "watch") as thread:
+
+        def run(work: Coroutine[Any, Any, T]) -> T:
+            return thread.submit(runner.run, work).result()
+
         try:
-            testbed = Testbed(runner.run(stack.enter_async_context(attached(address))), runner)
-            runner.run(asyncio.wait_for(testbed.ask(), WAIT_S))  # a wrong token is refused here
+            testbed = Testbed(run(stack.enter_async_context(attached(address))), run)
+            run(asyncio.wait_for(testbed.ask(), WAIT_S))  # a wrong token is refused here
             yield testbed
         except (Broken, TimeoutError):
             raise SplitbedError(
                 f"the controller at {address} went away, or is too old to be watched"
             ) from None
         finally:
-            runner.run(stack.aclose())
+            run(stack.aclose())
+            thread.submit(runner.close)
