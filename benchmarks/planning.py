@@ -18,7 +18,7 @@ from splitbed.reproduce.trials import profile_of
 from splitbed.scenario_file import read_scenario
 from splitcore import heap
 from splitcore.arrays import ByRole
-from splitcore.steps import Script
+from splitcore.script import Script
 from splitcore.world import World
 
 LARGE = ["devices.count=1000", "edges.count=200", "world.radio.bandwidth=800 MHz"]

@@ -2,18 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from splitcore.arrays import ByRole, Floats
+from controller import costing
+from splitcore.arrays import ByRole, Floats, Ints
 from splitcore.errors import SplitbedError
-from splitcore.planning import Costs, Estimates, Planner, Situation
+from splitcore.planning import Costs, Estimates, Past, Planner, Situation
 from splitcore.scenario import Scenario
-from splitcore.steps import Assignment, Plan, Script
+from splitcore.script import Script, exchange_s
+from splitcore.steps import Assignment, Plan
 from splitcore.world import Conditions
-
-_RESOURCES = "device", "edge", "up", "down"
 
 
 class Dispatcher:
@@ -21,22 +21,25 @@ class Dispatcher:
         self._scenario, self._script = scenario, script
         self._delay_s = delay_s if delay_s.any() else None
         self._shared = scenario.edges.shared and not script.scheme.takes_turns
-        self._cuts = script.profile.legal_cuts(script.scheme)
+        self._cuts = script.legal_cuts()
         if not self._cuts:
             raise SplitbedError(f"model: it has no legal cuts; {self._rule()}")
         self._option = {cuts: option for option, cuts in enumerate(self._cuts)}
 
-        # Costs are sums over the very steps that a round would run.
         sizes, of_device = np.unique(script.batch_sizes, return_inverse=True)
-        totals = np.zeros((len(_RESOURCES) + 1, len(self._cuts), len(sizes)))
-        for column, size in enumerate(sizes.tolist()):
-            for option, cuts in enumerate(self._cuts):
-                for step in script.chain(cuts, size):
-                    if step.charged and step.amount:
-                        totals[_RESOURCES.index(step.resource), option, column] += step.amount
-                        totals[-1, option, column] += step.resource in ("up", "down")
-        self._totals = totals.take(of_device, axis=2).transpose(0, 2, 1)
+        totals = costing.totals(script, self._cuts, sizes.tolist())
+        # In memory the cuts lie outermost, as in the situation's times.
+        self._totals = totals.transpose(0, 2, 1).take(of_device, axis=2).transpose(0, 2, 1)
         self._totals.flags.writeable = False
+        self._routes: Floats | None = None
+        if script.overlaps:
+            self._routes = costing.routes(script, self._cuts, sizes.tolist(), totals)[
+                :, :, of_device
+            ]
+            self._routes.flags.writeable = False
+        linked = scenario.edges.count > 1 and scenario.edges.topology not in ("none", ())
+        exchanged = (script.weight_bytes(script.exchanged_blocks(cuts)) for cuts in self._cuts)
+        self._exchange_s = linked * np.array([exchange_s(scenario, size) for size in exchanged])
         self._moves: dict[int, Floats] = {}
 
     def plan(self, planner: Planner, situation: Situation, present: ByRole[list[int]]) -> Plan:
@@ -44,8 +47,10 @@ class Dispatcher:
         proposed = planner.plan(situation)
         try:
             return self._with_shares(self._checked(proposed, present))
-        except ValueError as problem:
+        except (ValueError, TypeError) as problem:
             name = self._scenario.planner.name
+            if isinstance(problem, TypeError):
+                name += ": devices and edges are whole numbers, and cuts a tuple such as (1, 4)"
             raise SplitbedError(f"planner {name}, round {situation.round}: {problem}") from None
 
     def situation(
@@ -55,6 +60,8 @@ class Dispatcher:
         conditions: Conditions,
         estimates: ByRole[Estimates],
         placed: Plan,
+        waited: Ints | None = None,
+        doubts: ByRole[Floats] | None = None,
     ) -> Situation:
         scenario, count = self._scenario, len(present.devices)
         devices, edges = (
@@ -76,7 +83,19 @@ class Dispatcher:
             delay_s=None if self._delay_s is None else self._delay_s[devices].copy(),
             even_airtime=1 / scenario.device_count if scenario.world.shared_medium else None,
             seed=scenario.seed,
+            known_past=None if waited is None else self._past(present, placed, waited[devices]),
+            known_doubts=doubts and ByRole(doubts.devices[devices], doubts.edges[edges]),
+            overlapped=None if self._routes is None else self._routes[:, :, devices],
+            edge_switch_s=scenario.edges.switch,
+            known_exchange_s=self._exchange_s.copy(),
         )
+
+    def _past(self, present: ByRole[list[int]], placed: Plan, waited: Ints) -> Past:
+        column = {edge: column for column, edge in enumerate(present.edges)}
+        last = [placed.get(device) for device in present.devices]
+        edges = [column.get(each.edge, -1) if each else -1 for each in last]
+        options = [self._option[each.cuts] if each else -1 for each in last]
+        return Past(np.array(edges), np.array(options), waited.copy())
 
     def _move_bytes(self, devices: Sequence[int], placed: Plan) -> Floats:
         """Bytes up and down, by device and option, to get there from where its blocks are."""
@@ -98,6 +117,12 @@ class Dispatcher:
         plan, (devices, edges) = {}, present
         # A scheme that never cuts takes any planner's association, and ignores its cuts.
         never_cuts = not any(self._script.scheme.cut_counts)
+        if not isinstance(proposed, Mapping) or not all(
+            isinstance(each, tuple) and len(each) == 4 for each in proposed.values()
+        ):
+            raise ValueError(
+                f"a plan is a dict from each device to its Assignment, not {proposed!r:.60}"
+            )
         for row, (column, cuts, share, airtime) in sorted(proposed.items()):
             if not (0 <= row < len(devices) and 0 <= column < len(edges)):
                 raise ValueError(f"there is no device {row} or no edge {column} to put it on")
@@ -147,6 +172,9 @@ class Dispatcher:
         )
         rule = f"the model has {length} blocks, so {self._scenario.scheme} cuts at {form}"
         rule += f" <= {length - 1}"
+        if (privacy := self._scenario.privacy).least_head > 1 or privacy.least_tail > 1:
+            rule += f", with a head of {privacy.least_head} or more and a tail of "
+            rule += f"{privacy.least_tail} or more for privacy"
         if profile.tied:
             groups = " and ".join(str(list(group)) for group in profile.tied)
             rule += f", and needs blocks {groups}, which share weights, on one side"

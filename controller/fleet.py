@@ -4,12 +4,14 @@ The simulated fleet here answers by arithmetic. The live one, in `live`, asks re
 """
 
 from collections.abc import AsyncIterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Protocol
 
 from splitcore.arrays import ByRole
 from splitcore.courses import Courses
 from splitcore.scenario import Scenario
-from splitcore.steps import Exchange, Phase, Plan, Script
+from splitcore.script import Script, exchange_s
+from splitcore.steps import Exchange, Phase, Plan
 from splitcore.timeline import PerStep, modelled
 from splitcore.wire.v1.worker_pb2 import Job
 from splitcore.world import World
@@ -34,8 +36,8 @@ class Report(NamedTuple):
 
     status: Status
     durations: Sequence[float]
-    """Of the steps that it finished."""
-    details: Sequence[Detail] = ()
+    """Of the steps that it finished. Where they overlap, NaN stands for any that it did not."""
+    details: Mapping[int, Detail] = MappingProxyType({})
     elapsed_s: float | None = None
     """By the wall, on the realtime clock."""
     loss: float | None = None
@@ -102,11 +104,8 @@ class SimulatedFleet:
         pass
 
     async def aggregate(self, participants: Plan, exchanges: Sequence[Exchange]) -> list[Exchanged]:
-        edges, charged = self._scenario.edges, self._scenario.emulation.charge_weights
         due = {
-            size: Detail(
-                charged * (size * 8 / edges.link + edges.delay * bool(size)), 0.0, size, ""
-            )
+            size: Detail(exchange_s(self._scenario, size), 0.0, size, "")
             for size in {size for _, _, size in exchanges}
         }
         return [

@@ -27,6 +27,8 @@ class Played:
     estimates: ByRole[Estimates]
     plan: Plan
     predicted_s: Mapping[int, float]
+    predicted_exchange_s: float
+    overlaps: bool
     moved: Mapping[int, Outcome]
     trained: Mapping[int, Outcome]
     exchanged: Sequence[Exchanged]
@@ -53,6 +55,12 @@ class Played:
             return self.deadline_s if self.deadline_s < math.inf else 0.0
         outcomes = *self.moved.values(), *self.trained.values()
         return max(outcome.end_s for outcome in outcomes) + self.exchange_s
+
+    @property
+    def predicted_round_s(self) -> float:
+        if not self.plan:
+            return self.latency_s
+        return min(max(self.predicted_s.values()), self.deadline_s) + self.predicted_exchange_s
 
     @cached_property
     def aggregated_samples(self) -> Counter[int]:

@@ -7,6 +7,7 @@ from controller.fleet import UNSCORED, Fleet, Scores
 from controller.merits import Played
 from controller.outcomes import Outcome
 from controller.workload import Workload
+from splitcore.timeline import critical_path
 
 Line = dict[str, Any]
 
@@ -38,11 +39,14 @@ def record(played: Played, workload: Workload, fleet: Fleet, scores: Scores) -> 
     slowest = max(scheduled, key=lambda line: line["latency_s"], default=None)
     latency_s = played.latency_s
     spent = {key: slowest[key] if slowest else 0.0 for key in _TIME_KEYS.values()}
+    if slowest and played.overlaps:
+        spent = _straggling(played, devices.index(slowest))
     spent["exchange_s"] = played.exchange_s
     spent["waiting_s"] = max(latency_s - sum(spent.values()), 0.0)
     return {
         "round": played.number,
         "latency_s": latency_s,
+        "predicted_s": played.predicted_round_s,
         "time_s": played.began_s + latency_s,
         "wall_s": played.wall_s,
         "lag_s": _lag_s(played, latency_s) if fleet.time_scale else None,
@@ -110,44 +114,50 @@ def _add_device(
     )
     for outcome in moved, trained:
         if outcome:
-            _add_steps(line, outcome)
+            _add_steps(line, outcome, played.overlaps)
             if outcome.report.elapsed_s is not None:
                 _add_achieved_rates(line)
 
 
-def _add_steps(line: Line, outcome: Outcome) -> None:
-    steps: list[Line] = []
-    finished = outcome.chain[: outcome.finished]
-    for (name, resource, amount, _, _, _), start_s, seconds in zip(
-        finished, outcome.starts, outcome.durations, strict=False
-    ):
-        key, size = ("bytes", round(amount)) if resource in _BYTE_KEYS else ("flops", amount)
-        steps.append(
-            {
-                "name": name,
-                "resource": resource,
-                "start_s": start_s,
-                "duration_s": seconds,
-                key: size,
-            }
-        )
+def _add_steps(line: Line, outcome: Outcome, overlaps: bool) -> None:
+    chain, details, steps = outcome.chain, outcome.report.details, line["steps"]
+    cut_short = outcome.cut_short()
+    for index in sorted((*outcome.finished, *cut_short)) if cut_short else outcome.finished:
+        step, seconds = chain[index], cut_short.get(index) or outcome.durations[index]
+        resource, detail = step.resource, details.get(index)
+        entry = {
+            "name": step.name,
+            "resource": resource,
+            "start_s": outcome.starts[index],
+            "duration_s": seconds,
+        }
+        if index in cut_short:
+            entry["cut_short"] = True
+        elif resource in _BYTE_KEYS:
+            entry["bytes"] = size = detail.bytes if detail else round(step.amount)
+            line[_BYTE_KEYS[resource]] += size
+            if detail and detail.shaper:
+                entry["shaper"] = detail.shaper
+        else:
+            entry["flops"] = step.amount
+            if detail:
+                entry["cpu_s"] = detail.cpu_s
+        if overlaps:
+            entry["micro_batch"] = step.micro_batch
+        if step.leg:
+            entry["leg"] = step.leg
         line[_TIME_KEYS[resource]] += seconds
-    for step, detail in zip(steps, outcome.report.details, strict=False):
-        step.update({"bytes": detail.bytes} if "bytes" in step else {"cpu_s": detail.cpu_s})
-        if detail.shaper:
-            step["shaper"] = detail.shaper
-    for step in steps:
-        if "bytes" in step:
-            line[_BYTE_KEYS[step["resource"]]] += step["bytes"]
-    if seconds := outcome.cut_short_s:
-        name, resource, *_ = outcome.chain[outcome.finished]
-        start_s = outcome.starts[outcome.finished]
-        steps.append(
-            {"name": name, "resource": resource, "start_s": start_s, "duration_s": seconds}
-            | {"cut_short": True}
-        )
-        line[_TIME_KEYS[resource]] += seconds
-    line["steps"] += steps
+        steps.append(entry)
+
+
+def _straggling(played: Played, device: int) -> Line:
+    """Where its steps overlap, only those that held it up add up to its time."""
+    paths = [
+        critical_path(outcome.chain, outcome.starts, outcome.durations, outcome.end_s)
+        for phase in (played.moved, played.trained)
+        if (outcome := phase.get(device))
+    ]
+    return {key: sum(path[resource] for path in paths) for resource, key in _TIME_KEYS.items()}
 
 
 def _add_achieved_rates(line: Line) -> None:

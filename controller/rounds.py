@@ -6,13 +6,15 @@ world -> context -> estimator -> planner -> steps -> fleet -> measurements -> es
 import math
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from controller.dispatch import Dispatcher
 from controller.estimators.oracle import told
 from controller.fleet import Fleet, Scores
 from controller.merits import Played, inverse_time
-from controller.outcomes import Outcome, observed_speeds, settle
+from controller.outcomes import Outcome, observed_speeds, settle, timed_steps
 from controller.planners.alternating import Matching
 from controller.workload import Workload
 from splitcore import timeline
@@ -20,9 +22,10 @@ from splitcore.arrays import ByRole
 from splitcore.courses import Course, Courses
 from splitcore.errors import SplitbedError
 from splitcore.interrupt import Interrupt
-from splitcore.planning import Estimator, Planner
+from splitcore.planning import Discerning, Estimator, Planner, Timed
 from splitcore.scenario import Scenario
-from splitcore.steps import Assignment, Phase, Plan, Script
+from splitcore.script import Script, exchange_s
+from splitcore.steps import Assignment, Phase, Plan
 from splitcore.usercode import UserFiles
 from splitcore.world import Conditions, World, as_seen
 
@@ -42,12 +45,19 @@ class Rounds:
         files: UserFiles,
     ) -> None:
         self.scenario, self.fleet = scenario, fleet
-        self.script = Script(scenario, workload.profile, workload.batch_sizes)
+        self.script = Script(scenario, workload.profile, workload.batch_sizes, workload.codings)
         self.placed: dict[int, Assignment] = {}
         """Where each device's blocks are. That matters when its parts are private."""
         self.workload, self._world, self._estimator = workload, world, estimator
         self._files = files
         self._planner, self._dispatcher = planner, Dispatcher(scenario, self.script, world.delay_s)
+        self._belief = self.script, self._dispatcher
+        """The same two, with the estimator's corrections."""
+        self._discerning = estimator if isinstance(estimator, Discerning) else None
+        measured = scenario.clock != "simulated" and scenario.emulation.compute == "measured"
+        self._profiled = self.script.profiled() if measured else None
+        self._correct([])
+        self._waited = np.zeros(scenario.device_count, int)
         self._deadline_s = scenario.deadline or math.inf
         self._time_s = 0.0
         self._scores: Scores | None = None
@@ -65,38 +75,47 @@ class Rounds:
             world.courses(self._time_s),
         )
         seen = as_seen(truth, courses)
+        believed, dispatcher = self._belief
         with self._files.blamed(f"planning round {number}"):
             estimates = self._estimator.estimate(number, context)
-            situation = self._dispatcher.situation(number, present, seen, estimates, self.placed)
-            plan = self._dispatcher.plan(self._planner, situation, present)
+            doubts = self._discerning.doubts() if self._discerning else None
+            situation = dispatcher.situation(
+                number, present, seen, estimates, self.placed, self._waited, doubts
+            )
+            plan = dispatcher.plan(self._planner, situation, present)
         speeds = ByRole(estimates.devices.flops_per_s, estimates.edges.flops_per_s)
         delays = {link: Course(course.delay_s) for link, course in courses.items()}
-        predicted_s = self._forecast(
-            plan, Conditions(speeds, seen.uplink_bps, seen.downlink_bps), delays
-        )
+        expected = Conditions(speeds, seen.uplink_bps, seen.downlink_bps)
+        predicted_s = self._forecast(believed, plan, expected, delays)
         regret = (
             self._regret(number, present, plan, seen, truth, courses) if self._has_regret else None
         )
 
-        handover = self.script.handover(plan, self.placed)
+        handover, before = self.script.handover(plan, self.placed), self.placed
         moved = await self._perform(number, handover, truth, courses, 0.0, stop)
         ready = {d: a for d, a in plan.items() if d not in moved or moved[d].status == "ok"}
         await self._commit_handover(ready, moved)
 
         start_s = max((outcome.end_s for outcome in moved.values()), default=0.0)
-        training = self.script.training(ready if start_s < self._deadline_s else {})
+        training = self.script.training(ready if start_s < self._deadline_s else {}, before)
         trained = await self._perform(number, training, truth, courses, start_s, stop)
         participants = {d: plan[d] for d, outcome in trained.items() if outcome.status == "ok"}
         _check_losses(number, trained)
         here = set(present.edges)
-        links = (link for link in world.topology.links(number) if link[1] in here)
-        self._scores = None
-        exchanged = await self.fleet.aggregate(
-            participants, self.script.exchanges(participants, links)
+        links = [link for link in world.topology.links(number) if link[1] in here]
+        exchanges = self.script.exchanges(participants, links)
+        planned = (
+            exchanges if len(participants) == len(plan) else self.script.exchanges(plan, links)
         )
+        self._scores = None
+        exchanged = await self.fleet.aggregate(participants, exchanges)
+        self._waited += 1
+        self._waited[list(participants)] = 0
 
         with self._files.blamed(f"learning from round {number}"):
-            self._estimator.observe(context, observed_speeds(plan, trained))
+            if self._discerning and self._profiled:
+                self._correct(timed_steps(plan, trained, self.script))
+            self._estimator.observe(context, observed_speeds(plan, trained, self._belief[0]))
         played = Played(
             number=number,
             context=world.context_index(number),
@@ -105,6 +124,10 @@ class Rounds:
             estimates=estimates,
             plan=plan,
             predicted_s=predicted_s,
+            predicted_exchange_s=exchange_s(
+                self.scenario, max((e.bytes for e in planned), default=0)
+            ),
+            overlaps=self.script.overlaps,
             moved=moved,
             trained=trained,
             exchanged=exchanged,
@@ -126,13 +149,21 @@ class Rounds:
             self._scores = await self.fleet.score(self.placed)
         return self._scores
 
+    def _correct(self, steps: Sequence[Timed]) -> None:
+        if not (self._discerning and self._profiled):
+            return
+        corrections = self._discerning.correct(self._profiled, steps)
+        if corrections != self._belief[0].corrections:
+            believed = self.script.corrected(corrections)
+            self._belief = believed, Dispatcher(self.scenario, believed, self._world.delay_s)
+
     def _forecast(
-        self, plan: Plan, conditions: Conditions, courses: Courses
+        self, script: Script, plan: Plan, conditions: Conditions, courses: Courses
     ) -> Mapping[int, float]:
-        """When each device would finish under these conditions, by the profile alone."""
-        moved_s = timeline.forecast(self.script.handover(plan, self.placed), conditions, 0, courses)
+        """When each device would finish under these conditions, by that script's FLOPs alone."""
+        moved_s = timeline.forecast(script.handover(plan, self.placed), conditions, 0, courses)
         start_s = max(moved_s.values(), default=0.0)
-        return timeline.forecast(self.script.training(plan), conditions, start_s, courses)
+        return timeline.forecast(script.training(plan, self.placed), conditions, start_s, courses)
 
     def _regret(
         self,
@@ -150,7 +181,9 @@ class Rounds:
             return 0.0
         theirs, ours = (
             inverse_time(
-                s for s in self._forecast(each, truth, courses).values() if s <= self._deadline_s
+                s
+                for s in self._forecast(self.script, each, truth, courses).values()
+                if s <= self._deadline_s
             )
             for each in (best, plan)
         )

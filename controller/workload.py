@@ -1,6 +1,7 @@
 """What a run trains: the model's profile, and each device's shard and batch size."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,8 @@ from splitcore.data.dataset import Dataset
 from splitcore.data.partition import partition
 from splitcore.data.sources import Say
 from splitcore.errors import SplitbedError, first_problem
-from splitcore.profile import Profile
+from splitcore.fields import Choice
+from splitcore.profile import Coding, Profile
 from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles
 
@@ -51,13 +53,14 @@ class Workload:
     shard_sizes: list[int]
     batch_sizes: list[int]
     material: Material | None
+    codings: Mapping[str, Coding]
 
 
 def prepare(
     scenario: Scenario, files: UserFiles, data_fingerprint: str, say: Say = lambda _: None
 ) -> Workload:
     if scenario.model_is_profile:
-        return without_data(scenario, _read_profile(scenario.model.name, files))
+        return without_data(scenario, _read_profile(scenario.model.name, files), files)
     dataset = sources.outline(scenario.data) if scenario.clock == "simulated" else None
     dataset = dataset or sources.load(scenario.data, data_fingerprint, files, say)
     if (kept := scenario.train.eval_samples or len(dataset.test)) < len(dataset.test):
@@ -72,16 +75,23 @@ def prepare(
 
     network, profile = build_and_profile(scenario, files, dataset, batch_sizes)
     material = Material(network, dataset, [cut[shard] for shard in shards], files)
-    return Workload(profile, shards, sizes, batch_sizes, material)
+    return Workload(profile, shards, sizes, batch_sizes, material, _codings(scenario, files))
 
 
-def without_data(scenario: Scenario, profile: Profile) -> Workload:
+def without_data(scenario: Scenario, profile: Profile, files: UserFiles | None = None) -> Workload:
     """Shards have their stated sizes, or else are as large as a batch."""
     count = scenario.data.shard_count(scenario.device_count)
     largest = max(group.batch_size or scenario.train.batch_size for group in scenario.devices)
-    return Workload(
-        profile, *_dealt(scenario, scenario.data.stated_sizes(count) or [largest] * count), None
-    )
+    dealt = _dealt(scenario, scenario.data.stated_sizes(count) or [largest] * count)
+    return Workload(profile, *dealt, None, _codings(scenario, files or UserFiles({})))
+
+
+def _codings(scenario: Scenario, files: UserFiles) -> Mapping[str, Coding]:
+    if all(codec == Choice(name="fp32") for codec in scenario.codec.legs.values()):
+        return {}
+    from splitcore.learning.coding import Coder
+
+    return Coder(scenario, files).codings()
 
 
 def _dealt(scenario: Scenario, shard_sizes: list[int]) -> tuple[list[int], list[int], list[int]]:

@@ -104,7 +104,7 @@ class Device(Node):
         except Exception as error:
             report.outcome, report.error = DeviceReport.FAILED, one_line(error)
 
-        if report.outcome == DeviceReport.DONE and self.scheme.private_parts:
+        if report.outcome == DeviceReport.DONE:
             self._held_by_phase = {report.phase: training.result()}
         if runner.elapsed_s is not None:
             report.elapsed_s = runner.elapsed_s

@@ -1,14 +1,18 @@
 """A device's half of a chain. Samples are read here and go no further, nor do labels in a U."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from splitcore.arrays import Ints
 from splitcore.data.dataset import Samples
 from splitcore.learning.network import Weights, without_state
-from splitcore.learning.part import LABELS, Part, Tensors
+from splitcore.learning.part import LABELS, PORTION, Part, Tensors
+from splitcore.learning.veil import veiled
 from splitcore.seeds import batch_rows, model_seed
 from splitcore.wire.v1.steps_pb2 import Chain, Step
 from splitcore.worker.node import Node
@@ -26,16 +30,29 @@ def own_blocks(chain: Chain) -> set[int]:
     return {block for step in chain.steps if step.resource == "device" for block in step.blocks}
 
 
+class MicroBatch(NamedTuple):
+    samples: Tensor
+    labels: Tensor
+    seed: int
+    portion: float
+
+
 class Training:
     def __init__(self, device: Node, shard: Shard, chain: Chain) -> None:
         self._device, self._shard, self._chain = device, shard, chain
         self._part = Part(device.network)
         self._own = own_blocks(chain)
+        self._count = 1 + max(step.micro_batch for step in chain.steps)
+        self._batch: list[MicroBatch] = []
+        self._fetched: Weights = {}
+        self._residuals: Weights = {}
         if device.scheme.private_parts:
             self._part.adopt(device.network.select(device.weights, self._own))
 
     def result(self) -> Weights:
-        """What a device with private parts holds from now on. Training lets go of the body."""
+        """What the device holds from now on. Training lets go of a private body."""
+        if not self._device.scheme.private_parts:
+            return self._device.weights | self._residuals
         return self._part.weights if self._own else self._device.weights | self._part.weights
 
     async def prepare(self, step: Step) -> None:
@@ -45,21 +62,23 @@ class Training:
         scenario, loss = self._device.scenario, None
         match step.name:
             case "head_forward":
-                samples = self._next_batch(step)
-                activations = self._part.forward(step.blocks, {"": samples}, self._seed)
-                if self._device.scheme.sends_labels:
-                    return activations | {LABELS: self._labels}, None
-                return activations, None
+                return self._head_forward(step), None
             case "tail":
-                return self._part.learn(step.blocks, tensors, self._labels, self._seed)
+                _, labels, seed, portion = self._batch[step.micro_batch]
+                gradients, loss = self._part.learn(step.blocks, tensors, labels, seed, portion)
+                norm = (clip := scenario.privacy.clip_gradients) and clip / self._chain.batch_size
+                return veiled(gradients, norm, scenario.privacy.noise), loss
             case "head_backward":
                 self._part.backward(tensors)
             case "whole_model":
-                samples = self._next_batch(step)
-                _, loss = self._part.learn(step.blocks, {"": samples}, self._labels, self._seed)
+                samples, labels, seed, _ = self._next(step)
+                _, loss = self._part.learn(step.blocks, {"": samples}, labels, seed)
+            case "encode":
+                return self._update(step.blocks), None
             case _:
                 raise ValueError(f"a device has no step called {step.name!r}")
-        self._part.step(scenario.train, scenario.lr(self._chain.round))
+        if step.micro_batch == self._count - 1:
+            self._part.step(scenario.train, scenario.lr(self._chain.round))
         return {}, loss
 
     def weights_to_send(self, blocks: Sequence[int]) -> Tensors:
@@ -68,12 +87,36 @@ class Training:
         return without_state(weights) if device.scheme.averages else weights
 
     def weights_arrived(self, weights: Tensors) -> None:
+        if self._chain.steps[-1].leg:
+            self._fetched = weights
         self._part.adopt(weights)
 
-    def _next_batch(self, step: Step) -> Tensor:
-        chain, (data, rows) = self._chain, self._shard
-        address = self._device.scenario.seed, chain.device, chain.round, step.local_step
-        drawn = rows[batch_rows(*address, len(rows), chain.batch_size)]
-        samples, self._labels = self._device.network.batch(data, drawn)
-        self._seed = model_seed(*address)
-        return samples
+    def _head_forward(self, step: Step) -> Tensors:
+        samples, labels, seed, portion = self._next(step)
+        privacy = self._device.scenario.privacy
+        veil = partial(veiled, norm=privacy.clip_activations, noise=privacy.noise)
+        activations = self._part.forward(step.blocks, {"": samples}, seed, veil)
+        if not self._device.scheme.sends_labels:
+            return activations
+        beside = {PORTION: torch.tensor(portion, dtype=torch.float32)} if self._count > 1 else {}
+        return activations | {LABELS: labels} | beside
+
+    def _update(self, blocks: Sequence[int]) -> Tensors:
+        device = self._device
+        coded, self._residuals = device.coder.encode_update(
+            self.weights_to_send(blocks), self._fetched, device.network.trainable, device.weights
+        )
+        return coded
+
+    def _next(self, step: Step) -> MicroBatch:
+        if step.micro_batch == 0:
+            chain, (data, rows), network = self._chain, self._shard, self._device.network
+            address = self._device.scenario.seed, chain.device, chain.round, step.local_step
+            drawn = rows[batch_rows(*address, len(rows), chain.batch_size)]
+            pieces = [network.batch(data, each) for each in np.array_split(drawn, self._count)]
+            portions = network.portions([labels for _, labels in pieces])
+            self._batch = [
+                MicroBatch(*piece, model_seed(*address, index), portions[index])
+                for index, piece in enumerate(pieces)
+            ]
+        return self._batch[step.micro_batch]

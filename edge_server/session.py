@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from edge_server.shared_body import SharedBody
 from splitcore.interrupt import Interrupt, Interrupted
 from splitcore.learning.network import Weights, without_state
-from splitcore.learning.part import LABELS, Part, Tensors
+from splitcore.learning.part import LABELS, PORTION, Part, Tensors
 from splitcore.seeds import model_seed
 from splitcore.wire.link import Link
 from splitcore.wire.rpc import Broken
@@ -31,6 +31,7 @@ class Session:
         self._start = edge.weights
         self._part = Part(edge.network)
         self._from_device: Weights = {}
+        self._last_micro_batch = max(step.micro_batch for step in chain.steps)
         self._runner = Runner(edge, "edge", self, chain, timing)
         self._dropped, self._done = Interrupt(), asyncio.Event()
 
@@ -57,7 +58,7 @@ class Session:
         if (after := self._after) is not None:
             await after._done.wait()
             self._start, self._after = self._start | after.result(), None
-        if step.name not in ("body_forward", "body_and_loss"):
+        if step.name not in ("body_forward", "body_and_loss") or step.micro_batch:
             return
         if step.local_step == 0:
             self._part.adopt(self._edge.network.select(self._start, step.blocks))
@@ -67,14 +68,21 @@ class Session:
 
     def compute(self, step: Step, tensors: Tensors) -> tuple[Tensors, float | None]:
         chain, scenario, part, shared = self.chain, self._edge.scenario, self._part, self._shared
-        seed, loss = model_seed(scenario.seed, chain.device, chain.round, step.local_step), None
+        if step.name == "decode":
+            trainable = self._edge.network.trainable
+            self.weights_arrived(self._edge.coder.decode_update(tensors, self._start, trainable))
+            return {}, None
+        address = scenario.seed, chain.device, chain.round, step.local_step, step.micro_batch
+        seed, loss = model_seed(*address), None
         if step.name == "body_forward":
             return part.forward(step.blocks, tensors, seed), None
         if step.name == "body_backward":
             gradients = part.backward(tensors)
         else:
-            labels = tensors.pop(LABELS)
-            gradients, loss = part.learn(step.blocks, tensors, labels, seed)
+            labels, portion = tensors.pop(LABELS), float(tensors.pop(PORTION, 1))
+            gradients, loss = part.learn(step.blocks, tensors, labels, seed, portion)
+        if step.micro_batch < self._last_micro_batch:
+            return gradients, loss
         if shared is None:
             part.step(scenario.train, scenario.lr(chain.round))
         else:

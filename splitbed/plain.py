@@ -2,7 +2,8 @@
 
 Nothing is split here. A replay takes from a run's records only who trained where, at which cuts,
 and which edges heard each other. It shares with the services only their inputs: the model, the
-loss, the shards, the learning rate, and each batch's rows and seed. Means are summed in the
+loss, the shards, the learning rate, and each micro-batch's rows, seed and portion.
+ Means are summed in the
 services' order, because Adam or a deep network soon magnifies a different rounding.
 """
 
@@ -95,6 +96,7 @@ class Replay:
         self._servers = [torch.optim.SGD(e.parameters.values(), 1, momentum) for e in self._edges]
         self._devices: dict[int, Replica] = {}
         self._placed: Placement = {}
+        self._splits: dict[int, bool] = {}
         self._round = 0
 
     def play(self, record: Mapping[str, Any]) -> None:
@@ -106,6 +108,7 @@ class Replay:
             for device, line in lines.items()
             if line["edge"]
         }
+        self._splits = {device: bool(cuts) for device, (_, cuts) in plan.items()}
         train = {"sl": self._in_turn, "psl": self._shared, "u-psl": self._shared}
         if self._scenario.scheme in ("psl", "u-psl"):
             self._move_blocks({d: plan[d] for d in plan if lines[d]["placed"]})
@@ -212,11 +215,15 @@ class Replay:
             self._material.rows[device],
         )
         rows = shard[batch_rows(*address, len(shard), self._workload.batch_sizes[device])]
-        value, labels = self._network.batch(self._material.dataset.train, rows)
-        for number, block in enumerate(replica.blocks, 1):
-            torch.manual_seed(model_seed(*address) + number)
-            value = block(value)
-        torch.autograd.backward(self._network.loss(value, labels))
+        count = self._scenario.train.micro_batches if self._splits[device] else 1
+        batch = self._network.batch(self._material.dataset.train, rows)
+        samples, labels = (each.tensor_split(min(count, len(rows))) for each in batch)
+        for index, portion in enumerate(self._network.portions(labels)):
+            value = samples[index].clone()
+            for number, block in enumerate(replica.blocks, 1):
+                torch.manual_seed(model_seed(*address, index) + number)
+                value = block(value)
+            torch.autograd.backward(self._network.part_of_loss(value, labels[index], portion))
 
     def _body(self, device: int) -> list[str]:
         return self._network.names(parts(self._placed[device][1], len(self._network.blocks))[1])

@@ -9,11 +9,12 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from splitcore.arrays import ByRole, Floats, Ints
+from splitcore.profile import Corrections, Term
 from splitcore.schemes import Cuts
 from splitcore.seeds import Purpose, generator
 from splitcore.steps import Assignment, Plan
@@ -34,7 +35,7 @@ class Estimates(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """What one round asks of each resource, by device and cuts."""
+    """What one round asks of each resource, by device and cuts. Weights and coding are in it."""
 
     device_flops: Floats
     edge_flops: Floats
@@ -45,6 +46,15 @@ class Costs(NamedTuple):
     give_bytes: Floats
     """Private blocks to send up, and to take down, before training can start at these cuts."""
     take_bytes: Floats
+
+
+class Past(NamedTuple):
+    """By device: where it last was, and how long ago it last took part."""
+
+    edges: Ints
+    """A column, or -1. Its cuts are likewise a place in the situation's."""
+    options: Ints
+    waited: Ints
 
 
 @dataclass(frozen=True)
@@ -71,6 +81,74 @@ class Situation:
     even_airtime: float | None = None
     """If the links share a medium: the fraction of it at which the rates are given."""
     seed: int = 0
+    known_past: Past | None = None
+    known_doubts: ByRole[Floats] | None = None
+    overlapped: Floats | None = None
+    """The `routes`, if steps overlap."""
+    edge_switch_s: float = 0.0
+    known_exchange_s: Floats | None = None
+
+    @cached_property
+    def past(self) -> Past:
+        nowhere = np.full(len(self.devices.counts), -1)
+        return self.known_past or Past(nowhere, nowhere, 0 * nowhere)
+
+    @property
+    def doubts(self) -> ByRole[Floats]:
+        """By node, the relative standard error of its time, if the estimator states one."""
+        return self.known_doubts or ByRole(np.zeros(1), np.zeros(1))
+
+    @property
+    def exchange_s(self) -> Floats:
+        """By cuts: how long their edge then takes to tell its neighbours."""
+        return np.zeros(len(self.cuts)) if self.known_exchange_s is None else self.known_exchange_s
+
+    @cached_property
+    def routes(self) -> Floats:
+        """The first five costs along each way through a device's steps that can be the longest, by
+        cost, route, device and cuts. Without micro-batches there is one way, through them all."""
+        return np.array(self.costs[:5])[:, None] if self.overlapped is None else self.overlapped
+
+    @cached_property
+    def switch_s(self) -> Floats:
+        """What a change of edge costs, by device and edge."""
+        last = self.past.edges[:, None]
+        return self.edge_switch_s * ((last >= 0) & (last != np.arange(len(self.capacity))))
+
+    @cached_property
+    def option(self) -> dict[Cuts, int]:
+        """Each choice of cuts' place on that axis."""
+        return {cuts: option for option, cuts in enumerate(self.cuts)}
+
+    def foresee(self, plan: Plan) -> tuple[float, Floats, float]:
+        """The slowest handover, each planned device's time after that, and the slowest exchange.
+
+        This prices overlap and shares too. A share that is left open is taken to be even.
+        """
+        devices = np.array(sorted(plan), int)
+        edges = np.array([plan[d].edge for d in devices], int)
+        options = np.array([self.option[plan[d].cuts] for d in devices], int)
+        sharers = np.bincount(edges, [bool(plan[d].cuts) for d in devices])[edges] * self.shared
+        shares = np.array([plan[d].share or 0 for d in devices])
+        shares = np.where(shares > 0, shares, 1 / np.maximum(sharers, 1))
+        even = self.even_airtime or 1.0
+        slowed = 8 * even / np.array([plan[d].airtime or even for d in devices])
+        prices = np.array(
+            [
+                1 / self.devices.flops_per_s[devices],
+                1 / (self.edges.flops_per_s[edges] * shares),
+                slowed / self.uplink_bps[devices, edges],
+                slowed / self.downlink_bps[devices, edges],
+                0.0 * devices if self.delay_s is None else self.delay_s[devices],
+            ]
+        )
+        seconds = (self.routes[:, :, devices, options] * prices[:, None]).sum(axis=0).max(axis=0)
+        seconds += self.switch_s[devices, edges]
+        for edge in np.unique(edges) if self.takes_turns else ():
+            seconds[edges == edge] = seconds[edges == edge].cumsum()
+        moves = np.array([each[devices, options] for each in self.costs[5:]])
+        moved_s = (moves * prices[2:4] + np.sign(moves) * prices[4]).sum(axis=0)
+        return moved_s.max(initial=0.0), seconds, self.exchange_s[options].max(initial=0.0)
 
     @cached_property
     def draws(self) -> np.random.Generator:
@@ -80,8 +158,15 @@ class Situation:
     def among(self, options: Sequence[int]) -> "Situation":
         """The same situation with only some of its cuts."""
         costs = Costs(*(each[:, options] for each in self.costs))
+        places = np.full(len(self.cuts) + 1, -1)
+        places[list(options)] = range(len(options))
         return dataclasses.replace(
-            self, cuts=[self.cuts[option] for option in options], costs=costs
+            self,
+            cuts=[self.cuts[option] for option in options],
+            costs=costs,
+            known_past=self.past._replace(options=places[self.past.options]),
+            overlapped=None if self.overlapped is None else self.overlapped[..., options],
+            known_exchange_s=self.exchange_s[list(options)],
         )
 
     @cached_property
@@ -112,7 +197,10 @@ class Situation:
         """All of a device's time that no share of the edge shortens, by device, edge and cuts."""
         costs = self.costs
         terms = self._link_terms(costs.up_bytes, costs.down_bytes, costs.transfers)
-        return self._time([*terms, (costs.device_flops, 1 / self.devices.flops_per_s[:, None])])
+        seconds = self._time([*terms, (costs.device_flops, 1 / self.devices.flops_per_s[:, None])])
+        if self.edge_switch_s:
+            seconds += self.switch_s[..., None]
+        return seconds
 
     @cached_property
     def edge_s(self) -> Floats:
@@ -120,7 +208,10 @@ class Situation:
         return self._time([(self.costs.edge_flops, 1 / self.edges.flops_per_s[None, :])])
 
     def seconds(self, sharers: float = 1.0) -> Floats:
-        """A device's whole time if that many divide the edge's speed, by device, edge and cuts."""
+        """A device's whole time if that many divide the edge's speed, by device, edge and cuts.
+
+        Its steps are added up, so with micro-batches this is an upper bound. See `foresee`.
+        """
         return self.local_s + (self.edge_s if sharers == 1 else self.edge_s * sharers)
 
     def _link_terms(self, up_bytes: Floats, down_bytes: Floats, transfers: Floats) -> list[_Term]:
@@ -149,3 +240,25 @@ class Estimator(Protocol):
 
     def observe(self, context: ByRole[Floats], flops_per_s: ByRole[Mapping[int, float]]) -> None:
         """Learn from the speeds measured in a round, for the nodes that computed in it."""
+
+
+class Timed(NamedTuple):
+    """One measured computation."""
+
+    role: int
+    """0 for a device and 1 for an edge."""
+    node: int
+    flops: Mapping[Term, float]
+    seconds: float
+    """Had it had the node's whole speed."""
+
+
+@runtime_checkable
+class Discerning(Estimator, Protocol):
+    """An estimator that also knows its own error, and that blocks are not what their FLOPs say."""
+
+    def doubts(self) -> ByRole[Floats]:
+        """The relative standard error of each node's time, for the last estimate."""
+
+    def correct(self, profiled: Corrections, steps: Sequence[Timed]) -> Corrections:
+        """Learn from measured steps. Costs and speeds are from then on in corrected FLOPs."""

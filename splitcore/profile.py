@@ -1,7 +1,8 @@
 """A model as planners and the simulated clock see it: what each block costs and what it emits."""
 
 import itertools
-from typing import Annotated, Self
+from collections.abc import Mapping
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
@@ -9,6 +10,19 @@ from splitcore.fields import Section
 from splitcore.schemes import Blocks, Cuts, Scheme, parts
 
 MAX_BLOCKS = 300
+
+Term = tuple[str, int | str]
+"""A kind of work: a block "forward" or "backward", or a leg to "encode" or "decode"."""
+Corrections = Mapping[Term, float]
+"""How many times longer each kind takes than its FLOPs say."""
+
+
+class Coding(NamedTuple):
+    """What a lossy codec costs for each value."""
+
+    bytes_per_value: float
+    encode_flops: float
+    decode_flops: float
 
 
 class Block(Section):
@@ -36,6 +50,10 @@ class Profile(Section):
     blocks: Annotated[tuple[Block, ...], Field(min_length=1, max_length=MAX_BLOCKS)]
     label_bytes: NonNegativeFloat = 8
     """Per sample. Labels go to the edge when there is only one cut."""
+    value_bytes: Annotated[int, Field(ge=1)] = 4
+    """Of one float in the model, which is what a codec starts from."""
+    micro_batch_cost: Annotated[float, Field(gt=0)] | None = None
+    """How many times longer a sample took in a micro-batch, on the host that made the profile."""
     tied: tuple[Blocks, ...] = ()
     """Groups of blocks that share weights, which no cut may part between device and edge."""
 
@@ -45,12 +63,13 @@ class Profile(Section):
             raise ValueError("every block has zero FLOPs")
         return self
 
-    def legal_cuts(self, scheme: Scheme) -> list[Cuts]:
+    def legal_cuts(self, scheme: Scheme, least_head: int = 1, least_tail: int = 1) -> list[Cuts]:
+        length = len(self.blocks)
         return [
             cuts
             for count in scheme.cut_counts
-            for cuts in itertools.combinations(range(1, len(self.blocks)), count)
-            if self._keeps_ties(cuts)
+            for cuts in itertools.combinations(range(least_head, length), count)
+            if self._keeps_ties(cuts) and (count < 2 or length - cuts[1] >= least_tail)
         ]
 
     def weight_bytes(self, blocks: Blocks, state_slots: int) -> int:

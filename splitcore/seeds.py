@@ -39,7 +39,9 @@ def batch_rows(
     return draws.choice(shard_size, batch_size, replace=False)
 
 
-def model_seed(seed: int, device: int, round_number: int, local_step: int) -> int:
+def model_seed(
+    seed: int, device: int, round_number: int, local_step: int, micro_batch: int = 0
+) -> int:
     """For what a model draws on one batch, such as dropout. Block b is run under this plus b."""
     address = f"{seed} {device} {round_number} {local_step}".encode()
-    return int.from_bytes(hashlib.blake2b(address, digest_size=4).digest())
+    return int.from_bytes(hashlib.blake2b(address, digest_size=4).digest()) + 1000 * micro_batch

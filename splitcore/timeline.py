@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from splitcore.courses import Courses
-from splitcore.steps import Phase
+from splitcore.steps import LINKS, Chain, Phase
 from splitcore.world import Conditions
 
 PerStep = Mapping[int, Sequence[float]]
@@ -47,39 +47,59 @@ class Laid(NamedTuple):
 
 
 def lay(
-    phase: Phase, durations: PerStep, start_s: float = 0.0, courses: Courses | None = None
+    phase: Phase, durations: PerStep, start_s: float, courses: Courses, *, nominal: bool = True
 ) -> Laid:
     """Each step starts as soon as everything that it waits for has ended.
 
-    A transfer over one of the `courses` is given in nominal seconds, and its length is found here.
+    A transfer over one of the `courses` is given in `nominal` seconds, and its length is found
+    here. It leaves the link free while its last bytes are still on their way.
     """
-    if not (phase.waits or courses):
+    if not (phase.waits or courses or phase.overlaps or phase.switch_s):
         return Laid(
             {d: list(accumulate(s[:-1], initial=start_s)) for d, s in durations.items()}, durations
         )
     starts: dict[int, list[float]] = {device: [] for device in phase.chains}
     lengths = {device: list(seconds) for device, seconds in durations.items()}
+    releases: dict[int, list[float]] = {device: [] for device in phase.chains}
 
     def advance(device: int) -> bool:
         """Lay a chain until it ends or meets a step that is not laid yet."""
-        laid, seconds, chain = starts[device], lengths[device], phase.chains[device]
-        now = laid[-1] + seconds[len(laid) - 1] if laid else start_s
-        for index in range(len(laid), len(seconds)):
+        laid, seconds, released = starts[device], lengths[device], releases[device]
+        for index, step in enumerate(phase.chains[device][len(laid) :], len(laid)):
+            now = start_s + phase.switch_s.get(device, 0.0)
+            if 0 < step.needs <= index:
+                now = laid[-step.needs] + seconds[index - step.needs]
+            if step.follows:
+                now = max(now, released[-step.follows])
             for other, awaited in phase.waits.get((device, index), ()):
                 if awaited >= len(starts[other]):
                     return False
                 now = max(now, starts[other][awaited] + lengths[other][awaited])
-            course = courses and courses.get((device, chain[index].resource))
-            if course and seconds[index] and now < math.inf:
+            course = courses.get((device, step.resource)) if seconds[index] else None
+            if course and nominal and now < math.inf:
                 seconds[index] = course.seconds(now, seconds[index])
             laid.append(now)
-            now += seconds[index]
+            released.append(now + seconds[index] - (course.delay_s if course else 0.0))
         return True
 
     waiting = list(phase.chains)
     while waiting:
         waiting = [device for device in waiting if not advance(device)]
     return Laid(starts, lengths)
+
+
+def critical_path(
+    chain: Chain, starts: Sequence[float], durations: Sequence[float], until_s: float
+) -> dict[str, float]:
+    """By resource, the time of the steps that each held up the next, back from a moment."""
+    spent = dict.fromkeys(("device", "edge", *LINKS), 0.0)
+    before = [index for index in range(len(chain)) if starts[index] < until_s]
+    while before:
+        index = max(before, key=lambda i: (starts[i] + durations[i], i))
+        spent[chain[index].resource] += max(min(durations[index], until_s - starts[index]), 0.0)
+        backs, until_s = (chain[index].needs, chain[index].follows), starts[index]
+        before = [index - back for back in backs if 0 < back <= index]
+    return spent
 
 
 def forecast(

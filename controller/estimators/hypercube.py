@@ -9,11 +9,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from splitcore.arrays import ByRole, Floats, Mask
+from splitcore.arrays import ByRole, Floats, Ints, Mask
 from splitcore.fields import Count
 from splitcore.planning import Estimates
 
 FIRST_GUESS = ByRole(devices=1e9, edges=100e9)
+
+
+def cubes_of(context: Floats, bins: int) -> Ints:
+    """Each node's hypercube, as its place along each dimension."""
+    return np.minimum((context * bins + 1e-9).astype(int), bins - 1)
 
 
 @dataclass
@@ -65,7 +70,7 @@ class _Table:
     def _locate(self, context: Floats) -> list[tuple[Floats, Mask | slice]]:
         """Each hypercube that holds some node now, and which nodes it holds."""
         if (key := context.tobytes()) != self._located[0]:
-            corners = np.minimum((context * self._bins + 1e-9).astype(int), self._bins - 1)
+            corners = cubes_of(context, self._bins)
             found: list[tuple[Floats, Mask | slice]] = []
             for corner in set(map(tuple, corners.tolist())):
                 cube = self._cubes.setdefault(corner, np.zeros((2, len(context))))

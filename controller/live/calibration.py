@@ -10,7 +10,8 @@ import numpy as np
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES, Cuts
-from splitcore.steps import Assignment, Phase, Script, Step
+from splitcore.script import Script
+from splitcore.steps import Assignment, Phase, Step
 from splitcore.world import World
 
 WINDOW = 5
@@ -32,7 +33,7 @@ class HostSpeeds:
     """
 
     def __init__(self, profile: Profile) -> None:
-        self._blocks = profile.blocks
+        self._blocks, self._micro_cost = profile.blocks, profile.micro_batch_cost or 1
         flops = sum(block.forward_flops + block.backward_flops for block in self._blocks)
         seconds = sum((block.forward_s or 0) + (block.backward_s or 0) for block in self._blocks)
         self._profiled = flops / seconds
@@ -41,12 +42,15 @@ class HostSpeeds:
     def flops_per_s(self, machine: str) -> float:
         return self._profiled * statistics.median(self._ratios[machine] or [1.0])
 
-    def observe(self, computed: Iterable[tuple[str, Step, int, float]]) -> None:
-        """Learn from one phase's computations, each as (machine, step, batch size, CPU seconds)."""
+    def observe(self, computed: Iterable[tuple[str, Step, bool, float]]) -> None:
+        """Learn from one phase's computations, each as (machine, step, whole batch?, CPU seconds).
+
+        What micro-batches cost beyond their batch must not pass for a slower host, and so go free.
+        """
         profiled_s: defaultdict[str, float] = defaultdict(float)
         cpu_s: defaultdict[str, float] = defaultdict(float)
-        for machine, step, batch_size, seconds in computed:
-            profiled_s[machine] += batch_size * self._profiled_s(step)
+        for machine, step, whole, seconds in computed:
+            profiled_s[machine] += step.units * self._profiled_s(step) * (whole or self._micro_cost)
             cpu_s[machine] += seconds
         for machine, seconds in cpu_s.items():
             if seconds and profiled_s[machine]:
@@ -65,9 +69,9 @@ def rehearsal(script: Script, devices: int, edges: int) -> Phase:
         chain = script.chain(cuts, max(script.batch_sizes))
         return sum(step.amount for step in chain if step.resource in ("up", "down"))
 
-    cuts = min(script.profile.legal_cuts(script.scheme), key=sent_bytes)
+    cuts = min(script.legal_cuts(), key=sent_bytes)
     share = 1 if script.scheme.takes_turns else 1 / math.ceil(devices / edges)
-    return script.training({d: Assignment(d % edges, cuts, share) for d in range(devices)})
+    return script.training({d: Assignment(d % edges, cuts, share) for d in range(devices)}, {})
 
 
 def time_scale(

@@ -62,7 +62,9 @@ class Collection:
         if answer.outcome == DeviceReport.FAILED:
             raise SplitbedError(f"{worker.id}: {answer.error}")
         self._waiting.remove(worker)
-        self._reports[worker.index] = report = messages.report(answer)
+        self._reports[worker.index] = report = messages.report(
+            answer, self._phase.chains[worker.index]
+        )
         if report.status == "lost":
             self._give_up({worker.index})
 

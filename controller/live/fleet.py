@@ -21,7 +21,8 @@ from splitcore.errors import SplitbedError
 from splitcore.interrupt import all_or_none
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES
-from splitcore.steps import Exchange, Phase, Plan, Script
+from splitcore.script import Script
+from splitcore.steps import Exchange, Phase, Plan
 from splitcore.timeline import PerStep
 from splitcore.wire.rpc import SILENCE_S
 from splitcore.wire.v1.controller_pb2 import Member
@@ -202,7 +203,7 @@ class LiveFleet:
         if time.monotonic() - began > _REHEARSAL_S:
             # The rest only times the hosts, and one device of each kind on each edge does that.
             kinds = {(w.hardware, phase.plan[w.index].edge): w.index for w in self._devices}
-            phase = script.training({d: phase.plan[d] for d in sorted(kinds.values())})
+            phase = script.training({d: phase.plan[d] for d in sorted(kinds.values())}, {})
         self._hosts = HostSpeeds(script.profile)
         await rehearse()
         if self._scenario.clock == "realtime":
@@ -222,10 +223,11 @@ class LiveFleet:
         computed = []
         for device, report in reports.items():
             nodes = {"device": self._devices[device], "edge": self._edges[phase.plan[device].edge]}
-            batch_size = self._workload.batch_sizes[device]
-            for step, detail in zip(phase.chains[device], report.details, strict=False):
-                if node := nodes.get(step.resource):
-                    computed.append((node.hardware, step, batch_size, detail.cpu_s))
+            for index, detail in report.details.items():
+                step = phase.chains[device][index]
+                if not step.leg and (node := nodes.get(step.resource)):
+                    whole = step.units == self._workload.batch_sizes[device]
+                    computed.append((node.hardware, step, whole, detail.cpu_s))
         self._hosts.observe(computed)
 
     def _patience_s(

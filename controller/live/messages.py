@@ -1,12 +1,13 @@
 """Between the round loop's values and the wire's messages."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from controller.fleet import Detail, Report, Status
 from controller.live.workers import Worker
 from controller.workload import Workload
 from splitcore.courses import Courses, Trace
-from splitcore.steps import Phase
+from splitcore.steps import Phase, Step
 from splitcore.timeline import PerStep
 from splitcore.wire.v1.device_pb2 import DeviceReport
 from splitcore.wire.v1.steps_pb2 import Chain, Course, Measurement
@@ -61,6 +62,7 @@ def chains(
             device=device,
             batch_size=workload.batch_sizes[device],
             shard_size=workload.shard_sizes[device],
+            switch_s=phase.switch_s.get(device, 0.0),
         )
         for step, pace in zip(steps, paces[device], strict=True):
             message.steps.add(
@@ -70,6 +72,10 @@ def chains(
                 amount=step.amount,
                 pace=pace,
                 local_step=step.local_step,
+                micro_batch=step.micro_batch,
+                leg=step.leg,
+                needs=step.needs,
+                follows=step.follows,
             )
     for (device, direction), (delay_s, trace, at_s) in courses.items():
         if device in messages:
@@ -82,13 +88,16 @@ def detail(measured: Measurement) -> Detail:
     return Detail(measured.due_s, measured.cpu_s, measured.bytes, measured.shaper)
 
 
-def report(message: DeviceReport) -> Report:
-    """Measurements come in the order of their steps, with none missing before the last."""
-    losses = [measured.loss for measured in message.measurements if measured.HasField("loss")]
+def report(message: DeviceReport, chain: Sequence[Step]) -> Report:
+    by_step = {measured.step: measured for measured in message.measurements}
+    # Micro-batches' losses are already their parts of the batch's.
+    losses = [(i, by_step[i].loss) for i in sorted(by_step) if by_step[i].HasField("loss")]
+    batches = len({chain[index].local_step for index, _ in losses})
+    done = message.outcome == DeviceReport.DONE
     return Report(
         status=_STATUSES.get(message.outcome, "lost"),
-        durations=[measured.duration_s for measured in message.measurements],
-        details=[detail(measured) for measured in message.measurements],
+        durations=[by_step[i].duration_s if i in by_step else math.nan for i in range(len(chain))],
+        details={index: detail(measured) for index, measured in by_step.items()},
         elapsed_s=message.elapsed_s if message.HasField("elapsed_s") else None,
-        loss=sum(losses) / len(losses) if losses and message.outcome == DeviceReport.DONE else None,
+        loss=sum(loss for _, loss in losses) / batches if losses and done else None,
     )

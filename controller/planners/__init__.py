@@ -6,9 +6,11 @@ A built-in is a dataclass whose fields are its options in a scenario.
 from controller.planners.alternating import Alternating, Matching
 from controller.planners.baselines import Greedy, Local, Random
 from controller.planners.fixed import Fixed
+from controller.planners.joint import Joint
 from controller.planners.lscra import Even, EvenSecond, Lscra
 
 PLANNERS: dict[str, type] = {
+    "joint": Joint,
     "alternating": Alternating,
     "matching": Matching,
     "greedy": Greedy,

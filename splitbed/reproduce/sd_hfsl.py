@@ -24,7 +24,7 @@ from splitcore.arrays import ByRole, Floats
 from splitcore.errors import SplitbedError
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
-from splitcore.steps import Script
+from splitcore.script import Script
 from splitcore.usercode import UserFiles
 from splitcore.world import World
 

@@ -3,13 +3,14 @@
 import functools
 import inspect
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from splitcore.data.dataset import Dataset
+from splitcore.data.dataset import IGNORED, Dataset
 from splitcore.errors import SplitbedError, unknown
 from splitcore.learning import conversion, profiling, tracing
 from splitcore.learning.models import MODELS, Task
@@ -17,6 +18,8 @@ from splitcore.learning.network import Loss, Network, precision_of
 from splitcore.learning.part import Part
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
+from splitcore.schemes import SCHEMES
+from splitcore.steps import micro_sizes
 from splitcore.usercode import UserFiles, file_of
 
 
@@ -30,15 +33,16 @@ def build_and_profile(
     with files.blamed(f"running the model on samples of shape {task.shape}"):
         x, y = network.batch(train, slice(max(batch_sizes)))
         try:
-            profile = profiling.profile(network, x, label_bytes=y[0].nbytes)
-            least = min(batch_sizes)
+            pieces = scenario.train.micro_batches if any(SCHEMES[scenario.scheme].cut_counts) else 1
+            profile = profiling.profile(network, x, y[0].nbytes, pieces)
+            least = min(micro_sizes(min(batch_sizes), pieces))
             _check_batch(network, x[:least], y[:least], dataset.classes)
         except ValueError as error:
             if "more than 1 value per channel" not in str(error):
                 raise
             raise SplitbedError(
                 "model: its BatchNorm cannot train on a batch of one sample; give every device a "
-                "batch size and a shard of at least 2, or use GroupNorm"
+                "batch size and a shard of at least 2 for each micro-batch, or use GroupNorm"
             ) from None
     return network, profile
 
@@ -116,7 +120,8 @@ def _unpacked(built: Any, name: str) -> tuple[nn.Module, dict[str, nn.Module] | 
 def _loss(scenario: Scenario, files: UserFiles) -> Loss:
     name, options = scenario.train.loss.name, scenario.train.loss.options
     if name == "cross-entropy":
-        return functools.partial(_cross_entropy, **options)
+        with files.blamed("making the loss"):
+            return _CrossEntropy(**options)
     if not file_of(name):
         raise SplitbedError(
             f"train.loss: {unknown('loss', name, ['cross-entropy', 'FILE.py:NAME'])}"
@@ -133,13 +138,24 @@ def _loss(scenario: Scenario, files: UserFiles) -> Loss:
     return loss
 
 
-def _cross_entropy(
-    scores: Tensor, labels: Tensor, label_smoothing: float = 0.0, weight: list[float] | None = None
-) -> Tensor:
+@dataclass(frozen=True)
+class _CrossEntropy:
     """Classes are the scores' last axis, so a sample may have a label for each of its tokens."""
-    return functional.cross_entropy(
-        scores.flatten(0, -2),
-        labels.flatten(),
-        None if weight is None else scores.new_tensor(weight),
-        label_smoothing=label_smoothing,
-    )
+
+    label_smoothing: float = 0.0
+    weight: list[float] | None = None
+
+    def __call__(self, scores: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(
+            scores.flatten(0, -2),
+            labels.flatten(),
+            None if self.weight is None else scores.new_tensor(self.weight),
+            label_smoothing=self.label_smoothing,
+        )
+
+    def mass(self, labels: Tensor) -> float:
+        """What the mean over these labels divides by."""
+        counted = labels[labels != IGNORED].cpu()
+        if self.weight is None:
+            return len(counted)
+        return torch.tensor(self.weight, dtype=torch.float64)[counted].sum().item()

@@ -91,6 +91,18 @@ class Network:
                 value = self.blocks[block - 1](value)
         return value
 
+    def portions(self, labels: Sequence[Tensor]) -> list[float]:
+        """Each micro-batch's part in the mean over their batch."""
+        if len(labels) == 1:
+            return [1]
+        masses = [getattr(self.loss, "mass", len)(each) for each in labels]
+        return [mass / total for mass in masses] if (total := sum(masses)) else [1] * len(labels)
+
+    def part_of_loss(self, scores: Any, labels: Tensor, portion: float) -> Tensor:
+        if not portion:  # every label is ignored, and their mean is not a number
+            return torch.sum(scores) * 0
+        return self.loss(scores, labels) if portion == 1 else self.loss(scores, labels) * portion
+
     def predict(self, weights: Weights, samples: Tensor) -> Any:
         """The scores of the model as its author wrote it, in evaluation mode."""
         self.model.eval()

@@ -4,7 +4,8 @@ Between nodes, a value is a dict of tensors. Cutting the graph loses nothing: th
 what arrives as leaves, and the gradients of those leaves resume the sender's backward pass.
 """
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -17,6 +18,8 @@ Tensors = dict[str, Tensor]
 
 LABELS = "labels"
 """Their name beside the activations, in a scheme that sends them."""
+PORTION = "portion"
+"""Beside a micro-batch's labels: its part in the whole batch's loss."""
 
 
 def named(value: Value) -> Tensors:
@@ -35,8 +38,8 @@ class Part:
     def __init__(self, network: Network) -> None:
         self._network = network
         self._weights: Weights = {}
-        self._input_memory: set[int] = set()
-        self._open_pass: tuple[Sequence[int], Tensors, Tensors] = (), {}, {}
+        self._gradients: Weights = {}
+        self._open_passes: deque[tuple[Sequence[int], Tensors, Tensors]] = deque()
 
     @property
     def weights(self) -> Weights:
@@ -51,37 +54,34 @@ class Part:
                 trainable = name in self._network.trainable
                 self._weights[name] = tensor.detach().requires_grad_(trainable)
 
-    def forward(self, blocks: Sequence[int], inputs: Tensors, seed: int) -> Tensors:
-        outputs = named(self._network.forward(blocks, self._weights, _entering(inputs), seed))
-        self._open_pass = blocks, inputs, outputs
+    def forward(
+        self,
+        blocks: Sequence[int],
+        inputs: Tensors,
+        seed: int,
+        then: Callable[[Tensors], Tensors] = dict,
+    ) -> Tensors:
+        outputs = then(named(self._network.forward(blocks, self._weights, _entering(inputs), seed)))
+        self._open_passes.append((blocks, inputs, outputs))
         return outputs
 
     def backward(self, output_gradients: Tensors) -> Tensors:
-        """Finish the last forward pass, and return the gradients of its inputs."""
-        (blocks, inputs, outputs), self._open_pass = self._open_pass, ((), {}, {})
+        """Finish the oldest forward pass, and return the gradients of its inputs."""
+        blocks, inputs, outputs = self._open_passes.popleft()
         roots = [outputs[name] for name in output_gradients]
         return self._differentiate(blocks, inputs, roots, list(output_gradients.values()))
 
     def learn(
-        self, blocks: Sequence[int], inputs: Tensors, labels: Tensor, seed: int
+        self, blocks: Sequence[int], inputs: Tensors, labels: Tensor, seed: int, portion: float = 1
     ) -> tuple[Tensors, float]:
         """Run the model's last blocks both ways. Returns the inputs' gradients and the loss."""
         scores = self._network.forward(blocks, self._weights, _entering(inputs), seed)
-        loss = self._network.loss(scores, labels)
+        loss = self._network.part_of_loss(scores, labels, portion)
         return self._differentiate(blocks, inputs, [loss], None), loss.item()
 
     def take_gradients(self) -> Weights:
-        """Each in memory of its own, which a step may overwrite. Autograd can hand out views."""
-        gradients: Weights = {}
-        taken, self._input_memory = self._input_memory, set()
-        for name, weight in self._weights.items():
-            if (gradient := weight.grad) is None:
-                continue
-            if gradient.is_sparse:  # from an embedding; neither a mean nor Adam takes one
-                gradient = gradient.to_dense()
-            memory = gradient.untyped_storage().data_ptr()
-            gradients[name], weight.grad = gradient.clone() if memory in taken else gradient, None
-            taken.add(memory)
+        """The sums so far, each in memory of its own, which a step may overwrite."""
+        gradients, self._gradients = self._gradients, {}
         return gradients
 
     def step(self, train: Train, lr: float) -> None:
@@ -99,5 +99,20 @@ class Part:
         with self._network.using(blocks, self._weights):
             torch.autograd.backward(roots, root_gradients)
         gradients = {name: t.grad for name, t in inputs.items() if t.grad is not None}
-        self._input_memory.update(g.untyped_storage().data_ptr() for g in gradients.values())
+        self._add_up({gradient.untyped_storage().data_ptr() for gradient in gradients.values()})
         return gradients
+
+    def _add_up(self, taken: set[int]) -> None:
+        """Autograd can hand out views, of an input's gradient or of another weight's."""
+        for name, weight in self._weights.items():
+            if (gradient := weight.grad) is None:
+                continue
+            weight.grad = None
+            if gradient.is_sparse:  # from an embedding; neither a mean nor Adam takes one
+                gradient = gradient.to_dense()
+            memory = gradient.untyped_storage().data_ptr()
+            if name in self._gradients:
+                self._gradients[name] += gradient
+            else:
+                self._gradients[name] = gradient.clone() if memory in taken else gradient
+                taken.add(memory)

@@ -4,7 +4,7 @@ import hashlib
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
@@ -13,9 +13,11 @@ from torch import Tensor
 
 from splitcore.data import cache
 from splitcore.errors import SplitbedError
-from splitcore.learning.network import Network
+from splitcore.learning.network import Network, precision_of
 from splitcore.learning.part import Part, Tensors
 from splitcore.profile import MAX_BLOCKS, Block, Profile
+from splitcore.recipe import Train
+from splitcore.steps import micro_sizes
 
 _TIMED_PASSES = 5
 _ENOUGH_CPU_S = 2.0
@@ -84,7 +86,7 @@ def warm_up(network: Network, x: Tensor) -> None:
     _pass(network, x, _cpu_seconds)
 
 
-def profile(network: Network, x: Tensor, label_bytes: int = 8) -> Profile:
+def profile(network: Network, x: Tensor, label_bytes: int = 8, micro_batches: int = 1) -> Profile:
     """Profile a model on one batch."""
     length = len(network.all_blocks)
     if not 1 <= length <= MAX_BLOCKS:
@@ -112,7 +114,36 @@ def profile(network: Network, x: Tensor, label_bytes: int = 8) -> Profile:
                 backward_s=seconds[length + index] / len(x),
             )
         )
-    return Profile(blocks=tuple(blocks), label_bytes=label_bytes, tied=_ties(network))
+    return Profile(
+        blocks=tuple(blocks),
+        label_bytes=label_bytes,
+        value_bytes=precision_of(network.model).itemsize,
+        micro_batch_cost=_micro_batch_cost(network, x, micro_batches)
+        if micro_batches > 1
+        else None,
+        tied=_ties(network),
+    )
+
+
+def _micro_batch_cost(network: Network, x: Tensor, count: int) -> float:
+    """The two take turns, because a host's speed drifts."""
+    pieces, ratios, spent_s = x.split(micro_sizes(len(x), count)), list[float](), 0.0
+    while len(ratios) < 2 * _TIMED_PASSES and spent_s < _ENOUGH_CPU_S:
+        whole_s, pieces_s = (_training_seconds(network, batches) for batches in ([x], pieces))
+        ratios.append(pieces_s / whole_s)
+        spent_s += whole_s + pieces_s
+    return statistics.median(ratios)
+
+
+def _training_seconds(network: Network, batches: Sequence[Tensor]) -> float:
+    part, readings = Part(network), list[float]()
+    part.adopt(network.initial)
+    with _cpu_seconds(readings):
+        for x in batches:
+            outputs = part.forward(network.all_blocks, {"": x.clone()}, seed=0)
+            part.backward({n: torch.ones_like(t) for n, t in outputs.items() if t.requires_grad})
+        part.step(Train(), lr=0.0)
+    return readings[0]
 
 
 def _median_seconds(network: Network, x: Tensor) -> list[float]:

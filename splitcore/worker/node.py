@@ -3,6 +3,7 @@
 from splitcore import heap
 from splitcore.courses import Trace
 from splitcore.learning.building import build_network
+from splitcore.learning.coding import Coder
 from splitcore.learning.models import Task
 from splitcore.learning.network import Weights, without_state
 from splitcore.learning.optimizer import fresh_state
@@ -11,6 +12,7 @@ from splitcore.learning.profiling import warm_up
 from splitcore.process import compute
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES
+from splitcore.steps import micro_sizes
 from splitcore.usercode import UserFiles
 from splitcore.wire.link import Link
 from splitcore.wire.tensors import receive_tensors, send_tensors
@@ -41,10 +43,14 @@ class Node:
     def _prepare(self, configuration: Configuration) -> None:
         task = Task(tuple(configuration.shape), configuration.classes, configuration.tokens)
         self.network = network = build_network(self.scenario, self.files, task)
+        self.coder = Coder(self.scenario, self.files)
+        self.coder.codings(self.processor.device)
+        counts = {1, self.scenario.train.micro_batches if any(self.scheme.cut_counts) else 1}
+        sizes = {s for b in configuration.batch_sizes for n in counts for s in micro_sizes(b, n)}
         with self.files.blamed("warming up"):
             network.move_to(self.processor)
-            for batch_size in configuration.batch_sizes:
-                warm_up(network, network.fitted(task.blank(batch_size)))
+            for size in sorted(sizes):
+                warm_up(network, network.fitted(task.blank(size)))
         network.forget_initial()
 
     async def load(self, link: Link) -> None:

@@ -3,6 +3,9 @@
 A computation is timed by the node that does it, and a transfer by the node that receives it. The
 edge's measurements ride on its frames, so the device ends up with them all.
 
+Where nobody sleeps, steps go in the chain's order, and the timeline overlaps them afterwards. On
+the realtime clock, computing, sending and receiving go side by side.
+
 Steps that are off the clock can only open or close a chain. On the realtime clock the two ends meet
 after the opening ones, with their links set to the round's rates, and the stopwatch starts there.
 """
@@ -10,14 +13,17 @@ after the opening ones, with their links set to the round's rates, and the stopw
 import asyncio
 import math
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
 from splitcore.courses import Course
+from splitcore.interrupt import all_or_none
 from splitcore.learning.part import Tensors
 from splitcore.process import BRIEF_S, compute
+from splitcore.seeds import model_seed
 from splitcore.wire.link import Link
-from splitcore.wire.shaping import Carrier, Delayed, Held, Shaper, sleep_until
+from splitcore.wire.shaping import Carrier, Held, Shaper, sleep_until
 from splitcore.wire.tensors import receive_tensors, send_tensors
 from splitcore.wire.v1.steps_pb2 import Chain, Measurement, Step, Timing
 from splitcore.wire.v1.tensors_pb2 import Header
@@ -53,17 +59,17 @@ class Runner:
         """The other end may have it, and be done, before this end hears that it has gone."""
         self._node, self._role, self._side, self._timing = node, role, side, timing
         self._sends, self._receives = ("up", "down") if role == "device" else ("down", "up")
-        self._steps = list(chain.steps)
-        sent = chain.courses.get(self._sends)
-        self._course = (
-            Course(sent.delay_s, node.traces.get(sent.trace), sent.at_s) if sent else Course(0)
-        )
+        self._chain, self._steps = chain, list(chain.steps)
+        sent, received = chain.courses.get(self._sends), chain.courses.get(self._receives)
+        self._course = Course(0, node.traces.get(sent.trace), sent.at_s) if sent else Course(0)
+        self._delay_s = received.delay_s if received else 0.0
         self._started = 0.0
-        self._last_transfer = max(
-            i for i, s in enumerate(self._steps) if s.resource in ("up", "down")
-        )
         self._scale = timing.time_scale
-        self._in_hand: Tensors = {}
+        self._in_hand: dict[int, Tensors] = {}
+        """By micro-batch."""
+        self._done: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
+        self._usable_at: dict[int, float] = {}
+        """When what came in a step has spent the link's delay."""
 
     async def run(self, link: Link, shaper: Shaper | None, deadline_s: float = math.inf) -> None:
         """Raises TimeoutError at the deadline, on the realtime clock."""
@@ -92,48 +98,78 @@ class Runner:
         self._started = started = time.monotonic()
         try:
             async with asyncio.timeout(deadline_s * self._scale if deadline_s < math.inf else None):
+                await sleep_until(started + self._chain.switch_s * self._scale)
                 await self._go(indices)
         finally:
             self.elapsed_s = (time.monotonic() - started) / self._scale
 
     async def _go(self, indices: range) -> None:
-        for index in indices:
-            step = self._steps[index]
-            self.on_last_frame = index >= self._last_transfer
-            if step.resource == self._role:
-                await self._compute(index, step)
-            elif step.resource == self._sends:
-                await self._send(step)
-            elif step.resource == self._receives:
-                await self._receive(index, step)
-        if indices and self._steps[indices[-1]].resource == "up":
-            # Only the edge knows when that arrived.
+        if not indices:
+            return
+        own = self._role, self._sends, self._receives
+        if self._scale and any(step.follows for step in self._steps):
+            await all_or_none(self._side_by_side(indices, resource, own) for resource in own)
+        else:
+            for index in indices:
+                if self._steps[index].resource in own:
+                    await self._take(index)
+        await sleep_until(self._usable_at.get(indices[-1], 0))
+        if self._steps[indices[-1]].resource in ("up", "edge"):
+            # Only the edge knows when that ended.
+            self.on_last_frame = indices[-1] == len(self._steps) - 1
             await (self._receive_header() if self._role == "device" else self._send_frame({}, None))
 
-    async def _compute(self, index: int, step: Step) -> None:
+    async def _side_by_side(self, indices: range, resource: str, own: Sequence[str]) -> None:
+        for index in indices:
+            if (step := self._steps[index]).resource != resource:
+                continue
+            for back in (step.needs, step.follows) if resource != self._receives else ():
+                if back and index - back in indices and self._steps[index - back].resource in own:
+                    await self._done[index - back].wait()
+            await self._take(index)
+            self._done[index].set()
+
+    async def _take(self, index: int) -> None:
+        step = self._steps[index]
+        if step.resource == self._receives:
+            return await self._receive(index, step)
+        await sleep_until(self._usable_at.get(index - step.needs, 0))
         await self._side.prepare(step)
+        return await (self._compute if step.resource == self._role else self._send)(index, step)
+
+    async def _compute(self, index: int, step: Step) -> None:
         started = time.monotonic()
         brief = not self._scale and step.amount < BRIEF_S * self._timing.host_flops_per_s
-        (self._in_hand, loss), cpu_s = await compute(self._timed, step, brief=brief)
+        given = self._in_hand.pop(step.micro_batch, {})
+        (made, loss), cpu_s = await compute(self._timed, index, given, brief=brief)
+        self._in_hand[step.micro_batch] = made
         measured = self._node.scenario.emulation.compute == "measured"
         work = cpu_s * self._timing.host_flops_per_s if measured else step.amount
         duration_s = due_s = work / step.pace
-        if self._scale:
+        if self._scale and step.pace < math.inf:
             await sleep_until(started + due_s * self._scale)
             duration_s = (time.monotonic() - started) / self._scale
         self.measurements.append(
             Measurement(step=index, duration_s=duration_s, due_s=due_s, cpu_s=cpu_s, loss=loss)
         )
 
-    def _timed(self, step: Step) -> tuple[tuple[Tensors, float | None], float]:
-        with self._node.files.blamed(step.name):
-            return self._node.processor.timed(self._side.compute, step, self._in_hand)
+    def _timed(self, index: int, given: Tensors) -> tuple[tuple[Tensors, float | None], float]:
+        node, chain, step = self._node, self._chain, self._steps[index]
+        if step.name == "encode":
+            node.processor.seed(model_seed(node.scenario.seed, chain.device, chain.round, ~index))
+        work = self._code if step.leg and not step.blocks else self._side.compute
+        with node.files.blamed(step.name):
+            return node.processor.timed(work, step, given)
 
-    async def _send(self, step: Step) -> None:
-        await self._side.prepare(step)
+    def _code(self, step: Step, given: Tensors) -> tuple[Tensors, float | None]:
+        coder = self._node.coder
+        return (coder.encode if step.name == "encode" else coder.decode)(step.leg, given), None
+
+    async def _send(self, index: int, step: Step) -> None:
         await self._shape(step)
-        tensors = self._side.weights_to_send(step.blocks) if step.blocks else self._in_hand
-        self._in_hand = {}
+        tensors = self._in_hand.pop(step.micro_batch, {})
+        tensors = self._side.weights_to_send(step.blocks) if step.blocks else tensors
+        self.on_last_frame = all(later.resource == "device" for later in self._steps[index + 1 :])
         await self._send_frame(tensors, self._carrier(step))
 
     async def _shape(self, step: Step) -> None:
@@ -143,10 +179,8 @@ class Runner:
     def _carrier(self, step: Step) -> Carrier | None:
         """A trace changes its rate faster than the kernel could be told, so it is paced here."""
         course, scale = self._course, self._scale
-        if self._shaper is None or step.pace == math.inf or course == Course(0):
+        if self._shaper is None or step.pace == math.inf or course.trace is None:
             return self._shaper
-        if course.trace is None:
-            return Delayed(self._shaper, course.delay_s * scale)
         return Held(
             lambda size, since: (
                 scale * course.seconds((since - self._started) / scale, size / step.pace)
@@ -170,11 +204,15 @@ class Runner:
         tensors, wall_s = await receive_tensors(self._link, header)
         size = sum(tensor.nbytes for tensor in tensors.values())
         tensors = self._node.processor.placed(tensors)
-        self.measurements.append(transferred(size, step.pace, wall_s, self._scale, header, index))
+        measured = transferred(size, step.pace, wall_s, self._scale, header, index)
+        if self._delay_s and measured.due_s:
+            measured.duration_s += self._delay_s
+            self._usable_at[index] = time.monotonic() + self._delay_s * self._scale
+        self.measurements.append(measured)
         if step.blocks:
             self._side.weights_arrived(tensors)
         else:
-            self._in_hand = tensors
+            self._in_hand[step.micro_batch] = tensors
 
 
 def transferred(

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dsplitcore/wire/v1/steps.proto\x12\x0bsplitbed.v1\"h\n\x04Step\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\x0e\n\x06\x62locks\x18\x03 \x03(\r\x12\x0e\n\x06\x61mount\x18\x04 \x01(\x01\x12\x0c\n\x04pace\x18\x05 \x01(\x01\x12\x12\n\nlocal_step\x18\x06 \x01(\r\"\xf6\x01\n\x05\x43hain\x12\r\n\x05phase\x18\x01 \x01(\x04\x12\r\n\x05round\x18\x02 \x01(\r\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12\x12\n\nbatch_size\x18\x04 \x01(\r\x12\x12\n\nshard_size\x18\x05 \x01(\x04\x12 \n\x05steps\x18\x06 \x03(\x0b\x32\x11.splitbed.v1.Step\x12\x30\n\x07\x63ourses\x18\x07 \x03(\x0b\x32\x1f.splitbed.v1.Chain.CoursesEntry\x1a\x43\n\x0c\x43oursesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.splitbed.v1.Course:\x02\x38\x01\"6\n\x06\x43ourse\x12\x0f\n\x07\x64\x65lay_s\x18\x01 \x01(\x01\x12\r\n\x05trace\x18\x02 \x01(\t\x12\x0c\n\x04\x61t_s\x18\x03 \x01(\x01\"\x88\x01\n\x0bMeasurement\x12\x0c\n\x04step\x18\x01 \x01(\r\x12\x12\n\nduration_s\x18\x02 \x01(\x01\x12\r\n\x05\x64ue_s\x18\x03 \x01(\x01\x12\r\n\x05\x63pu_s\x18\x04 \x01(\x01\x12\r\n\x05\x62ytes\x18\x05 \x01(\x04\x12\x0e\n\x06shaper\x18\x06 \x01(\t\x12\x11\n\x04loss\x18\x07 \x01(\x01H\x00\x88\x01\x01\x42\x07\n\x05_loss\"6\n\x06Timing\x12\x18\n\x10host_flops_per_s\x18\x01 \x01(\x01\x12\x12\n\ntime_scale\x18\x02 \x01(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dsplitcore/wire/v1/steps.proto\x12\x0bsplitbed.v1\"\xaa\x01\n\x04Step\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\x0e\n\x06\x62locks\x18\x03 \x03(\r\x12\x0e\n\x06\x61mount\x18\x04 \x01(\x01\x12\x0c\n\x04pace\x18\x05 \x01(\x01\x12\x12\n\nlocal_step\x18\x06 \x01(\r\x12\x13\n\x0bmicro_batch\x18\x07 \x01(\r\x12\x0b\n\x03leg\x18\x08 \x01(\t\x12\r\n\x05needs\x18\t \x01(\r\x12\x0f\n\x07\x66ollows\x18\n \x01(\r\"\x88\x02\n\x05\x43hain\x12\r\n\x05phase\x18\x01 \x01(\x04\x12\r\n\x05round\x18\x02 \x01(\r\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12\x12\n\nbatch_size\x18\x04 \x01(\r\x12\x12\n\nshard_size\x18\x05 \x01(\x04\x12 \n\x05steps\x18\x06 \x03(\x0b\x32\x11.splitbed.v1.Step\x12\x30\n\x07\x63ourses\x18\x07 \x03(\x0b\x32\x1f.splitbed.v1.Chain.CoursesEntry\x12\x10\n\x08switch_s\x18\x08 \x01(\x01\x1a\x43\n\x0c\x43oursesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.splitbed.v1.Course:\x02\x38\x01\"6\n\x06\x43ourse\x12\x0f\n\x07\x64\x65lay_s\x18\x01 \x01(\x01\x12\r\n\x05trace\x18\x02 \x01(\t\x12\x0c\n\x04\x61t_s\x18\x03 \x01(\x01\"\x88\x01\n\x0bMeasurement\x12\x0c\n\x04step\x18\x01 \x01(\r\x12\x12\n\nduration_s\x18\x02 \x01(\x01\x12\r\n\x05\x64ue_s\x18\x03 \x01(\x01\x12\r\n\x05\x63pu_s\x18\x04 \x01(\x01\x12\r\n\x05\x62ytes\x18\x05 \x01(\x04\x12\x0e\n\x06shaper\x18\x06 \x01(\t\x12\x11\n\x04loss\x18\x07 \x01(\x01H\x00\x88\x01\x01\x42\x07\n\x05_loss\"6\n\x06Timing\x12\x18\n\x10host_flops_per_s\x18\x01 \x01(\x01\x12\x12\n\ntime_scale\x18\x02 \x01(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,16 +33,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CHAIN_COURSESENTRY']._loaded_options = None
   _globals['_CHAIN_COURSESENTRY']._serialized_options = b'8\001'
-  _globals['_STEP']._serialized_start=46
-  _globals['_STEP']._serialized_end=150
-  _globals['_CHAIN']._serialized_start=153
-  _globals['_CHAIN']._serialized_end=399
-  _globals['_CHAIN_COURSESENTRY']._serialized_start=332
-  _globals['_CHAIN_COURSESENTRY']._serialized_end=399
-  _globals['_COURSE']._serialized_start=401
-  _globals['_COURSE']._serialized_end=455
-  _globals['_MEASUREMENT']._serialized_start=458
-  _globals['_MEASUREMENT']._serialized_end=594
-  _globals['_TIMING']._serialized_start=596
-  _globals['_TIMING']._serialized_end=650
+  _globals['_STEP']._serialized_start=47
+  _globals['_STEP']._serialized_end=217
+  _globals['_CHAIN']._serialized_start=220
+  _globals['_CHAIN']._serialized_end=484
+  _globals['_CHAIN_COURSESENTRY']._serialized_start=417
+  _globals['_CHAIN_COURSESENTRY']._serialized_end=484
+  _globals['_COURSE']._serialized_start=486
+  _globals['_COURSE']._serialized_end=540
+  _globals['_MEASUREMENT']._serialized_start=543
+  _globals['_MEASUREMENT']._serialized_end=679
+  _globals['_TIMING']._serialized_start=681
+  _globals['_TIMING']._serialized_end=735
 # @@protoc_insertion_point(module_scope)

@@ -32,6 +32,10 @@ class Step(_message.Message):
     AMOUNT_FIELD_NUMBER: _builtins.int
     PACE_FIELD_NUMBER: _builtins.int
     LOCAL_STEP_FIELD_NUMBER: _builtins.int
+    MICRO_BATCH_FIELD_NUMBER: _builtins.int
+    LEG_FIELD_NUMBER: _builtins.int
+    NEEDS_FIELD_NUMBER: _builtins.int
+    FOLLOWS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     resource: _builtins.str
     """"device" or "edge" computes; "up" or "down" transfers."""
@@ -40,9 +44,17 @@ class Step(_message.Message):
     pace: _builtins.float
     """FLOPs or bytes a second. Infinite for a step that is off the clock."""
     local_step: _builtins.int
+    micro_batch: _builtins.int
+    leg: _builtins.str
+    """Of a step that codes: "activations", "gradients" or "updates"."""
+    needs: _builtins.int
+    """How many steps back the one is whose result it takes, and the one that has its resource before
+    it. 0 if there is none.
+    """
+    follows: _builtins.int
     @_builtins.property
     def blocks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The blocks computed, or those whose weights are sent. Empty for activations and gradients."""
+        """The blocks computed, or those whose weights are coded or sent as they are."""
 
     def __init__(
         self,
@@ -53,10 +65,14 @@ class Step(_message.Message):
         amount: _builtins.float = ...,
         pace: _builtins.float = ...,
         local_step: _builtins.int = ...,
+        micro_batch: _builtins.int = ...,
+        leg: _builtins.str = ...,
+        needs: _builtins.int = ...,
+        follows: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "blocks", b"blocks", "local_step", b"local_step", "name", b"name", "pace", b"pace", "resource", b"resource"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "blocks", b"blocks", "follows", b"follows", "leg", b"leg", "local_step", b"local_step", "micro_batch", b"micro_batch", "name", b"name", "needs", b"needs", "pace", b"pace", "resource", b"resource"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -96,12 +112,15 @@ class Chain(_message.Message):
     SHARD_SIZE_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
     COURSES_FIELD_NUMBER: _builtins.int
+    SWITCH_S_FIELD_NUMBER: _builtins.int
     phase: _builtins.int
     """Counts the run's phases from 1."""
     round: _builtins.int
     device: _builtins.int
     batch_size: _builtins.int
     shard_size: _builtins.int
+    switch_s: _builtins.float
+    """How long it waits before its first step, because the device has changed edge."""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
     @_builtins.property
@@ -118,10 +137,11 @@ class Chain(_message.Message):
         shard_size: _builtins.int = ...,
         steps: _abc.Iterable[Global___Step] | None = ...,
         courses: _abc.Mapping[_builtins.str, Global___Course] | None = ...,
+        switch_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "courses", b"courses", "device", b"device", "phase", b"phase", "round", b"round", "shard_size", b"shard_size", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "courses", b"courses", "device", b"device", "phase", b"phase", "round", b"round", "shard_size", b"shard_size", "steps", b"steps", "switch_s", b"switch_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,169 @@
+"""A node's seconds per FLOP in each context, learnt from every round and relearnt on a change.
+
+A node's time is its mean in this context, times a shift that all its contexts share. In a context
+that is new to it, it starts from what it last did, scaled as its peers scaled between the two. A
+two-sided CUSUM on the errors, in units of their own noise, says when the shift has changed.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from controller.estimators.corrections import WorkModel
+from controller.estimators.hypercube import FIRST_GUESS, cubes_of
+from splitcore.arrays import ByRole, Floats, Ints
+from splitcore.fields import Count, Positive
+from splitcore.planning import Estimates, Timed
+from splitcore.profile import Corrections
+
+_LEAST_NOISE = 0.005
+_SLACK = 1.0
+"""Errors within this many standard deviations add nothing to the CUSUM."""
+_FIRST_SPREAD = 0.3
+"""How far a node is taken to stray from its peers' ratio between contexts, until that is seen."""
+_HALF_LIFE = 25
+"""The unobserved rounds in which half of a node's slow-down is taken to have passed."""
+
+
+@dataclass
+class Adaptive:
+    bins: Count = 10
+    """As for hypercube."""
+    memory: Count = 200
+    """The most observations that a mean stands on."""
+    threshold: Positive = 6.0
+    """Of the CUSUM, in standard deviations. The lower, the sooner a change is believed."""
+
+    def __post_init__(self) -> None:
+        self._roles = ByRole(*(_Role(self, 1 / guess) for guess in FIRST_GUESS))
+        self._work = WorkModel()
+
+    def estimate(self, round_number: int, context: ByRole[Floats]) -> ByRole[Estimates]:
+        return ByRole(*map(_Role.estimate, self._roles, context))
+
+    def observe(self, context: ByRole[Floats], flops_per_s: ByRole[Mapping[int, float]]) -> None:
+        for role, own_context, speeds in zip(self._roles, context, flops_per_s, strict=True):
+            role.observe(own_context, speeds)
+
+    def doubts(self) -> ByRole[Floats]:
+        return ByRole(*(role.doubts for role in self._roles))
+
+    def correct(self, profiled: Corrections, steps: Sequence[Timed]) -> Corrections:
+        return self._work.learn(profiled, steps)
+
+
+class _Average:
+    """Of squared errors. The first guess counts for `weight` of them."""
+
+    def __init__(self, guess: float, weight: float) -> None:
+        self.value, self.count = guess, weight
+
+    def add(self, samples: Floats) -> None:
+        if len(samples):
+            self.count = min(self.count, 30.0 * len(samples) + 100) + len(samples)
+            self.value += (samples.sum() - len(samples) * self.value) / self.count
+
+
+class _Role:
+    def __init__(self, settings: Adaptive, first_guess: float) -> None:
+        self._settings, self._first_guess = settings, first_guess
+        self._rows: dict[tuple[int, ...], int] = {}
+        self._means, self._weights = np.zeros((2, 0, 0))
+        """By context and node."""
+        self._counts, self._unseen, self._shift, self._best_shift = np.zeros((4, 0))
+        self._last = np.zeros(0, int)
+        self._sums = np.zeros((3, 2, 0))
+        """The CUSUM, and the errors and observations since it left zero, slower and faster."""
+        self._noise, self._spread = _Average(0.0, 0), _Average(_FIRST_SPREAD**2, 1)
+        self._located: tuple[bytes, Ints] = b"", self._last
+        self.doubts = np.zeros(0)
+
+    def estimate(self, context: Floats) -> Estimates:
+        means, weights = self._beliefs(self._locate(context))
+        doubts = np.sqrt(self._noise.value * (1 + 1 / np.maximum(weights, 1)))
+        self.doubts = np.where(weights > 0, doubts, np.sqrt(self._noise.value + self._spread.value))
+        passed = 1 - 0.5 ** (self._unseen / _HALF_LIFE)
+        shift = self._shift * (self._best_shift / self._shift) ** passed
+        return Estimates(1 / (means * shift), self._counts.copy())
+
+    def observe(self, context: Floats, flops_per_s: Mapping[int, float]) -> None:
+        rows = self._locate(context)
+        self._unseen += 1
+        if not flops_per_s:
+            return
+        nodes, seconds = np.array(list(flops_per_s)), 1 / np.array(list(flops_per_s.values()))
+        means, weights = (each[nodes] for each in self._beliefs(rows))
+        errors = np.log(seconds / (means * self._shift[nodes]))
+        if (known := weights > 0).any():
+            changed, ratios, runs = self._changes(nodes[known], errors[known], weights[known])
+            self._shift[changed] *= ratios
+            self._best_shift = np.minimum(self._best_shift, self._shift)
+            # This round's observation is among the run's, and is counted again below.
+            self._weights[:, changed] = np.minimum(self._weights[:, changed], runs - 0.99)
+            weights = self._weights[rows[nodes], nodes]
+        if (moved := ~known & (self._counts[nodes] > 0)).any():
+            strays = errors[moved] - (np.median(errors[moved]) if moved.sum() > 2 else 0)
+            self._spread.add(np.maximum(strays**2 - self._noise.value, 1e-4))
+            weights = np.where(moved, min(self._noise.value / self._spread.value, 5), weights)
+        weights = np.minimum(weights + 1, self._settings.memory)
+        self._means[rows[nodes], nodes] = means + (seconds / self._shift[nodes] - means) / weights
+        self._weights[rows[nodes], nodes] = weights
+        self._counts[nodes] += 1
+        self._unseen[nodes], self._last[nodes] = 0, rows[nodes]
+
+    def _changes(self, nodes: Ints, errors: Floats, weights: Floats) -> tuple[Ints, Floats, Floats]:
+        """The nodes that have changed, by what ratio, and how many observations say so."""
+        squares = errors**2 / (1 + 1 / weights)
+        settled = self._noise.count >= 10
+        variance = max(self._noise.value, _LEAST_NOISE**2)
+        # A change must not pass for noise, and noise that has grown must still get through.
+        self._noise.add(np.minimum(squares, 9 * (variance if settled else 2 * np.median(squares))))
+        scores = errors / np.sqrt(variance * (1 + 1 / weights)) * settled
+        sums = self._sums[:, :, nodes]
+        sums[0] += np.array([scores, -scores]) - _SLACK
+        sums[1] += errors
+        sums[2] += 1
+        sums *= sums[0] > 0
+        ways, changed = (sums[0] > self._settings.threshold).nonzero()
+        # One error that is enough by itself marks the moment of the change.
+        sudden = abs(scores[changed]) > self._settings.threshold / 2 + _SLACK
+        runs = np.where(sudden, 1, sums[2, ways, changed])
+        ratios = np.exp(np.where(sudden, errors[changed], sums[1, ways, changed]) / runs)
+        sums[:, :, changed] = 0
+        self._sums[:, :, nodes] = sums
+        return nodes[changed], ratios, runs
+
+    def _beliefs(self, rows: Ints) -> tuple[Floats, Floats]:
+        """Each node's mean in its context, or the best guess at it, and its weight there."""
+        nodes = np.arange(len(rows))
+        means, weights = self._means[rows, nodes], self._weights[rows, nodes]
+        if weights.all():
+            return means, weights
+        seen = self._counts > 0
+        for now, then in {
+            *zip(*(r[seen & (weights == 0)] for r in (rows, self._last)), strict=True)
+        }:
+            peers = self._weights[[now, then]].all(axis=0)
+            ratios = self._means[now, peers] / self._means[then, peers]
+            these = seen & (weights == 0) & (rows == now) & (self._last == then)
+            means[these] = self._means[then, these] * (np.median(ratios) if peers.any() else 1)
+        means[~seen] = np.median((means * self._shift)[seen]) if seen.any() else self._first_guess
+        return means, weights
+
+    def _locate(self, context: Floats) -> Ints:
+        """Each node's context, as a row of the tables, which grow to fit."""
+        if (key := context.tobytes()) != self._located[0]:
+            cubes, own = np.unique(
+                cubes_of(context, self._settings.bins), axis=0, return_inverse=True
+            )
+            rows = [self._rows.setdefault(tuple(cube), len(self._rows)) for cube in cubes.tolist()]
+            self._located = key, np.array(rows)[own.ravel()]
+            more = (0, len(self._rows) - len(self._means)), (0, len(context) - len(self._counts))
+            self._means, self._weights = np.pad(self._means, more), np.pad(self._weights, more)
+            self._counts, self._unseen = np.pad([self._counts, self._unseen], ((0, 0), more[1]))
+            shifts = [self._shift, self._best_shift]
+            self._shift, self._best_shift = np.pad(shifts, ((0, 0), more[1]), constant_values=1)
+            self._last = np.pad(self._last, more[1])
+            self._sums = np.pad(self._sums, ((0, 0), (0, 0), more[1]))
+        return self._located[1]

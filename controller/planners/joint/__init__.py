@@ -1,0 +1,142 @@
+"""Cuts, association, shares of the edges and shares of the medium, chosen together.
+
+`problem` admits as many devices as can meet the deadline and then shortens the slowest one's time.
+It searches seats with `packing`, and shares them out with `budget`. This file poses that problem,
+and prices what a whole round waits for: the slowest handover before it, and the exchange after.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from controller.planners.alternating import Alternating
+from controller.planners.association import IDLE
+from controller.planners.joint.packing import Seats
+from controller.planners.joint.problem import Problem
+from controller.planners.lscra import Lscra
+from splitcore.arrays import Floats, Ints, Mask
+from splitcore.fields import Amount, Count, Fraction
+from splitcore.planning import Estimates, Plan, Situation
+
+_MOST_ALTERNATED = 1000
+_EXCHANGE_TRIES = 3
+
+
+class Judged(NamedTuple):
+    """The least is the best."""
+
+    due_left_out: int
+    left_out: int
+    cost_s: float
+    round_s: float
+    exchange_s: float
+
+
+@dataclass(frozen=True)
+class Joint:
+    margin: Amount = 2.0
+    """Nodes are planned for as this many of the estimator's standard errors slower."""
+    hysteresis: Fraction = 0.02
+    """A device's edge and cuts change only for a gain above this fraction."""
+    horizon: Count = 20
+    """The rounds within which moving a cut must pay for itself."""
+    patience: Count = 20
+    """A device that has not taken part for this many rounds comes before all others."""
+
+    def plan(self, situation: Situation) -> Plan:
+        situation, due = self._posed(situation)
+        plans = list(self._candidates(situation, due))
+        if len(plans) == 1:
+            return plans[0]
+        return min(plans, key=lambda plan: self._judge(situation, plan, due))
+
+    def _candidates(self, situation: Situation, due: Ints) -> Iterator[Plan]:
+        unsplit = () in situation.cuts and len(situation.devices.counts) <= _MOST_ALTERNATED
+        papers = (Alternating(explore=0) if unsplit else Lscra()).plan(situation)
+        starts = [Seats(*situation.past[:2]), _seats(situation, papers)]
+
+        def solve(barred: Mask | None = None) -> Plan:
+            return Problem(situation, starts, barred).solve(due, self.hysteresis, self.horizon)
+
+        exchange_s = situation.exchange_s
+        if not situation.moves_blocks and not np.ptp(exchange_s):
+            yield solve()
+            return
+        yield papers
+        moves_s = situation.handover_s.min(axis=1)
+        yield (plan := solve(barred := moves_s > 0))
+        if situation.moves_blocks:
+            spare_s = situation.deadline_s - self._judge(situation, plan, due).round_s
+            barred = moves_s > spare_s
+            barred[due] = moves_s[due] > situation.deadline_s
+            yield (plan := solve(barred))
+        for _ in range(_EXCHANGE_TRIES):
+            judged = self._judge(situation, plan, due)
+            lighter = exchange_s < judged.exchange_s - 0.01 * judged.cost_s
+            if not lighter.any():
+                return
+            yield (plan := solve(barred | ~lighter))
+            if self._judge(situation, plan, due) > judged:
+                return
+
+    def _judge(self, situation: Situation, plan: Plan, due: Ints) -> Judged:
+        moved_s, trained_s, exchange_s = situation.foresee(plan)
+        in_time = np.count_nonzero(moved_s + trained_s <= situation.deadline_s * (1 + 1e-9))
+        round_s = trained_s.max(initial=0.0)
+        cost_s = round_s + exchange_s + moved_s / self.horizon
+        edges, options = _seats(situation, plan)
+        if (
+            ((edges != situation.past.edges) | (options != situation.past.options))
+            & (edges != IDLE)
+        ).any():
+            cost_s *= 1 + self.hysteresis
+        left_out = len(edges) - int(in_time)
+        return Judged(int((edges[due] == IDLE).sum()), left_out, cost_s, round_s, exchange_s)
+
+    def _posed(self, situation: Situation) -> tuple[Situation, Ints]:
+        """With the speeds to plan for, and the devices that are due, longest waiting first.
+
+        One that is due gets no margin. One that seems too slow even so is tried, if its links
+        allow, when it is new and then at waits that double, since an estimate can be stale.
+        """
+        devices, edges = (
+            estimates.flops_per_s / (1 + self.margin * doubts * (estimates.counts > 0))
+            for estimates, doubts in zip(
+                (situation.devices, situation.edges), situation.doubts, strict=True
+            )
+        )
+        waited, new = situation.past.waited, situation.devices.counts == 0
+        due = np.flatnonzero((waited >= self.patience) | (new & (waited > 0)))
+        if len(due):
+            devices[due] = situation.devices.flops_per_s[due]
+            spells = waited[due] / self.patience
+            tried = due[new[due] | (np.frexp(spells)[0] == 0.5)]
+            devices[tried] = np.maximum(devices[tried], _just_in_time(situation, tried, edges))
+        posed = dataclasses.replace(
+            situation,
+            devices=Estimates(devices, situation.devices.counts),
+            edges=Estimates(edges, situation.edges.counts),
+        )
+        return posed, due[np.argsort(-waited[due], kind="stable")]
+
+
+def _just_in_time(situation: Situation, devices: Ints, edge_speeds: Floats) -> Floats:
+    """For those that cannot meet the deadline, a speed at which they would with time to spare."""
+    costs = situation.costs
+    on_edge_s = costs.edge_flops[devices, None] / edge_speeds[:, None]
+    left_s = situation.deadline_s - (situation.transfer_s[devices] + on_edge_s).min(axis=1)
+    needed = np.where(left_s > 0, costs.device_flops[devices] / np.maximum(left_s, 1e-100), np.inf)
+    least = needed.min(axis=1)
+    return np.where(
+        (least > situation.devices.flops_per_s[devices]) & (least < np.inf), 2 * least, 0
+    )
+
+
+def _seats(situation: Situation, plan: Plan) -> Seats:
+    seats = Seats(*np.full((2, len(situation.devices.counts)), IDLE))
+    seats.edges[list(plan)] = [assignment.edge for assignment in plan.values()]
+    seats.choices[list(plan)] = [situation.option[each.cuts] for each in plan.values()]
+    return seats
