@@ -14,16 +14,23 @@ from pathlib import Path
 from controller.dispatch import Dispatcher
 from controller.estimators.oracle import told
 from controller.planners import PLANNERS
-from splitbed.reproduce.trials import profile_of
+from controller.workload import prepare, without_data
 from splitbed.scenario_file import read_scenario
 from splitcore import heap
 from splitcore.arrays import ByRole
 from splitcore.script import Script
+from splitcore.usercode import UserFiles
 from splitcore.world import World
 
 LARGE = ["devices.count=1000", "edges.count=200", "world.radio.bandwidth=800 MHz"]
 LARGE += ["world.radio.area=3162 m"]
 CASES = [
+    ("joint", "sd-hfsl-paper", ["devices.count=25", "edges.count=5"]),
+    ("joint", "sd-hfsl-paper", ["edges.shared=true", "world.shared_medium=false"]),
+    ("joint", "u-psl-paper", ["devices.count=25"]),
+    ("joint", "sd-hfsl-paper", ["train.micro_batches=4", "codec=int4"]),
+    ("joint", "sd-hfsl-paper", LARGE),
+    ("joint", "sd-hfsl-paper", [*LARGE, "edges.shared=true"]),
     ("lscra", "u-psl-paper", ["devices.count=10000"]),
     ("matching", "sd-hfsl-paper", LARGE),
     ("alternating", "sd-hfsl-paper", LARGE),
@@ -31,8 +38,10 @@ CASES = [
 
 
 def planning_s(planner, preset, settings):
-    scenario, profile = read_scenario(preset, settings), profile_of(read_scenario(preset))
-    script = Script(scenario, profile, [scenario.train.batch_size] * scenario.device_count)
+    scenario = read_scenario(preset, settings)
+    profile = prepare(read_scenario(preset), UserFiles({}), "").profile
+    workload = without_data(scenario, profile)
+    script = Script(scenario, profile, workload.batch_sizes, workload.codings)
     world = World(scenario, {})
     dispatcher = Dispatcher(scenario, script, world.delay_s)
     everyone = ByRole(list(range(scenario.device_count)), list(range(scenario.edges.count)))
@@ -60,8 +69,14 @@ def show(what, seconds):
     print(f"{what}: {statistics.median(ms):.1f} ms ({min(ms):.1f}-{max(ms):.1f})", flush=True)
 
 
-if __name__ == "__main__":
+def show_planners(*names):
     heap.keep_freed_memory()
-    for case in CASES:
-        show(f"{case[0]}, {', '.join(case[2][:2])}", planning_s(*case))
+    for planner, preset, settings in CASES:
+        if planner in names:
+            what = ", ".join(s for s in (planner, preset, *settings) if "radio" not in s)
+            show(what, list(planning_s(planner, preset, settings)))
+
+
+if __name__ == "__main__":
+    show_planners(*PLANNERS)
     show("sd-hfsl-paper, 1,000 rounds", (simulating_s() for _ in range(3)))

@@ -146,11 +146,12 @@ class Dispatcher:
         return plan
 
     def _with_shares(self, plan: Plan) -> Plan:
-        """What the planner has not allocated goes evenly to the edge's other split devices."""
+        """What the planner has not allocated goes evenly to the edge's other devices that use it."""
+        decodes = self._script.decodes_updates
         left: dict[int, float] = {}
         takers: Counter[int] = Counter()
         for edge, cuts, share, _ in plan.values() if self._shared else ():
-            if cuts:
+            if cuts or decodes:
                 left[edge] = left.get(edge, 1.0) - (share or 0.0)
                 takers[edge] += share is None
         for edge, rest in left.items():
@@ -159,7 +160,7 @@ class Dispatcher:
         even = {edge: left[edge] / count for edge, count in takers.items() if count}
         return {
             device: Assignment(
-                edge, cuts, (share or even.get(edge, 1.0)) if cuts else None, airtime
+                edge, cuts, (share or even.get(edge, 1.0)) if cuts or decodes else None, airtime
             )
             for device, (edge, cuts, share, airtime) in plan.items()
         }

@@ -128,7 +128,9 @@ class Situation:
         devices = np.array(sorted(plan), int)
         edges = np.array([plan[d].edge for d in devices], int)
         options = np.array([self.option[plan[d].cuts] for d in devices], int)
-        sharers = np.bincount(edges, [bool(plan[d].cuts) for d in devices])[edges] * self.shared
+        sharers = (
+            np.bincount(edges, self.costs.edge_flops[devices, options] > 0)[edges] * self.shared
+        )
         shares = np.array([plan[d].share or 0 for d in devices])
         shares = np.where(shares > 0, shares, 1 / np.maximum(sharers, 1))
         even = self.even_airtime or 1.0

@@ -45,6 +45,10 @@ class Script:
         self.codings, self.corrections = codings or {}, corrections or {}
         self.overlaps = scenario.train.micro_batches > 1 and any(self.scheme.cut_counts)
         self._charged = scenario.emulation.charge_weights
+        self.decodes_updates = (
+            "updates" in self.codings and self._charged and not self.scheme.private_parts
+        )
+        """Then even a device that does not split needs a share of its edge."""
         self._state_slots = 0 if self.scheme.averages else len(scenario.train.state_slots)
         self.weight_bytes = functools.lru_cache(4096)(self._weight_bytes)
         self.chain = functools.lru_cache(4096)(self._chain)

@@ -1,8 +1,11 @@
 import numpy as np
+import pytest
 
+from controller.estimators.adaptive import Adaptive
 from controller.estimators.hypercube import Hypercube
 from controller.estimators.ucb import Ucb
 from splitcore.arrays import ByRole
+from splitcore.planning import Timed
 
 
 def context(*device_loads):
@@ -39,3 +42,67 @@ def test_ucb_is_blind_to_context_and_hopeful_in_proportion_to_its_doubt():
         estimator.observe(context(load, load), ByRole(speeds, {}))
     speeds, _ = estimator.estimate(3, context(0.5, 0.5)).devices
     assert np.allclose(speeds, 20 * (1 + np.sqrt(2 * np.log(3) / np.array([2, 1]))))
+
+
+def followed(speeds, loads=None):
+    """What adaptive expects of each device before each round. NaN is a round that it sat out."""
+    estimator, expected = Adaptive(), []
+    for number, row in enumerate(speeds):
+        seen = context(*[0.0 if loads is None else loads[number]] * len(row))
+        expected.append(estimator.estimate(number + 1, seen).devices.flops_per_s)
+        estimator.observe(seen, ByRole({d: s for d, s in enumerate(row) if s > 0}, {}))
+    return np.array(expected), estimator
+
+
+def noisy(rounds, swing):
+    return np.arange(1, 9) * np.random.default_rng(0).uniform(1 - swing, 1 + swing, (rounds, 8))
+
+
+def test_adaptive_averages_seconds_and_knows_its_own_error():
+    speeds = noisy(150, 0.2)
+    expected, estimator = followed(speeds)
+    assert np.allclose(expected[-1], 1 / (1 / speeds[:-1]).mean(axis=0), rtol=0.01)
+    assert np.allclose(estimator.doubts().devices, 0.2 / 3**0.5, rtol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("swing", "factor", "within"), [(0.2, 3, 1), (0.01, 1.1, 1), (0.2, 1.4, 9)]
+)
+def test_adaptive_notices_a_change_as_soon_as_the_noise_allows(swing, factor, within):
+    speeds = noisy(80, swing)
+    speeds[50:, 0] /= factor
+    expected, _ = followed(speeds)
+    assert expected[50 + within, 0] == pytest.approx(1 / factor, rel=swing)
+    assert np.allclose(expected[40:, 1:], np.arange(2, 9), rtol=swing / 2)
+
+
+def test_adaptive_expects_of_a_node_in_a_new_context_what_its_peers_did_there():
+    speeds = noisy(14, 0)
+    speeds[10:] /= 4
+    speeds[10:, 7] = np.nan
+    assert followed(speeds, [0] * 10 + [0.7] * 4)[0][-1] == pytest.approx(np.arange(1, 9) / 4)
+
+
+def test_a_slow_down_that_nobody_watches_is_taken_to_pass():
+    speeds = noisy(200, 0)
+    speeds[20:22, 0], speeds[22:, 0] = 0.25, np.nan
+    expected = followed(speeds)[0][:, 0]
+    assert (expected[22], expected[-1]) == pytest.approx((0.25, 1), rel=0.02)
+
+
+def test_corrections_find_what_each_block_costs_whatever_the_nodes_speeds():
+    true, draws = (
+        {("forward", b): c for b, c in enumerate([3, 0.5, 1, 2], 1)},
+        np.random.default_rng(0),
+    )
+    estimator, terms = Adaptive(), list(true)
+    for _ in range(64):
+        steps = [
+            Timed(0, node, dict.fromkeys(part, 1e6), slowness * sum(map(true.get, part)))
+            for node, slowness in enumerate(draws.uniform(1, 9, 4))
+            for cut in [draws.integers(1, 4)]
+            for part in (terms[:cut], terms[cut:])
+        ]
+        found = estimator.correct(dict.fromkeys(true, 1.0), steps)
+    ratios = [found[term] / true[term] for term in terms]
+    assert max(ratios) / min(ratios) < 1.1

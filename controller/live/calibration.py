@@ -82,7 +82,7 @@ def time_scale(
         return scenario.emulation.time_scale
     devices, edges = world.peak_flops_per_s()
     scheme = SCHEMES[scenario.scheme]
-    if not any(scheme.cut_counts):
+    if not any(scheme.cut_counts) and scenario.codec.legs["updates"].name == "fp32":
         edges = edges * 0
     elif not (scenario.edges.shared or scheme.takes_turns):
         edges = edges * min(

@@ -16,6 +16,6 @@ world:
   context_rounds: 25
   speed_noise: 0.1
   link_noise: 0.2
-planner: alternating
-estimator: hypercube
+planner: joint
+estimator: adaptive
 deadline: 2 s

@@ -70,7 +70,9 @@ class Packing:
         return np.array([np.bincount(edges, own, len(self._capacity)) for own in self._own(seats)])
 
     def _assigned(self, count: int, must: Mask, capacity: Ints) -> Seats | None:
-        edges = _assignment(self._alone, capacity, count, must)
+        # On shared edges this is only a start, which need not be exact.
+        most = _MOST_SWAPPED if self._budget.couples else _MOST_MATCHED
+        edges = _assignment(self._alone, capacity, count, must, most)
         if edges is None:
             return None
         return Seats(edges, self._cheapest[self._devices, edges] * (not self._narrowed))
@@ -149,8 +151,8 @@ class Packing:
         now = now - self._budget.strain(loads[:, seats.edges] - self._own(seats))
         cost[:, room == 0] = np.inf
         targets = np.where(cost.min(axis=1) < staying, cost.argmin(axis=1), seats.edges)
-        gains = (now - np.minimum(cost.min(axis=1), staying)) * taken
-        movers = np.argsort(-np.nan_to_num(gains))[: np.count_nonzero(gains > 1e-5 * strain)]
+        gains = np.where(taken, now - np.minimum(cost.min(axis=1), staying), 0)
+        movers = np.argsort(-gains)[: np.count_nonzero(gains > 1e-5 * strain)]
         arrivals = _ranks(np.where(targets == seats.edges, IDLE, targets)[movers])
         movers = movers[(targets == seats.edges)[movers] | (arrivals < room[targets[movers]])]
         ranks = np.maximum(_ranks(targets[movers]), _ranks(seats.edges[movers]))
@@ -188,8 +190,8 @@ class Packing:
         return new if used else None
 
 
-def _assignment(cost: Floats, capacity: Ints, count: int, must: Mask) -> Ints | None:
-    """The cheapest edges for `count` devices. Exact, unless there are very many."""
+def _assignment(cost: Floats, capacity: Ints, count: int, must: Mask, most: int) -> Ints | None:
+    """The cheapest edges for `count` devices. Exact up to `most`, or if the quick way fails."""
     edges, least = cost.argmin(axis=1), cost.min(axis=1)
     order = np.lexsort((least, ~must))
     edges[order[count:]] = IDLE
@@ -198,8 +200,11 @@ def _assignment(cost: Floats, capacity: Ints, count: int, must: Mask) -> Ints | 
     if (np.bincount(edges[order[:count]], minlength=len(capacity)) <= capacity).all():
         return edges
     slots = np.repeat(np.arange(len(capacity)), np.minimum(capacity, count))
-    if len(cost) > _MOST_MATCHED or len(slots) > 4 * _MOST_MATCHED:
-        return _in_turn(cost, capacity.copy(), count, must, order)
+    too_many = len(cost) > _MOST_MATCHED or len(slots) > 4 * _MOST_MATCHED
+    if too_many or len(cost) > most:
+        found = _in_turn(cost, capacity.copy(), count, must, order)
+        if too_many or found is not None:
+            return found
     sitting_out = np.broadcast_to(
         np.where(must, np.inf, -1)[:, None], (len(cost), len(cost) - count)
     )

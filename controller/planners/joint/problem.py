@@ -101,7 +101,7 @@ class Problem:
             device: Assignment(
                 edge,
                 own,
-                share if own and budget.edges_shared else None,
+                share if budget.edges_shared else None,
                 airtime if budget.medium_shared else None,
             )
             for device, edge, own, share, airtime in zip(
