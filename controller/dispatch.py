@@ -146,7 +146,7 @@ class Dispatcher:
         return plan
 
     def _with_shares(self, plan: Plan) -> Plan:
-        """What the planner has not allocated goes evenly to the edge's other devices that use it."""
+        """What the planner has not allocated goes evenly to the others that use the edge."""
         decodes = self._script.decodes_updates
         left: dict[int, float] = {}
         takers: Counter[int] = Counter()

@@ -15,7 +15,6 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from splitcore.errors import SplitbedError, first_problem, one_line, unknown
 from splitcore.fields import NONE
 from splitcore.scenario import Scenario
-from splitcore.schemes import SCHEMES
 from splitcore.usercode import file_of
 
 MAX_BYTES = 2**20
@@ -149,8 +148,7 @@ def _apply(given: dict[str, Any], setting: str) -> None:
 def _spell_out(given: dict[str, Any], section: Sequence[str], setting: str) -> None:
     """Turn a bare or unstated name into {name: ...}, so that a key can be set beside it."""
     stated: Any = given
-    scheme = given.get("scheme")
-    default: Any = Scenario.model_validate({"scheme": scheme} if scheme in list(SCHEMES) else {})
+    default: Any = Scenario()
     for key in section:
         stated, default = (
             stated.get(key) if isinstance(stated, dict) else None,

@@ -259,14 +259,10 @@ class Scenario(Section):
     """The edge servers, and the links between them."""
     world: Surroundings = Surroundings()
     """Contexts, noise and the radio. See [The world](world.md)."""
-    planner: Choice = Field(
-        default_factory=lambda given: Choice(
-            name="alternating" if given.get("scheme") == "sd-hfsl" else "lscra"
-        )
-    )
-    """A built-in or `FILE.py:CLASS`. It chooses each device's edge, cuts and share. The default
-    depends on the scheme. See [Planners](methods.md#planners)."""
-    estimator: Choice = Choice(name="hypercube")
+    planner: Choice = Choice(name="joint")
+    """A built-in or `FILE.py:CLASS`. It chooses each device's edge, cuts and shares. See
+    [Planners](methods.md#planners)."""
+    estimator: Choice = Choice(name="adaptive")
     """A built-in or `FILE.py:CLASS`. It tells the planner how fast each node will be. See
     [Estimators](methods.md#estimators)."""
     deadline: Annotated[Duration | None, NoneByName] = None

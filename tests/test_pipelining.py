@@ -58,7 +58,7 @@ def test_links_that_take_all_the_time_overlap_only_in_full_duplex(
         edges={"count": 1},
         world={"duplex": duplex},
     ).rounds
-    assert line["latency_s"] == line["predicted_s"] == pytest.approx(seconds)
+    assert [line["latency_s"], line["predicted_s"]] == pytest.approx([seconds] * 2)
     assert sum(line["spent"].values()) == pytest.approx(seconds)
     assert line["devices"][0]["up_s"] == pytest.approx(8 * (1 + delay))
 
@@ -120,5 +120,5 @@ def test_a_late_device_keeps_the_steps_that_it_finished(live, clock):
     late = run.device_rounds[3]
     assert late["status"] == "late"
     assert sum(step["name"] == "head_forward" for step in late["steps"]) == 4
-    assert [s["name"] for s in late["steps"] if "cut_short" in s][0] == "send_activations"
+    assert next(s["name"] for s in late["steps"] if "cut_short" in s) == "send_activations"
     assert_trained_as_plain_pytorch(run)
