@@ -1,4 +1,4 @@
-"""A testbed of local processes, for one run. None of them outlives this process.
+"""A testbed of local processes. None of them outlives this process.
 
 They are started by a nursery, in a process group of their own. Its standard input is a pipe from
 here, and whichever way this process ends, the pipe closes and the group is killed.
@@ -11,8 +11,10 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
+from typing import NamedTuple
 
 from splitcore.errors import SplitbedError
 from splitcore.process import ONE_THREAD
@@ -24,20 +26,70 @@ MAX_WORKERS = 1000
 START_S = 300
 
 
+class _Testbed(NamedTuple):
+    fleet: tuple[int, int]
+    """How many devices and edges."""
+    nursery: subprocess.Popen[bytes]
+    address: str
+    secret: str
+
+
+_keeping = ContextVar("keeping", default=False)
+_kept: list[_Testbed] = []
+
+
+@contextmanager
+def keeping_warm() -> Iterator[None]:
+    """A run in here leaves its testbed up, for the next one that fits it, unless there is an error.
+
+    It is for a process that does nothing but make runs, one after another.
+    """
+    before = _keeping.set(True)
+    try:
+        yield
+    except BaseException:
+        drop_kept()
+        raise
+    finally:
+        _keeping.reset(before)
+
+
+def drop_kept() -> None:
+    while _kept:
+        _end(_kept.pop().nursery)
+
+
 @asynccontextmanager
 async def local_testbed(scenario: Scenario) -> AsyncIterator[Peer]:
     live = scenario.clock != "simulated"
-    devices, edges = (scenario.device_count, scenario.edges.count) if live else (0, 0)
-    if devices + edges > MAX_WORKERS:
+    fleet = (scenario.device_count, scenario.edges.count) if live else (0, 0)
+    if sum(fleet) > MAX_WORKERS:
         raise SplitbedError(
             f"a local run starts at most {MAX_WORKERS:,} devices and edges, not "
-            f"{devices + edges:,}; set clock: simulated"
+            f"{sum(fleet):,}; set clock: simulated"
         )
+    if _kept and _kept[0].fleet != fleet:
+        drop_kept()
+    testbed = _kept.pop() if _kept else await _start(fleet)
+    try:
+        controller = Peer(testbed.address, testbed.secret)
+        try:
+            yield controller
+        finally:
+            await controller.close()
+    finally:
+        if _keeping.get():
+            _kept.append(testbed)
+        else:
+            _end(testbed.nursery)
+
+
+async def _start(fleet: tuple[int, int]) -> _Testbed:
     secret = secrets.token_urlsafe(32)
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
-            arguments = map(str, (theirs.fileno(), devices, edges))
+            arguments = map(str, (theirs.fileno(), *fleet))
             nursery = subprocess.Popen(
                 [sys.executable, "-P", "-m", "splitbed.nursery", *arguments],
                 stdin=subprocess.PIPE,
@@ -46,13 +98,10 @@ async def local_testbed(scenario: Scenario) -> AsyncIterator[Peer]:
                 start_new_session=True,
             )
         try:
-            controller = Peer(await _announced_address(ours), secret)
-            try:
-                yield controller
-            finally:
-                await controller.close()
-        finally:
+            return _Testbed(fleet, nursery, await _announced_address(ours), secret)
+        except BaseException:
             _end(nursery)
+            raise
 
 
 async def _announced_address(line: socket.socket) -> str:

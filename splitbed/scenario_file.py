@@ -43,7 +43,7 @@ _PRESETS = Path(str(files("splitbed") / "presets"))
 def read_scenario(name: str, settings: Sequence[str] = ()) -> Scenario:
     """Paths come out absolute: those in the file from its folder, those in `settings` from here."""
     path = _locate(name)
-    given = _parse(_read(path), name)
+    given = parse_yaml(_read(path), name)
     given = {} if given is None else given
     if not isinstance(given, dict):
         raise SplitbedError(f"{name}: a scenario is a mapping, with lines such as 'rounds: 100'")
@@ -120,7 +120,7 @@ def _read(path: Path) -> bytes:
     return content
 
 
-def _parse(text: bytes | str, source: str) -> Any:
+def parse_yaml(text: bytes | str, source: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             return YAML(typ="safe", pure=True).load(text)
@@ -142,7 +142,7 @@ def _apply(given: dict[str, Any], setting: str) -> None:
     for section in _NAMED:
         if tuple(keys[: len(section)]) == section and len(keys) > len(section):
             _spell_out(given, section, setting)
-    given.update(_changed(given, keys, _parse(text, f"--set {setting}"), setting))
+    given.update(_changed(given, keys, parse_yaml(text, f"--set {setting}"), setting))
 
 
 def _spell_out(given: dict[str, Any], section: Sequence[str], setting: str) -> None:

@@ -1,7 +1,8 @@
 """From a paper's name to its findings, on disk and on the terminal."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from rich import box
@@ -10,6 +11,7 @@ from rich.table import Table
 from splitbed.reproduce import sd_hfsl, u_psl
 from splitbed.reproduce.findings import Findings
 from splitbed.reproduce.publishing import publish
+from splitbed.sweeps.claiming import claimed
 from splitcore.errors import SplitbedError, unknown
 from splitcore.process import ONE_THREAD
 
@@ -17,18 +19,13 @@ PRESETS = {"sd-hfsl": "sd-hfsl-paper", "sd-hfsl-second": "sd-hfsl-second", "u-ps
 _MARK = ".splitbed-reproduce"
 
 
-def claim_folder(paper: str, out: Path | None) -> Path:
-    """A new folder, or one that this command wrote before for the same paper."""
+@contextmanager
+def folder_for(paper: str, out: Path | None) -> Iterator[Path]:
     if paper not in PRESETS:
         raise SplitbedError(unknown("paper", paper, PRESETS))
-    folder = out or Path("runs", f"reproduce-{paper}")
-    mark = folder / _MARK
-    if folder.exists() and os.listdir(folder) and not (mark.exists() and mark.read_text() == paper):
-        raise SplitbedError(f"{folder} holds something else; choose another --out")
-    folder.mkdir(parents=True, exist_ok=True)
-    mark.write_text(paper)
     os.environ.update(ONE_THREAD)
-    return folder
+    with claimed(folder := out or Path("runs", f"reproduce-{paper}"), _MARK, paper):
+        yield folder
 
 
 def simulated(paper: str, settings: Sequence[str], trials: int, folder: Path) -> Findings:

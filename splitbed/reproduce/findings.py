@@ -6,27 +6,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 
+from splitbed.sweeps.intervals import interval as interval
 from splitcore.arrays import Floats
 
 Verdict = Literal["holds", "fails", "unclear"]
-
-
-class Interval(NamedTuple):
-    mean: Floats
-    low: Floats
-    high: Floats
-
-
-def interval(trials: ArrayLike) -> Interval:
-    """Student's 95% interval for the mean over the first axis. One trial has none."""
-    values = np.asarray(trials, dtype=np.float64)
-    mean, count = values.mean(axis=0), len(values)
-    if count == 1:
-        return Interval(mean, mean * np.nan, mean * np.nan)
-    half = stats.t.ppf(0.975, count - 1) * values.std(axis=0, ddof=1) / np.sqrt(count)
-    return Interval(mean, mean - half, mean + half)
 
 
 def above_zero(trials: ArrayLike) -> Verdict:

@@ -2,21 +2,17 @@
 
 import json
 import math
-import shutil
 from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from splitbed.launch import launch, make_job
-from splitbed.progress import Tally
 from splitbed.reproduce.findings import Verdict
-from splitbed.reproduce.trials import identity
-from splitbed.run_folder import Record, RunFolder
+from splitbed.sweeps.pool import Pool
+from splitbed.sweeps.runs import Kept, Wanted, finished
 from splitcore.arrays import Floats, Ints
 from splitcore.errors import SplitbedError
-from splitcore.interrupt import Interrupted
 from splitcore.scenario import Scenario
 
 Key = TypeVar("Key", bound=tuple[Hashable, ...])
@@ -59,50 +55,25 @@ def data_at(root: Path | None, name: str) -> list[str]:
 
 
 def train(scenarios: Mapping[Key, Scenario], folder: Path) -> dict[Key, Trained]:
-    places = {}
-    for key, scenario in scenarios.items():
-        name = "-".join(
-            (*map(str, key), identity(scenario)[:8], make_job(scenario).data_fingerprint[:8])
-        )
-        places[key] = folder / "training" / name.replace(" ", "-").lower()
-    missing = [key for key in scenarios if not _finished(places[key])]
-    total = sum(scenario.rounds for scenario in scenarios.values())
-    with Tally(
-        "training rounds", total, total - sum(scenarios[k].rounds for k in missing)
-    ) as tally:
-        for key in missing:
-            shutil.rmtree(places[key], ignore_errors=True)
-            summary = launch(scenarios[key], "", places[key], None, _Counting(tally)).summary
-            if summary["status"] == "interrupted":
-                raise Interrupted
-            if summary["status"] == "failed":
-                raise SplitbedError(f"{places[key]}: {summary['error']}")
-    return {key: _read(place) for key, place in places.items()}
+    wanted = {key: Wanted(each, " ".join(map(str, key))) for key, each in scenarios.items()}
+    trained = {}
+    with Pool() as pool:
+        for key, outcome in finished(wanted, folder / "training", pool):
+            if isinstance(outcome, SplitbedError):
+                raise SplitbedError(f"{wanted[key].label}: {outcome}")
+            trained[key] = _read(outcome)
+    return {key: trained[key] for key in scenarios}
 
 
-class _Counting(NamedTuple):
-    tally: Tally
-
-    def notice(self, text: str) -> None:
-        self.tally.describe(text)
-
-    def started(self, folder: RunFolder) -> None:
-        self.tally.describe(folder.path.name)
-
-    def round(self, record: Record) -> None:
-        self.tally.advance()
-
-
-def _finished(folder: Path) -> bool:
-    file = folder / "summary.json"
-    return file.exists() and json.loads(file.read_text())["status"] == "finished"
-
-
-def _read(folder: Path) -> Trained:
-    keys = "round", "time_s", "accuracy", "participants"
-    with (folder / "rounds.jsonl").open() as lines:
-        table = np.array([[line[key] for key in keys] for line in map(json.loads, lines)], float)
-    rounds, time_s, accuracy, _ = table[np.isfinite(table[:, 2])].T
-    summary = json.loads((folder / "summary.json").read_text())
-    test = summary["majority_accuracy"], summary["data"]["test"]
-    return Trained(rounds.astype(int), time_s, accuracy, table[:, 3].mean(), *test, folder)
+def _read(kept: Kept) -> Trained:
+    assert kept.folder is not None
+    tested = kept.rounds[np.isfinite(kept.rounds["accuracy"])]
+    return Trained(
+        tested["round"].astype(int),
+        tested["time_s"],
+        tested["accuracy"],
+        kept.rounds["participants"].mean(),
+        kept.summary["majority_accuracy"],
+        kept.summary["data"]["test"],
+        kept.folder,
+    )

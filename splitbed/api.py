@@ -1,0 +1,98 @@
+"""splitbed from Python. See docs/python.md.
+
+This runs in the user's process, where a `controller.py` of theirs hides our package of that name.
+So nothing here may import a service. They run in processes of their own.
+"""
+
+import os
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from splitbed.results import Run
+from splitbed.stated import Source, as_settings, name_of, scenario_from
+from splitcore.errors import SplitbedError
+from splitcore.interrupt import Interrupted
+
+if TYPE_CHECKING:
+    from splitbed.sweeps.study import Sweep
+
+Place = str | os.PathLike[str]
+
+
+def run(
+    scenario: Source = "quickstart",
+    changes: Mapping[str, Any] | None = None,
+    *,
+    out: Place | None = None,
+    attach: str | None = None,
+    quiet: bool = False,
+) -> Run:
+    """Train a preset, a file, a dict or a Scenario, with changes such as {"train.lr": 0.05}."""
+    from splitbed.launch import Watchers, launch
+    from splitbed.progress import Progress
+    from splitbed.report import write_pages
+
+    with _as_a_library():
+        chosen = scenario_from(scenario, as_settings(changes))
+        wanted = chosen, name_of(scenario), _path(out), attach
+        if quiet:
+            folder = launch(*wanted, Watchers())
+        else:
+            with Progress() as progress:
+                folder = launch(*wanted, progress)
+        write_pages(folder.path)
+        if not quiet:
+            progress.conclude(folder)
+        if folder.summary["status"] == "failed":
+            raise SplitbedError(folder.summary["error"])
+        if folder.summary["status"] == "interrupted":
+            raise KeyboardInterrupt(f"the rounds so far are in {folder.path}")
+        return Run(folder.path)
+
+
+def load(folder: Place) -> Run:
+    """Open a run's folder."""
+    return Run(Path(folder).expanduser())
+
+
+def sweep(
+    scenario: Source = "quickstart",
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    changes: Mapping[str, Any] | None = None,
+    *,
+    seeds: int = 5,
+    baselines: bool = False,
+    target: float | None = None,
+    jobs: int | None = None,
+    out: Place | None = None,
+) -> "Sweep":
+    """Run each combination of values, such as {"devices.count": [10, 20]}, on the same seeds."""
+    from splitbed.sweeps.study import study
+
+    with _as_a_library():
+        settings = as_settings(changes)
+        return study(scenario, vary or {}, settings, seeds, baselines, target, jobs, _path(out))
+
+
+def _path(place: Place | None) -> Path | None:
+    return None if place is None else Path(place).expanduser()
+
+
+@contextmanager
+def _as_a_library() -> Iterator[None]:
+    """A mistake of the user's comes without our frames, and a stop as Python's own."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_globals.get("__name__", "").startswith("splitbed_user_"):
+            raise SplitbedError(
+                f"{frame.f_code.co_filename} starts a run whenever a node loads it; "
+                "put that call under `if __name__ == '__main__':`"
+            )
+    try:
+        yield
+    except SplitbedError as error:
+        raise SplitbedError(str(error)) from None
+    except Interrupted:
+        raise KeyboardInterrupt from None

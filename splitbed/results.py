@@ -1,0 +1,123 @@
+"""A run's folder as tables, a model and figures. Each is read when it is first asked for."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from pydantic_core import from_json
+
+from splitbed.scenario_file import read_scenario
+from splitcore.errors import SplitbedError, unknown
+from splitcore.scenario import Scenario
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from torch import Tensor, nn
+
+_Row = dict[str, Any]
+
+
+class Run:
+    """The tables' columns are the keys of rounds.jsonl, which docs/run-folders.md explains."""
+
+    def __init__(self, path: Path) -> None:
+        if not (path / "rounds.jsonl").is_file():
+            raise SplitbedError(f"{path} is not a run's folder: it has no rounds.jsonl")
+        self.path = path.absolute()
+
+    def __repr__(self) -> str:
+        summary = self.summary
+        facts = [f"{summary['status']} after {summary['rounds']} rounds" if summary else "unended"]
+        if summary.get("accuracy") is not None:
+            facts.append(f"accuracy {summary['accuracy']:.1%}")
+        return f"<Run {self.path.name}: {', '.join(facts)}>"
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """Empty until the run has ended."""
+        file = self.path / "summary.json"
+        return json.loads(file.read_bytes()) if file.exists() else {}
+
+    @cached_property
+    def scenario(self) -> Scenario:
+        return read_scenario(str(self.path / "scenario.yaml"))
+
+    @cached_property
+    def rounds(self) -> pd.DataFrame:
+        """A row for each round. Nested keys are joined, as in `spent.up_s`."""
+        return _table(_without(line, "devices", "edges") for line in self._lines())
+
+    @cached_property
+    def devices(self) -> pd.DataFrame:
+        """A row for each device in each round."""
+        return _table(
+            {"round": line["round"], **_without(device, "steps")}
+            | {"cuts": device["cuts"] and tuple(device["cuts"])}
+            for line in self._lines()
+            for device in line["devices"]
+        )
+
+    @cached_property
+    def edges(self) -> pd.DataFrame:
+        """A row for each edge in each round."""
+        return _table(
+            {"round": line["round"], **edge} for line in self._lines() for edge in line["edges"]
+        )
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        """A row for each computation and transfer of each device."""
+        return pd.DataFrame(
+            {"round": line["round"], "device": device["id"], **step}
+            for line in self._lines()
+            for device in line["devices"]
+            for step in device["steps"]
+        )
+
+    @cached_property
+    def figures(self) -> Mapping[str, "Figure"]:
+        """The report's charts, by name."""
+        from splitbed.report import figures
+
+        return figures(self.path)
+
+    def weights(self, node: str | None = None) -> dict[str, "Tensor"]:
+        """The trained `state_dict`: the main one, or a node's where the nodes' differ."""
+        from safetensors.torch import load_file
+
+        if not (main := self.path / "model.safetensors").exists():
+            why = "it is a simulation" if self.scenario.clock == "simulated" else "it saved none"
+            raise SplitbedError(f"{self.path} has no model: {why}")
+        nodes = [each["id"] for each in json.loads((self.path / "nodes.json").read_bytes())]
+        if node is not None and node not in nodes:
+            raise SplitbedError(unknown("node", node, nodes))
+        own = self.path / f"model.{node}.safetensors"
+        return load_file(own if own.exists() else main)
+
+    def model(self, node: str | None = None) -> "nn.Module":
+        """The module with those weights, in evaluation mode. This runs the folder's `code/`."""
+        from splitbed.rebuilding import rebuilt
+
+        return rebuilt(self.scenario, self.weights(node), self.summary["data"])
+
+    def _lines(self) -> Iterator[_Row]:
+        with (self.path / "rounds.jsonl").open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    if line.endswith(b"\n"):  # or else it is still being written
+                        yield from_json(line)
+                except ValueError:
+                    raise SplitbedError(f"{file.name}, line {number} is damaged") from None
+
+
+def _without(row: _Row, *keys: str) -> _Row:
+    return {key: value for key, value in row.items() if key not in keys}
+
+
+def _table(rows: Iterable[_Row]) -> pd.DataFrame:
+    """A column with nothing in it is of numbers, so that arithmetic on it gives NaN."""
+    table = pd.json_normalize(list(rows))
+    return table.astype(dict.fromkeys(table.columns[table.isna().all()], float))

@@ -1,0 +1,1 @@
+"""Many runs on paired seeds: making them side by side, keeping them, and comparing them."""

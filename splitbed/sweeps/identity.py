@@ -1,0 +1,61 @@
+"""What makes two runs the same, so that one may stand for the other and nothing stale is reused."""
+
+import functools
+import hashlib
+from contextlib import closing
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+import splitcore
+from splitcore.data import sources
+from splitcore.errors import SplitbedError
+from splitcore.scenario import Scenario
+from splitcore.usercode import UserFiles, file_of, gather
+
+
+def identity(scenario: Scenario, data: str = "") -> str:
+    """Changes with the scenario but for its name, with its files, and with splitbed's own code."""
+    stated = scenario.model_dump_json(exclude={"name"}) + data
+    digest = hashlib.sha256(_code_digest() + stated.encode())
+    for _, content in sorted(_user_files(scenario).items()):
+        digest.update(hashlib.sha256(content).digest())
+    return digest.hexdigest()[:20]
+
+
+def data_digest(scenario: Scenario) -> str:
+    """Nobody knows what a user's function reads, so it is called, and known by what it returns."""
+    data = scenario.data
+    if scenario.model_is_profile:
+        return ""
+    if not file_of(data.name):
+        return sources.fingerprint(data)
+    from splitcore.data import factory  # which needs torch
+
+    with closing(UserFiles(_user_files(scenario))) as files:
+        made = factory.read(data, Path(data.path) if data.path else None, files, lambda _: None)
+    digest = hashlib.sha256()
+    for array in made.train.x, made.train.y, made.test.x, made.test.y:
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def _user_files(scenario: Scenario) -> dict[str, bytes]:
+    found: dict[str, bytes] = {}
+    for key, file in scenario.user_files():
+        try:
+            found |= gather(Path(file))
+        except (SplitbedError, OSError) as error:
+            raise SplitbedError(f"{key}: {error}") from None
+    return found
+
+
+@functools.cache
+def _code_digest() -> bytes:
+    # By path, since importing `controller` in the user's process could find a file of theirs.
+    root = Path(splitcore.__file__).parent.parent
+    packages = "controller", "device_agent", "edge_server", "splitcore"
+    code = b"".join(p.read_bytes() for n in packages for p in sorted((root / n).rglob("*.py")))
+    return hashlib.sha256(code + f"{version('torch')} {version('numpy')}".encode()).digest()

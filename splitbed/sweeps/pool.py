@@ -1,0 +1,108 @@
+"""Processes that do task after task, and never outlive this one.
+
+multiprocessing's would run the user's script again, and find their `controller.py` before our
+package. These start afresh, in sessions of their own, where no Ctrl-C reaches them.
+"""
+
+import os
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any, NoReturn, TypeVar
+
+from splitcore.errors import SplitbedError
+from splitcore.process import ONE_THREAD
+
+Key = TypeVar("Key", bound=Hashable)
+T = TypeVar("T")
+
+_WAKE_S = 0.2
+"""A signal that lands on another thread is handled only when the main one next wakes."""
+_parent: Connection
+
+
+class Pool(ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        self._idle: list[Connection] = []
+
+    def call(self, task: Callable[[], T]) -> T:
+        ((_, outcome),) = self.outcomes({0: task}, 1)
+        if isinstance(outcome, SplitbedError):
+            raise outcome
+        return outcome
+
+    def outcomes(
+        self,
+        tasks: Mapping[Key, Callable[[], T]],
+        at_once: int,
+        heard: Callable[[Any], None] = lambda _: None,
+        still_wanted: Callable[[Key], bool] = lambda _: True,
+    ) -> Iterator[tuple[Key, T | SplitbedError]]:
+        """Each task's result as it ends. They start in order, and `heard` gets what they `tell`."""
+        waiting, busy = deque(tasks), dict[Connection, Key]()
+        while waiting or busy:
+            while waiting and len(busy) < at_once:
+                if still_wanted(key := waiting.popleft()):
+                    busy[lane := self._idle.pop() if self._idle else self._start()] = key
+                    with suppress(OSError):  # the read that follows finds that it has gone
+                        lane.send(tasks[key])
+            ready = wait(list(busy), _WAKE_S if busy else 0)
+            for lane in [lane for lane in busy if lane in ready]:
+                try:
+                    ended, value = lane.recv()
+                except (EOFError, OSError):
+                    yield busy.pop(lane), SplitbedError("its process died; is memory short?")
+                    continue
+                if ended:
+                    self._idle.append(lane)
+                    yield busy.pop(lane), value
+                else:
+                    heard(value)
+
+    def _start(self) -> Connection:
+        ours, theirs = Pipe()
+        with theirs:
+            program = f"from {__name__} import serve; serve({theirs.fileno()})"
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-c", program],
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | ONE_THREAD,
+                start_new_session=True,
+            )
+        self.enter_context(ours)
+        self.enter_context(process)
+        self.callback(process.kill)
+        return ours
+
+
+def tell(news: object) -> None:
+    """From a task to its pool."""
+    _parent.send((False, news))
+
+
+def serve(descriptor: int) -> NoReturn:
+    global _parent
+
+    def follow_parent() -> None:
+        os.read(0, 1)
+        os._exit(0)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+    _parent = Connection(descriptor)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            _parent.send((True, _outcome(_parent.recv())))
+    os._exit(0)
+
+
+def _outcome(task: Callable[[], T]) -> T | SplitbedError:
+    try:
+        return task()
+    except (SplitbedError, OSError) as error:
+        return SplitbedError(str(error))

@@ -1,0 +1,175 @@
+"""Many runs through real services, side by side. Each is kept as it ends, and never made twice.
+
+`results/IDENTITY.json` has a finished run's summary and the figures of its rounds. It is written
+last, so a run without one is unfinished, whatever is in `runs/`.
+"""
+
+import json
+import math
+import re
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from splitbed.launch import launch
+from splitbed.local import drop_kept, keeping_warm
+from splitbed.progress import Tally
+from splitbed.run_folder import Record, RunFolder
+from splitbed.sweeps.identity import data_digest, identity
+from splitbed.sweeps.pool import Key, Pool, tell
+from splitcore import host
+from splitcore.errors import SplitbedError
+from splitcore.scenario import Scenario
+from splitcore.usercode import file_of
+
+_COLUMNS = "round", "time_s", "latency_s", "participants", "loss", "accuracy"
+_CORES_A_TESTBED = 4
+"""About as many as a virtual run keeps busy. Each testbed has a torch of its own in memory."""
+
+
+class Wanted(NamedTuple):
+    scenario: Scenario
+    label: str
+    """Runs with one label differ only in their seed. Once one fails, the rest are not started."""
+    whole: bool = True
+    """Whether its folder is kept, besides its result."""
+
+
+class Kept(NamedTuple):
+    summary: dict[str, Any]
+    rounds: NDArray[np.void]
+    """With a field for each of `_COLUMNS`. A figure that a round lacks is NaN."""
+    folder: Path | None
+
+
+def finished(
+    wanted: Mapping[Key, Wanted], folder: Path, pool: Pool, jobs: int | None = None
+) -> Iterator[tuple[Key, Kept | SplitbedError]]:
+    """Those that were finished already, then each of the rest as it ends."""
+    folder = folder.absolute()
+    data = _data_digests([each.scenario for each in wanted.values()], pool)
+    keys: dict[str, list[Key]] = {}
+    for key, each in wanted.items():
+        keys.setdefault(identity(each.scenario, data[_source(each.scenario)]), []).append(key)
+    runs = {name: wanted[same[0]] for name, same in keys.items()}
+    missing = {}
+    for name, each in runs.items():
+        if (kept := _kept(folder, name)) and (kept.folder or not each.whole):
+            yield from ((key, kept) for key in keys[name])
+        else:
+            missing[name] = partial(_make, each, folder, name, data[_source(each.scenario)])
+    print(f"runs: {len(runs) - len(missing):,} of {len(runs):,} are done already", flush=True)
+    if not missing:
+        return
+
+    failed: set[str] = set()
+    with Tally("rounds", sum(runs[name].scenario.rounds for name in missing), 0) as tally:
+
+        def heard(rounds: int) -> None:
+            for _ in range(rounds):
+                tally.advance()
+
+        # Runs of one fleet follow each other, so that its testbed stays warm.
+        for fleet in dict.fromkeys(_fleet(runs[name].scenario) for name in missing):
+            tasks = {n: task for n, task in missing.items() if _fleet(runs[n].scenario) == fleet}
+            for name, outcome in pool.outcomes(
+                tasks, _at_once(*fleet[:2], jobs), heard, lambda n: runs[n].label not in failed
+            ):
+                if isinstance(outcome, SplitbedError):
+                    failed.add(runs[name].label)
+                yield from ((key, outcome) for key in keys[name])
+
+
+def _fleet(scenario: Scenario) -> tuple[str, int, int]:
+    live = scenario.clock != "simulated"
+    return scenario.clock, scenario.device_count * live, scenario.edges.count * live
+
+
+def _at_once(clock: str, devices: int, jobs: int | None) -> int:
+    """The wall is a realtime run's measure, so it never shares the cores."""
+    if clock == "realtime":
+        return 1
+    return jobs or math.ceil(host.cores() / min(max(devices, 1), _CORES_A_TESTBED))
+
+
+def _source(scenario: Scenario) -> str:
+    data = scenario.data.model_dump_json(include={"name", "path", "arguments"})
+    return "" if scenario.model_is_profile else data
+
+
+def _data_digests(scenarios: list[Scenario], pool: Pool) -> dict[str, str]:
+    """The user's code runs in the pool, where it cannot disturb their own process."""
+    return {
+        source: pool.call(partial(data_digest, scenario))
+        if file_of(scenario.data.name)
+        else data_digest(scenario)
+        for source, scenario in {_source(each): each for each in scenarios}.items()
+    }
+
+
+def _kept(folder: Path, name: str) -> Kept | None:
+    try:
+        result = json.loads((folder / "results" / f"{name}.json").read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    rounds = np.array(list(map(tuple, result["rounds"])), [(key, float) for key in _COLUMNS])
+    whole = folder / "runs" / result["folder"]
+    return Kept(result["summary"], rounds, whole if (whole / "summary.json").exists() else None)
+
+
+def _make(wanted: Wanted, folder: Path, name: str, data: str) -> Kept:
+    """In a process of the pool."""
+    scenario, noting = wanted.scenario, _Noting()
+    words = re.findall(r"[a-z0-9][a-z0-9.]*", wanted.label.lower())
+    place = folder / "runs" / "-".join(["-".join(words)[:80] or "run", f"seed{scenario.seed}", name[:8]])
+    shutil.rmtree(place, ignore_errors=True)
+    _check_unchanged(identity(scenario, data), name)
+    with keeping_warm():
+        summary = launch(scenario, "", place, None, noting).summary
+        if summary["status"] != "finished":
+            raise SplitbedError(summary["error"] or "it was stopped")
+    if "lost" in summary["device_rounds"]:
+        drop_kept()
+    _check_unchanged(identity(scenario, data_digest(scenario)), name)
+    result = {"summary": summary, "rounds": noting.rounds, "folder": place.name}
+    (folder / "results").mkdir(exist_ok=True)
+    (draft := folder / "results" / f".{name}").write_text(json.dumps(result))
+    draft.replace(draft.with_name(f"{name}.json"))
+    if not wanted.whole:
+        shutil.rmtree(place)
+    noting.flush()
+    kept = _kept(folder, name)
+    assert kept is not None
+    return kept
+
+
+def _check_unchanged(now: str, before: str) -> None:
+    if now != before:
+        raise SplitbedError("its files or its data have changed since the sweep began; start again")
+
+
+class _Noting:
+    """Keeps each round's figures, and tells the pool now and then how many more there are."""
+
+    def __init__(self) -> None:
+        self.rounds: list[list[float | None]] = []
+        self._told, self._quiet_until = 0, 0.0
+
+    def notice(self, text: str) -> None: ...
+
+    def started(self, folder: RunFolder) -> None: ...
+
+    def round(self, record: Record) -> None:
+        self.rounds.append([record[key] for key in _COLUMNS])
+        if time.monotonic() >= self._quiet_until:
+            self.flush()
+
+    def flush(self) -> None:
+        tell(len(self.rounds) - self._told)
+        self._told, self._quiet_until = len(self.rounds), time.monotonic() + 0.25
