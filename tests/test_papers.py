@@ -10,9 +10,11 @@ import pytest
 from controller.simulation import simulate
 from controller.workload import without_data
 from harness import SPLITBED, Run, assert_trained_as_plain_pytorch, cli, wait_until
-from splitbed.reproduce.findings import above_zero, interval
-from splitbed.reproduce.trials import identity, profile_of
+from splitbed.reproduce.findings import above_zero
+from splitbed.reproduce.trials import profile_of
 from splitbed.scenario_file import read_scenario
+from splitbed.sweeps.identity import identity
+from splitbed.sweeps.intervals import interval
 
 SHORT = ["--trials=3", "--set=rounds=40", "--set=world.context_rounds=10"]
 SHORT += ["--set=planner.explore=2", "--set=planner.kappa=2"]

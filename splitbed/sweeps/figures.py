@@ -65,7 +65,11 @@ def _rows(axes: Axes, table: pd.DataFrame, measure: Measure) -> None:
     means, halves = _errors(table, measure)
     for place, row in enumerate(table.to_dict("records")):
         if math.isnan(means[place]):
-            why = f"{row.get('reached')} of {row['seeds']} reached" if "target" in measure.column else ""
+            why = (
+                f"{row.get('reached')} of {row['seeds']} reached"
+                if "target" in measure.column
+                else ""
+            )
             where: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center"}
             axes.text(0.03, place, why if row["seeds"] else "failed", color=palette.GREY, **where)
             continue
@@ -74,6 +78,8 @@ def _rows(axes: Axes, table: pd.DataFrame, measure: Measure) -> None:
     axes.set_xlabel(measure.title)
     axes.locator_params(axis="x", nbins=4)
     axes.tick_params(axis="y", length=0)
+    if not measure.compared:
+        axes.set_xlim(0, 1.08 * np.nanmax(means + np.nan_to_num(halves)) or 1)
     if np.isnan(means).all():
         axes.set_xticks([])
 
@@ -99,6 +105,8 @@ def _lines(
         turn: dict[str, Any] = {"rotation": 30, "ha": "right"} if slanted else {}
         axes.set_xticks(pd.unique(x), list(map(str, names)), **turn)
     axes.set(xlabel=across, ylabel=measure.title)
+    if not measure.compared:
+        axes.set_ylim(0, 1.08 * np.nanmax(means + np.nan_to_num(halves)) or 1)
     if "target" in measure.column and np.isnan(means).any():
         axes.set_title("only where every seed reached it", fontsize=8, color=palette.GREY)
     return lines

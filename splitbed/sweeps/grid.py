@@ -34,7 +34,9 @@ class Point(NamedTuple):
 def labelled(values: Mapping[str, Shown]) -> str:
     """A planner's name speaks for itself, and a number needs its key."""
     return ", ".join(
-        value if isinstance(value, str) and value[:1].isalpha() and value not in _BARE else f"{key}={value}"
+        value
+        if isinstance(value, str) and value[:1].isalpha() and value not in _BARE
+        else f"{key}={value}"
         for key, value in values.items()
     )
 

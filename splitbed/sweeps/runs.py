@@ -127,7 +127,11 @@ def _make(wanted: Wanted, folder: Path, name: str, data: str) -> Kept:
     """In a process of the pool."""
     scenario, noting = wanted.scenario, _Noting()
     words = re.findall(r"[a-z0-9][a-z0-9.]*", wanted.label.lower())
-    place = folder / "runs" / "-".join(["-".join(words)[:80] or "run", f"seed{scenario.seed}", name[:8]])
+    place = (
+        folder
+        / "runs"
+        / "-".join(["-".join(words)[:80] or "run", f"seed{scenario.seed}", name[:8]])
+    )
     shutil.rmtree(place, ignore_errors=True)
     _check_unchanged(identity(scenario, data), name)
     with keeping_warm():

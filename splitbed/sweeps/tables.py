@@ -57,7 +57,7 @@ def worded(table: pd.DataFrame, keys: Sequence[str], target: float | None) -> li
                 means[index] = f"{row['reached']} of {row['seeds']} reached"
         columns.append([title, *means])
         if compared and table[f"{column}_diff"].notna().any():
-            columns.append(["less the first", *_cells(table, f"{column}_diff", scale, "+")])
+            columns.append(["difference", *_cells(table, f"{column}_diff", scale, "+")])
     return [list(row) for row in zip(*columns, strict=True)]
 
 
@@ -79,10 +79,15 @@ def _cells(table: pd.DataFrame, column: str, scale: float, sign: str) -> list[st
 def as_text(rows: list[list[str]], keys: int) -> str:
     header, *body = rows
     columns = (Column(x, justify="left" if i < keys else "right") for i, x in enumerate(header))
-    table, text = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), io.StringIO()
+    table, text = (
+        Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False),
+        io.StringIO(),
+    )
     for row in body:
         table.add_row(*row)
-    plainly: dict[str, Any] = dict.fromkeys(("markup", "emoji", "highlight", "force_jupyter"), False)
+    plainly: dict[str, Any] = dict.fromkeys(
+        ("markup", "emoji", "highlight", "force_jupyter"), False
+    )
     Console(file=text, width=10_000, color_system=None, **plainly).print(table)
     return text.getvalue().rstrip()
 
