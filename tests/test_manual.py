@@ -54,10 +54,12 @@ def test_a_how_to_trains_with_the_readers_own_file(follow, page):
     assert run.summary["device_rounds"]["ok"] > 0
 
 
-def test_the_sweep_how_to_trains_on_one_warm_testbed_and_gives_no_time_to_a_missed_target(follow):
-    follow("sweeps.md", "--set=devices.count=1", "--set=edges.count=1", "--jobs=1", "--seeds=1")
+def test_the_sweep_how_to_in_real_time_goes_one_run_at_a_time_on_one_warm_testbed(follow):
+    small = "clock=realtime", "devices.count=1", "edges.count=1", "train.batch_size=8"
+    follow("sweeps.md", "--jobs=2", "--seeds=1", *(f"--set={each}" for each in small))
     table, runs = (pd.read_csv(f"runs/sweep-quickstart/{name}.csv") for name in ("table", "runs"))
     assert (len(table), list(table.reached)) == (4, [0] * 4)
     assert table.accuracy.notna().all()
     assert table.time_to_target_s.isna().all()
+    # A testbed takes one run at a time, so runs on the same processes never overlapped.
     assert len({Path(folder, "nodes.json").read_text() for folder in runs.folder}) == 1

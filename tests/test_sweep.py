@@ -91,8 +91,8 @@ def test_data_is_known_by_its_contents_even_when_a_function_reads_it():
 
 
 def test_ctrl_c_leaves_no_process_and_the_next_sweep_continues(capsys):
-    settings = [f"--set={key}={value}" for key, value in (QUICK | {"rounds": 300}).items()]
-    command = [*SPLITBED, "sweep", *settings, "--set=planner=fixed", "--seeds=1000", "--out=o"]
+    settings = [f"--set={key}={value}" for key, value in (QUICK | {"rounds": 30}).items()]
+    command = [*SPLITBED, "sweep", *settings, "--set=planner=fixed", "--seeds=200", "--out=o"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as first:
         try:
             wait_until(lambda: len(results("o")) > 2)
@@ -104,18 +104,11 @@ def test_ctrl_c_leaves_no_process_and_the_next_sweep_continues(capsys):
         assert (first.wait(60), first.stderr.read()) == (130, b"")
     wait_until(lambda: not any(is_running(process.pid) for process in family), 10)
     kept = results("o")
-    changes = QUICK | {"rounds": 300, "planner": "fixed"}
+    changes = QUICK | {"rounds": 30, "planner": "fixed"}
     found = splitbed.sweep("quickstart", None, changes, seeds=len(kept) + 2, jobs=1, out="o")
     assert f"runs: {len(kept)} of {len(kept) + 2} are done already" in capsys.readouterr().out
     assert kept.items() < results("o").items()
     assert len(found.runs) == len(kept) + 2
-
-
-def test_realtime_runs_go_one_at_a_time_whatever_jobs_says():
-    tiny = {"rounds": 1, "devices.count": 1, "edges.count": 1, "train.eval_every": 0}
-    found = splitbed.sweep({"clock": "realtime"}, None, tiny, seeds=2, jobs=2)
-    # A testbed takes one run at a time, so runs on the same processes never overlapped.
-    assert len({Path(folder, "nodes.json").read_text() for folder in found.runs.folder}) == 1
 
 
 def made_up(name, *accuracies):
