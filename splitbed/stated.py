@@ -64,11 +64,11 @@ def plain(value: Any) -> Any:
 
 
 def _reference(code: Any) -> str:
-    module = inspect.getmodule(code)
+    module, name = inspect.getmodule(code), code.__name__
     file = getattr(module, "__file__", None) or ""
-    if not file.endswith(".py") or getattr(module, code.__name__, None) is not code:
+    if not file.endswith(".py") or getattr(module, name, None) is not code:
         raise SplitbedError(
-            f"{code.__name__} must be at the top level of a file, for the nodes to load it; in a "
+            f"{name} must be at the top level of a file, for the nodes to load it; in a "
             "notebook, start its cell with %%writefile mine.py"
         )
-    return f"{file}:{code.__name__}"
+    return f"{file}:{name}"

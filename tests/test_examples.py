@@ -4,13 +4,16 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
 from harness import ROOT, Run, cli
+from splitbed.cli import app
 
 EXAMPLES = ROOT / "examples"
 _OPERATORS = """import torch
 for name in "nms", "qnms":
-    torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
+    if not hasattr(torch.ops.torchvision, name):
+        torch.library.define(f"torchvision::{name}", "(Tensor a, Tensor b, float c) -> Tensor")
 """
 
 
@@ -25,13 +28,16 @@ def preamble():
 
 
 @pytest.fixture
-def copy_of(preamble, tmp_path):
+def copy_of(preamble, tmp_path, monkeypatch):
     def copy(example, package):
         if importlib.util.find_spec(package) is None:
             pytest.skip(f"{package} is not installed")
         shutil.copytree(EXAMPLES / example, tmp_path, dirs_exist_ok=True)
         (code,) = tmp_path.glob("*.py")
-        code.write_text(preamble + code.read_text())
+        # Two of DistilGPT2's six layers are enough to have one on each side of a cut.
+        shallow = code.read_text().replace("use_cache=False", "use_cache=False, n_layer=2")
+        code.write_text(preamble + shallow)
+        monkeypatch.chdir(tmp_path)
         return code
 
     return copy
@@ -49,17 +55,17 @@ def test_an_example_runs_as_it_stands(name, tmp_path):
 @pytest.mark.parametrize(
     ("example", "package"), [("timm_resnet", "timm"), ("distilgpt2", "transformers")]
 )
-def test_a_pretrained_model_trains_split_as_it_does_whole(copy_of, tmp_path, example, package):
+def test_a_pretrained_model_trains_split_as_it_does_whole(copy_of, example, package):
     copy_of(example, package)
     smaller = "--set=devices.count=1", "--set=train.batch_size=2"
-    done = cli("verify", "scenario.yaml", "--rounds=2", *smaller, cwd=tmp_path, timeout=600)
-    assert done.returncode == 0, done.stderr
+    done = CliRunner().invoke(app, ["verify", "scenario.yaml", "--rounds=2", *smaller])
+    assert done.exit_code == 0, done.stderr
     assert "equal within 1e-05" in done.stdout
 
 
-def test_distilgpt2_with_a_mask_that_shows_the_future_is_refused(copy_of, tmp_path):
+def test_distilgpt2_with_a_mask_that_shows_the_future_is_refused(copy_of):
     code = copy_of("distilgpt2", "transformers")
     code.write_text(code.read_text().replace("-torch.inf", "0.0"))
-    done = cli("profile", "scenario.yaml", cwd=tmp_path, timeout=600)
-    assert done.returncode == 1
+    done = CliRunner().invoke(app, ["profile", "scenario.yaml"])
+    assert done.exit_code == 1
     assert "its blocks do not compute what it does" in done.stderr

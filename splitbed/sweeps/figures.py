@@ -33,11 +33,10 @@ def draw(found: Sequence[Setting], table: pd.DataFrame, target: float | None) ->
 
 
 def _means(found: Sequence[Setting], table: pd.DataFrame, target: float | None) -> Figure:
-    """The last key that has numbers runs along the horizontal axis. With none, each is a row."""
+    """The last key with numbers, or else the last of several, is the horizontal axis."""
     measures, keys = shown_measures(table, target), list(found[0].point.values)
     along = [k for k in keys if pd.api.types.is_numeric_dtype(table[k]) and table[k].nunique() > 1]
-    across = (along or keys[1:] or [None])[-1]
-    if across is None:
+    if not (along := along or keys[1:]):
         labels = [point.label for point, _ in found]
         size = 2.5 * len(measures) + _LETTER_IN * max(map(len, labels)), 0.8 + 0.27 * len(labels)
         figure = Figure(size, layout="constrained")
@@ -47,6 +46,7 @@ def _means(found: Sequence[Setting], table: pd.DataFrame, target: float | None) 
         panels[0].set_yticks(range(len(labels)), labels)
         panels[0].set_ylim(len(labels) - 0.5, -0.5)
         return figure
+    across = along[-1]
     series = [labelled({k: v for k, v in p.values.items() if k != across}) for p, _ in found]
     figure = Figure((3.1 * len(measures), 2.9), layout="constrained")
     for axes, measure in zip(figure.subplots(1, len(measures)), measures, strict=True):

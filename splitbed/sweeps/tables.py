@@ -110,5 +110,5 @@ def as_csv(table: pd.DataFrame) -> str:
     def as_typed(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and re.match(r"[=+\-@\s]", cell) else cell
 
-    safe = {key: table[key].map(as_typed) for key in table.select_dtypes(exclude="number")}
+    safe = {str(key): table[key].map(as_typed) for key in table.select_dtypes(exclude="number")}
     return table.assign(**safe).to_csv(index=False)
