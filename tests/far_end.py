@@ -15,19 +15,38 @@ BYTES = 200_000
 
 async def give(stream):
     link = Link(stream)
+    await link.receive_header()
     await link.send(Header(), [memoryview(bytes(BYTES))])
     await link.receive_header()
 
 
 async def take(stream):
     link = Link(stream)
+    await link.send(Header())
     await link.receive_header()
     await link.receive_into([memoryview(bytearray(BYTES))])
     await link.send(Header())
 
 
+async def load(stream):
+    await Link(stream).send(Header())
+    await give(stream)
+
+
+async def be_loaded(stream):
+    await Link(stream).receive_header()
+    await take(stream)
+
+
+async def wait(stream):
+    await Link(stream).send(Header())
+    await stream.read()
+    print("calling", flush=True)
+    await stream.read()
+
+
 class Weights:
-    load, fetch = staticmethod(take), staticmethod(give)
+    load, fetch = staticmethod(be_loaded), staticmethod(give)
 
 
 async def main(address, method=None):
@@ -40,9 +59,8 @@ async def main(address, method=None):
         peer.open(rpc.WEIGHTS, "Fetch" if method == "Fetch" else "Load"),
         time.monotonic(),
     )
-    print("calling", flush=True)
     try:
-        await {"Load": give, "Fetch": take, "Wait": rpc.Stream.read}[method](stream)
+        await {"Load": load, "Fetch": take, "Wait": wait}[method](stream)
         print("arrived", time.monotonic() - began)
     except rpc.Broken:
         print("broken", time.monotonic() - began)

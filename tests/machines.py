@@ -33,20 +33,23 @@ class Network(ExitStack):
 
     def machine(self):
         self._machines += 1
-        name, host = self._namespace(), f"192.0.2.{self._machines}"
-        port = f"port{self._machines}"
-        ip("-n", self.switch, "link", "add", port, "type", "veth", "peer", "eth0", "netns", name)
-        ip("-n", self.switch, "link", "set", port, "master", "switch", "up")
-        ip("-n", name, "address", "add", f"{host}/24", "dev", "eth0")
-        for interface in "lo", "eth0":
-            ip("-n", name, "link", "set", interface, "up")
-        return Machine(self, name, host, port)
+        machine = Machine(self, self._namespace(), self._machines)
+        ip("-n", machine.namespace, "link", "set", "lo", "up")
+        machine.plug_in()
+        return machine
 
 
 class Machine:
-    def __init__(self, network, namespace, host, port):
-        self._network, self._port = network, port
-        self.namespace, self.host = namespace, host
+    def __init__(self, network, namespace, number):
+        self._network, self._port = network, f"port{number}"
+        self.namespace, self.host = namespace, f"192.0.2.{number}"
+
+    def plug_in(self):
+        switch, own = ("-n", self._network.switch, "link"), ("-n", self.namespace)
+        ip(*switch, "add", self._port, "type", "veth", "peer", "eth0", "netns", self.namespace)
+        ip(*switch, "set", self._port, "master", "switch", "up")
+        ip(*own, "address", "add", f"{self.host}/24", "dev", "eth0")
+        ip(*own, "link", "set", "eth0", "up")
 
     def slow_down(self, rate):
         """Its cable, both ways, with a second's queue."""
@@ -57,7 +60,7 @@ class Machine:
             )
 
     def unplug(self):
-        ip("-n", self._network.switch, "link", "set", self._port, "nomaster")
+        ip("-n", self._network.switch, "link", "delete", self._port)
 
     def start(self, *arguments, **variables):
         """Python with these arguments. The process's `log` is the file that it prints to."""

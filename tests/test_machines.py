@@ -2,6 +2,7 @@
 
 import signal
 import stat
+import subprocess
 from types import SimpleNamespace
 
 import psutil
@@ -52,6 +53,18 @@ async def ask(token):
 for token in "guess", open(sys.argv[2]).read():
     asyncio.run(ask(token))
 """
+SHAPE_TWICE = """
+import asyncio, signal, sys
+from splitcore.wire.htb import Kernel
+
+async def shape():
+    shaper = await Kernel().shaper(sys.argv[1], 50051)
+    await shaper.set_rate(1e6)
+    signal.raise_signal(signal.SIGSTOP)
+    await shaper.set_rate(1e6)
+
+asyncio.run(shape())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +107,7 @@ def calls(network):
 
     calls = {name: call(name) for name in ("Load", "Fetch")}
     calls |= {name: call("Wait") for name in ("frozen", "unplugged")}
-    wait_until(lambda: all("calling" in caller.log.read_text() for *_, caller in calls.values()))
+    wait_until(lambda: all(calls[name][2].log.read_text() for name in ("frozen", "unplugged")))
     calls["frozen"][1].send_signal(signal.SIGSTOP)
     calls["unplugged"][0].unplug()
     return {name: caller for name, (*_, caller) in calls.items()}
@@ -161,10 +174,23 @@ def test_beyond_loopback_reflection_needs_the_token_and_a_probe_does_not(testbed
     assert testbed.devices.run(*probe, SPLITBED_TOKEN="guess") == (0, "")
 
 
+def test_a_link_is_shaped_again_on_an_interface_that_was_replaced(network):
+    machine, peer = network.machine(), network.machine()
+    shaping = machine.start("-c", SHAPE_TWICE, peer.host)
+    wait_until(lambda: psutil.Process(shaping.pid).status() == psutil.STATUS_STOPPED)
+    machine.unplug()
+    machine.plug_in()
+    shaping.send_signal(signal.SIGCONT)
+    assert shaping.wait(60) == 0
+    tc = ["tc", "-n", machine.namespace]
+    assert b"rate 8364Kbit" in subprocess.check_output([*tc, "class", "show", "dev", "eth0"])
+    assert b"1:2" in subprocess.check_output([*tc, "filter", "show", "dev", "eth0"])
+
+
 @pytest.mark.parametrize("call", ["Load", "Fetch"])
 def test_a_cable_of_100_kbit_is_not_taken_for_dead(calls, call):
     calls[call].wait(120)
-    _, outcome, seconds = calls[call].log.read_text().split()
+    outcome, seconds = calls[call].log.read_text().split()
     assert outcome == "arrived"
     assert float(seconds) > SILENCE_S
 

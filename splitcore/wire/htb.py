@@ -14,6 +14,7 @@ import os
 import socket
 import subprocess
 from contextlib import suppress
+from typing import NamedTuple
 
 from splitcore.errors import SplitbedError
 from splitcore.wire.rpc import Broken
@@ -42,36 +43,52 @@ async def _tc(*lines: str) -> None:
     await _run("tc", "-batch", "-", script="".join(f"{line}\n" for line in lines))
 
 
+class Interface(NamedTuple):
+    name: str
+    number: int
+    """A container that is disconnected and connected again has a new one, without HTB."""
+    mtu: int
+
+    def exists(self) -> bool:
+        try:
+            return socket.if_indextoname(self.number) == self.name
+        except OSError:
+            return False
+
+
 class Kernel:
     """Hands out shapers: the kernel's where it can shape that peer, and pacing elsewhere."""
 
     def __init__(self, place: int = 0, sharers: int = 1) -> None:
         self._shared = sharers > 1
-        self._mtus: dict[int, int | None] = {}
-        """By interface index: one that is unplugged and comes back has its old name, but no HTB."""
+        self._interfaces: dict[int, Interface | None] = {}
         self._numbers = itertools.cycle(range(2 + place, 9999, sharers))
         self._installing = asyncio.Lock()
 
     async def shaper(self, host: str, port: int) -> Shaper:
         try:
             address = await asyncio.to_thread(socket.gethostbyname, host)
-            interface = json.loads(await _run("ip", "-j", "route", "get", address))[0]["dev"]
-            index = socket.if_nametoindex(interface)
-        except (OSError, SplitbedError):
+        except OSError:
             return Paced()
-        async with self._installing:
-            if index not in self._mtus:
-                self._mtus[index] = None if interface == "lo" else await self._install(interface)
-        if (mtu := self._mtus[index]) is None:
+        if (interface := await self.interface_to(address)) is None:
             return Paced()
-        shaper = (SharedHtb if self._shared else Htb)(
-            interface, mtu, next(self._numbers), (address, port)
-        )
-        await shaper.attach()
+        shaper = (SharedHtb if self._shared else Htb)(self, next(self._numbers), (address, port))
+        await shaper.attach(interface)
         return shaper
 
-    async def _install(self, interface: str) -> int | None:
-        """Put HTB at the root. Returns the interface's MTU, or None if the kernel will not."""
+    async def interface_to(self, address: str) -> Interface | None:
+        """The one that leads there, with HTB at its root, if there can be such a one."""
+        try:
+            name = json.loads(await _run("ip", "-j", "route", "get", address))[0]["dev"]
+            number = socket.if_nametoindex(name)
+        except (OSError, SplitbedError):
+            return None
+        async with self._installing:
+            if number not in self._interfaces:
+                self._interfaces[number] = None if name == "lo" else await self._install(name)
+        return self._interfaces[number]
+
+    async def _install(self, interface: str) -> Interface | None:
         root = f"dev {interface} root handle"
         # Bare ACKs go free, or a slow uplink would throttle a fast downlink.
         acks = (
@@ -89,24 +106,36 @@ class Kernel:
         except SplitbedError as error:
             log.warning("pacing links in this process, because %s", error)
             return None
-        return int(json.loads(await _run("ip", "-j", "link", "show", interface))[0]["mtu"])
+        (link,) = json.loads(await _run("ip", "-j", "link", "show", interface))
+        return Interface(interface, link["ifindex"], link["mtu"])
 
 
 class Htb:
     name = "htb"
 
-    def __init__(self, interface: str, mtu: int, number: int, peer: tuple[str, int]) -> None:
-        self._on = f"dev {interface}"
-        self._number, self._peer = number, peer
-        self._packet_bytes = mtu + 14
-        # The kernel charges whole Ethernet frames; IP, TCP and its timestamps take 52 bytes.
-        self._overhead = self._packet_bytes / (mtu - 52)
-        self._bytes_per_s = math.inf
+    def __init__(self, kernel: Kernel, number: int, peer: tuple[str, int]) -> None:
+        self._kernel, self._number, self._peer = kernel, number, peer
 
-    async def attach(self) -> None:
-        await _tc(self._class(math.inf), self._leaf(), self._filter())
+    async def attach(self, interface: Interface) -> None:
+        self._on, self._packet_bytes = f"dev {interface.name}", interface.mtu + 14
+        # The kernel charges whole Ethernet frames; IP, TCP and its timestamps take 52 bytes.
+        self._overhead = self._packet_bytes / (interface.mtu - 52)
+        await _tc(self._class(math.inf), self._leaf())
+        self._interface, self._bytes_per_s, self._matched = interface, math.inf, ""
 
     async def set_rate(self, bytes_per_s: float) -> None:
+        if not self._interface.exists():
+            if bytes_per_s == math.inf:
+                return
+            if (interface := await self._kernel.interface_to(self._peer[0])) is None:
+                raise Broken("the link's interface has gone")
+            await self.attach(interface)
+        if bytes_per_s < math.inf and (match := self._match()) != self._matched:
+            self._matched, ours = "", f"{self._on} parent 1: protocol ip prio {self._number}"
+            with suppress(SplitbedError):  # ours, or that of a worker which died in our place
+                await _tc(f"filter del {ours}")
+            await _tc(f"filter add {ours} u32 {match} flowid 1:{self._number}")
+            self._matched = match
         if bytes_per_s != self._bytes_per_s:
             self._bytes_per_s = math.nan  # unknown, should we be cancelled halfway
             await _tc(self._class(bytes_per_s))
@@ -116,12 +145,10 @@ class Htb:
         pass
 
     async def close(self) -> None:
+        on, number = self._on, self._number
+        unmatch = [f"filter del {on} parent 1: prio {number}"] if self._matched else []
         with suppress(SplitbedError):  # the interface may have gone, and these with it
-            await _tc(
-                self._class(math.inf),
-                f"filter del {self._on} parent 1: prio {self._number}",
-                f"class del {self._on} classid 1:{self._number}",
-            )
+            await _tc(self._class(math.inf), *unmatch, f"class del {on} classid 1:{number}")
 
     def _leaf(self) -> str:
         """TCP hands down up to 64 KB at once, and HTB would let all of it go on credit. A TBF that
@@ -131,12 +158,9 @@ class Htb:
             f"rate 100gbit burst {self._packet_bytes + 100} limit 16mb"
         )
 
-    def _filter(self, narrower: str = "") -> str:
+    def _match(self) -> str:
         address, port = self._peer
-        return (
-            f"filter add {self._on} parent 1: protocol ip prio {self._number} u32 {narrower} "
-            f"match ip dst {address}/32 match ip dport {port} 0xffff flowid 1:{self._number}"
-        )
+        return f"match ip dst {address}/32 match ip dport {port} 0xffff"
 
     def _class(self, bytes_per_s: float) -> str:
         rate = min(bytes_per_s * self._overhead, _UNLIMITED_BYTES_PER_S)
@@ -154,19 +178,10 @@ class SharedHtb(Htb):
     this process's sockets whenever a rate is set.
     """
 
-    _descriptor, _port = -1, None
+    _descriptor = -1
 
-    async def attach(self) -> None:
-        await _tc(self._class(math.inf), self._leaf())
-
-    async def set_rate(self, bytes_per_s: float) -> None:
-        if bytes_per_s < math.inf and (port := self._own_port()) != self._port:
-            self._port = None
-            with suppress(SplitbedError):  # ours, or that of a worker which died in our place
-                await _tc(f"filter del {self._on} parent 1: prio {self._number}")
-            await _tc(self._filter(f"match ip sport {port} 0xffff"))
-            self._port = port
-        await super().set_rate(bytes_per_s)
+    def _match(self) -> str:
+        return f"{super()._match()} match ip sport {self._own_port()} 0xffff"
 
     def _own_port(self) -> int:
         if port := _port_to(self._peer, self._descriptor):

@@ -75,8 +75,9 @@ class Refused(Broken):
 class Stream:
     """Either end of a call. A refusal from the other end is raised as a SplitbedError."""
 
-    def __init__(self, call: Any, *, admitted: bool = True) -> None:
-        self._call, self._admitted = call, admitted
+    def __init__(self, call: Any, opening: Callable[[], Awaitable[None]] | None = None) -> None:
+        """`opening` is awaited before the first write."""
+        self._call, self._opening = call, opening
 
     async def read(self) -> Any:
         message = await _translated(self._call.read())
@@ -85,11 +86,9 @@ class Stream:
         return message
 
     async def write(self, message: Any) -> None:
-        if not self._admitted:
-            # A write that meets a refusal makes gRPC forget its reason, so wait for the verdict.
-            if gate.VERSION_KEY not in await _translated(self._call.initial_metadata()):
-                await self.read()
-            self._admitted = True
+        if self._opening is not None:
+            await self._opening()
+            self._opening = None
         await _translated(self._call.write(message))
 
     def cancel(self) -> None:
@@ -142,6 +141,7 @@ class Peer:
         self._apart = watch and not transport.is_loopback(split_address(address)[0])
         self._channel = self._connect(_WATCHFUL if watch and not self._apart else {})
         self._watching: asyncio.Task[None] | None = None
+        self._watched = asyncio.Event()
 
     async def greet(self, within_s: float) -> str:
         """Wait until it answers, and return its testbed's name. Broken says why it did not."""
@@ -167,11 +167,21 @@ class Peer:
         return await _translated(self._start(service.methods_by_name[name], request))
 
     def open(self, service: ServiceDescriptor, name: str, request: Any = None) -> Stream:
-        return Stream(self._start(service.methods_by_name[name], request), admitted=False)
+        call, watched = self._start(service.methods_by_name[name], request), self._watched
+
+        async def opening() -> None:
+            # A write that meets a refusal makes gRPC forget its reason, so wait for the verdict.
+            if gate.VERSION_KEY not in await _translated(call.initial_metadata()):
+                await _translated(call.read())
+            if self._apart:  # on a slow link, a handshake would not get past the tensors
+                await watched.wait()
+
+        return Stream(call, opening)
 
     async def close(self) -> None:
         if self._watching is not None:
             self._watching.cancel()
+        self._watched.set()
         await self._channel.close(None)
 
     async def _check(self, **how: Any) -> Any:
@@ -187,8 +197,10 @@ class Peer:
         async with self._connect(_WATCHFUL | _LOOKOUT) as lookout:
             with suppress(TimeoutError):
                 await asyncio.wait_for(lookout.channel_ready(), SILENCE_S)
+            self._watched.set()
             await lookout.wait_for_state_change(grpc.ChannelConnectivity.READY)
         silent, self._channel, self._watching = self._channel, self._connect({}), None
+        self._watched = asyncio.Event()
         await silent.close(None)
 
     def _start(self, method: MethodDescriptor, request: Any) -> Any:
