@@ -147,9 +147,9 @@ def test_keys_are_private_and_never_overwritten(keys):
 def test_nothing_goes_beyond_loopback_in_clear(testbed, command):
     arguments = command.format(address=testbed.address, own=testbed.user.host).split()
     status, printed = testbed.user.run("-m", *arguments, SPLITBED_TLS="")
-    (line,) = (line for line in printed.splitlines() if not line.startswith("reaching"))
     assert status == 1
-    assert "is beyond loopback, which needs TLS" in line
+    assert "is beyond loopback, which needs TLS" in printed.splitlines()[-1]
+    assert printed.count("error") == 1
 
 
 def test_a_damaged_key_gets_one_line(testbed, tmp_path):
