@@ -40,7 +40,7 @@ def fleet(smoke):
 
 def simulated(smoke, planner="alternating", estimator="hypercube"):
     """The whole command, records and report included, beyond what it costs with ten devices."""
-    (idle, few, many), rounds = (10, 300, 600) if smoke else (10, 1000, 10_000), 10
+    (idle, few, many), rounds = (10, 300, 600) if smoke else (10, 1000, 10_000), 6
     costs = {}
     for devices in idle, few, many:
         given = {
