@@ -112,10 +112,10 @@ def all_took_part(folder):
 
 
 def device_memory(cost, folder):
-    """The mean over a run's devices."""
+    """The mean over a run's devices, however many share a process."""
     nodes = json.loads((folder / "nodes.json").read_text())
-    each = [cost.memory[node["pid"]] for node in nodes if node["role"] == "device"]
-    return sum(each) / len(each)
+    pids = [node["pid"] for node in nodes if node["role"] == "device"]
+    return sum(cost.memory[pid] for pid in set(pids)) / len(pids)
 
 
 def _family(process):

@@ -88,9 +88,7 @@ def of_capacity(rounds: Sequence[Record]) -> Finding:
         measured = f"all {carried} devices that were tried keep to real time ({device})"
         advice = "Try more, with --devices or more replicas, to find the limit."
         return Finding("real time", True, f"{measured}, with {lags[carried]:.1%} of lag", advice)
-    shown = ", ".join(
-        f"{lags[size]:.1%} with {size}" for size in (carried, *too_many[::-1]) if size
-    )
+    shown = ", ".join(f"{lags[size]:.1%} with {size}" for size in lags if size >= carried)
     measured = (
         f"the host carries {carried} devices ({device}) within {probes.LAG:.0%} of real time; "
         f"rounds lag by {shown}"

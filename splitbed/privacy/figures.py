@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torch.nn import functional
 
+from splitbed.palette import BLACK, BLUE, GREEN, GREY, ORANGE
+from splitbed.plotting import save, tidy, whole_numbers
 from splitbed.privacy.view import BARE, CORRELATION, GUESSES, View
-from splitbed.reproduce.publishing import _COLOURS
 
 _TILE, _GAP = 96, 6
 """In pixels."""
@@ -19,7 +20,7 @@ _TITLE = {"loc": "left", "fontsize": 10, "fontweight": "bold"}
 def draw(view: View, folder: Path) -> None:
     for name, figure in ("smashed", _smashed(view)), ("leakage", _leakage(view)):
         for suffix in "pdf", "png":
-            figure.savefig(folder / f"{name}.{suffix}", dpi=160)
+            save(figure, folder / f"{name}.{suffix}")
 
 
 def _smashed(view: View) -> Figure:
@@ -43,6 +44,8 @@ def _smashed(view: View) -> Figure:
 
 def _strip(samples: Tensor) -> Tensor:
     """The samples side by side, in red, green and blue from 0 to 1."""
+    if not samples.is_floating_point():  # token ids go down the page, as their embeddings do
+        samples = samples.reshape(len(samples), -1, 1)
     pictures = _as_pictures(samples.float().nan_to_num(0, 0, 0))
     low, high = pictures.amin((1, 2, 3), True), pictures.amax((1, 2, 3), True)
     pictures = ((pictures - low) / (high - low)).nan_to_num(0).expand(-1, 3, -1, -1)
@@ -70,10 +73,10 @@ def _leakage(view: View) -> Figure:
     figure = Figure((9.4, 4.1), layout="constrained")
     inputs, labels = figure.subplots(1, 2)
     looks = {
-        CORRELATION: (inputs, _COLOURS[1], "o"),
-        GUESSES["gradients"]: (labels, _COLOURS[0], "s"),
-        GUESSES["activations"]: (labels, _COLOURS[2], "D"),
-        GUESSES["body"]: (labels, _COLOURS[3], "^"),
+        CORRELATION: (inputs, BLACK, "o"),
+        GUESSES["gradients"]: (labels, ORANGE, "s"),
+        GUESSES["activations"]: (labels, BLUE, "D"),
+        GUESSES["body"]: (labels, GREEN, "^"),
     }
     for measure, (axes, colour, marker) in looks.items():
         for form in view.smashed:
@@ -89,7 +92,7 @@ def _leakage(view: View) -> Figure:
                     linewidth=1.5,
                     markersize=4,
                 )
-    labels.axhline(view.majority, color="grey", linestyle=":", label="majority class")
+    labels.axhline(view.majority, color=GREY, linestyle=":", label="majority class")
     inputs.set_title("What the smashed data says of the input", **_TITLE)
     labels.set_title("What the edge can guess of the labels", **_TITLE)
     inputs.set_ylabel("squared distance correlation")
@@ -97,9 +100,8 @@ def _leakage(view: View) -> Figure:
     last = len(view.blocks) - 1
     for axes in inputs, labels:
         axes.set(xlabel="cut", xlim=(0.7, last + 0.3), ylim=(-0.05, 1.05))
-        axes.set_xticks(range(1, last + 1, math.ceil(last / 16)))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.25)
+        axes.xaxis.set_major_locator(whole_numbers(16))
+        tidy(axes)
     columns = 5 if len(view.smashed) == 1 else 3
     figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize=8.5)
     return figure
