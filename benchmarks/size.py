@@ -38,7 +38,7 @@ def fleet(smoke):
     yield Figure(f"launch to the end of round 1, {what}", cost.first_round_s, SECONDS)
 
 
-def simulated(smoke, planner="alternating", estimator="hypercube"):
+def simulated(smoke):
     """The whole command, records and report included, beyond what it costs with ten devices."""
     (idle, few, many), rounds = (10, 300, 600) if smoke else (10, 1000, 10_000), 6
     costs = {}
@@ -51,12 +51,12 @@ def simulated(smoke, planner="alternating", estimator="hypercube"):
             "data": {"name": "digits", "shards": 10},
             "devices": {"count": devices},
             "edges": {"count": 10},
-            "planner": planner,
-            "estimator": estimator,
+            "planner": "joint",
+            "estimator": "adaptive",
         }
         with scratch() as folder:
             costs[devices] = whole(splitbed_run(given, folder / "run"), every_s=0.1)
-    what = f"{many:,} simulated devices under `{planner}`"
+    what = f"{many:,} simulated devices under `joint`"
     for index, measure in enumerate(("time", "memory")):
         small, large = ((costs[n][index] - costs[idle][index]) / (n - idle) for n in (few, many))
         if small <= 0:

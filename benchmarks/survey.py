@@ -16,6 +16,7 @@ from watching import round_ends, scratch, splitbed_run, started
 from controller.estimators import ESTIMATORS
 from controller.planners import PLANNERS
 from splitcore.data import sources
+from splitcore.learning.codecs import CODECS
 from splitcore.learning.models import MODELS
 from splitcore.recipe import Data
 from splitcore.schemes import SCHEMES
@@ -45,8 +46,6 @@ def models(smoke):
 
 
 def codecs(smoke):
-    from splitcore.learning.codecs import CODECS
-
     for name in _some(CODECS, smoke):
         yield from _runs(name, "devices", 2, smoke, model=CNN, codec=name)
 

@@ -61,13 +61,9 @@ class Subject:
     def cuts(self, profile: Profile) -> tuple[list[int], dict[int, int]]:
         """The possible first cuts, and each possible second cut with the first to go with it."""
         privacy, length = self.scenario.privacy, len(profile.blocks)
-        legal = [
-            cuts
-            for cuts in profile.legal_cuts(SCHEMES[self.scenario.scheme])
-            if cuts and cuts[0] >= privacy.least_head
-            if len(cuts) == 1 or length - cuts[1] >= privacy.least_tail
-        ]
-        if not legal:
+        scheme = SCHEMES[self.scenario.scheme]
+        allowed = profile.legal_cuts(scheme, privacy.least_head, privacy.least_tail)
+        if not (legal := [cuts for cuts in allowed if cuts]):
             raise SplitbedError(
                 f"a model of {length} blocks has no cut under {self.scenario.scheme} with "
                 f"privacy.least_head {privacy.least_head} and least_tail {privacy.least_tail}"
