@@ -17,13 +17,15 @@ def charts_of(history: History) -> dict[str, Chart]:
     stride = series.stride(history)
     smoothed = f" Each point is the mean of {stride} rounds." if stride > 1 else ""
     charts: dict[str, Chart] = {}
-    for name, draw, caption in (
+    learning = (
         ("accuracy", series.accuracy, "On the test set."),
         ("loss", series.loss, f"Of the devices that took part.{smoothed}"),
-    ):
-        for ending, (x, word) in AGAINST.items() if history.has(name) else ():
-            title = f"{name.title()} against {word}"
-            charts[name + ending] = Chart(title, caption, partial(draw, history, x))
+    )
+    for ending, (x, word) in AGAINST.items():
+        for name, draw, caption in learning:
+            if history.has(name):
+                title = f"{name.title()} against {word}"
+                charts[name + ending] = Chart(title, caption, partial(draw, history, x))
     charts["time"] = Chart(
         "Where each round's time went",
         f"A round lasts as long as its straggler, so these are the straggler's parts.{smoothed}",

@@ -13,7 +13,7 @@ from splitbed import palette
 from splitbed.fidelity import Record
 from splitbed.progress import SPENT
 from splitbed.report.drawing import Key, swatch
-from splitbed.report.topology import number_of
+from splitbed.report.history import number_of, slowest_devices
 
 MOST_ROWS = 250
 _NAMED_ROWS = 16
@@ -24,9 +24,7 @@ Box = tuple[float, float, float, float]
 
 
 def rows_of(record: Record) -> list[Record]:
-    """The scheduled devices, or the slowest of very many."""
-    scheduled = (device for device in record["devices"] if device["edge"])
-    slowest = sorted(scheduled, key=lambda device: -device["latency_s"])[:MOST_ROWS]
+    slowest = slowest_devices(record, MOST_ROWS)
     named = len(slowest) <= _NAMED_ROWS
     return sorted(
         slowest,

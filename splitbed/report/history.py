@@ -176,6 +176,16 @@ class Recorder:
                 yield Event(number, "lost" if lost else "return", node)
 
 
+def number_of(node: str) -> int:
+    return int(node.rpartition("-")[2])
+
+
+def slowest_devices(record: Record, most: int) -> list[Record]:
+    """Of those that were scheduled. The straggler is among them."""
+    scheduled = (device for device in record["devices"] if device["edge"])
+    return sorted(scheduled, key=lambda device: -device["latency_s"])[:most]
+
+
 def _sent_bytes(record: Record) -> dict[str, int]:
     sent: defaultdict[str, int] = defaultdict(int)
     for device in record["devices"]:

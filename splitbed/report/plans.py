@@ -12,9 +12,9 @@ from splitbed import palette
 from splitbed.plotting import whole_numbers
 from splitbed.report import words
 from splitbed.report.drawing import Key, swatch
-from splitbed.report.history import History, Place
+from splitbed.report.history import History, Place, number_of
 from splitbed.report.series import label_x, stack
-from splitbed.report.topology import edge_colour, number_of
+from splitbed.report.topology import edge_colour
 
 FOLLOWED_DEVICES = 40
 _CELLS = 1000

@@ -36,4 +36,5 @@ def read_history(folder: Path, only: range | None = None) -> History:
                     recorder.add(from_json(line))
     except _DAMAGE as error:
         raise SplitbedError(f"{place} is damaged: {one_line(error):.200}") from None
-    return recorder.history(summary)
+    # The final model's accuracy says nothing of some earlier rounds.
+    return recorder.history(summary | {"accuracy": None} if only else summary)

@@ -93,7 +93,7 @@ def accuracy(history: History, x: str, axes: Axes) -> Key:
     label_x(axes, x)
     label_percent(axes, "test accuracy")
     axes.set_ylim(0, 1.02)
-    return [*key, *mark_events(axes, history, x)]
+    return [*(key if len(key) > 1 else ()), *mark_events(axes, history, x)]
 
 
 def loss(history: History, x: str, axes: Axes) -> Key:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from splitbed import palette
 from splitbed.fidelity import Record
+from splitbed.report.history import number_of
 
 MOST_DEVICES = 400
 _ROW_DEVICES, _ROW_EDGES, _ROW_WIDTH = 8, 6, 380
@@ -59,10 +60,6 @@ class Topology(NamedTuple):
             for sent in spot.node["received"]
         }
         return [(by_id[one], by_id[other]) for one, other in sorted(pairs)[:MOST_DEVICES]]
-
-
-def number_of(node: str) -> int:
-    return int(node.rpartition("-")[2])
 
 
 def edge_colour(edge: int) -> str:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from splitbed.fidelity import Record
-from splitbed.report.history import History
+from splitbed.report.history import History, number_of, slowest_devices
 
+MOST_DEVICES = 1000
 _PLACING = {"name", "resource", "start_s", "duration_s"}
 _RECEIVER = {"up": "edge", "down": "device"}
 
@@ -75,10 +76,11 @@ class _Tracks:
 def trace(history: History) -> bytes:
     tracks = _Tracks()
     tracks.process("run")
-    for node in (
-        (*history.whole[-1]["edges"], *history.whole[-1]["devices"]) if history.whole else ()
-    ):
-        tracks.process(node["id"])
+    shown = [(record, slowest_devices(record, MOST_DEVICES)) for record in history.whole]
+    edges = {edge["id"] for record in history.whole for edge in record["edges"]}
+    devices = {device["id"] for _, some in shown for device in some}
+    for node in *sorted(edges, key=number_of), *sorted(devices, key=number_of):
+        tracks.process(node)
     detailed = {record["round"] for record in history.whole}
     for each in history.rounds:
         line = each.scalars
@@ -86,10 +88,10 @@ def trace(history: History) -> bytes:
         args = {key: line[key] for key in ("straggler", "context", "loss", "accuracy")}
         args["has_steps"] = line["round"] in detailed
         tracks.add("run", "rounds", f"round {line['round']}", span, args)
-        for _, kind, node_id in each.events:
-            tracks.add("run", "events", f"{kind} {node_id}", span, {})
-    for record in history.whole:
-        for device in record["devices"]:
+        for _, kind, node in each.events:
+            tracks.add("run", "events", f"{kind} {node}", span, {})
+    for record, some in shown:
+        for device in sorted(some, key=lambda device: number_of(device["id"])):
             _add_device(tracks, device, record["time_s"] - record["latency_s"])
         _add_exchange(tracks, record)
     about = {"run": history.name, "clock": history.scenario["clock"]}
