@@ -70,7 +70,6 @@ def charts_of(history: History) -> dict[str, Chart]:
             "Bytes per leg",
             "Tensor bytes in a round's finished transfers.",
             partial(series.bytes_per_leg, history),
-            left_in=1.25,
         )
     if in_words(history.fidelity):
         charts["fidelity"] = Chart(
@@ -90,5 +89,4 @@ def _gantt(which: str, record: Record) -> Chart:
         partial(gantt.gantt, record),
         wide=True,
         height_in=gantt.height_in(record),
-        left_in=1.45,
     )

@@ -78,7 +78,6 @@ def charts_of(runs: Runs) -> dict[str, Chart]:
             "In the mean round.",
             partial(bars, runs),
             height_in=max(2.9, 1.2 + 0.22 * len(runs)),
-            left_in=0.3 + 0.068 * min(max(map(len, runs)), _LABEL_LETTERS),
         )
     if any_has("regret"):
         draw = partial(_curves, runs, "round", "cumulative regret (1/s)", _regret)

@@ -47,8 +47,6 @@ class Chart(NamedTuple):
     draw: Callable[[Axes], Key | None]
     wide: bool = False
     height_in: float = 2.9
-    left_in: float = 0.65
-    """The room for the labels of the vertical axis."""
 
 
 def swatch(label: str, colour: str) -> tuple[str, Artist]:
@@ -104,12 +102,18 @@ def _figure(chart: Chart) -> Figure:
     height_in = max(chart.height_in, 1.5 + _ROW_IN * (rows := _legend(figure, key) if key else 0))
     figure.set_figheight(height_in)
     figure.subplots_adjust(
-        left=chart.left_in / width_in,
+        left=_room_for_labels_in(axes) / width_in,
         right=1 - 0.2 / width_in,
         bottom=0.45 / height_in,
         top=1 - (0.12 + _ROW_IN * rows) / height_in,
     )
     return figure
+
+
+def _room_for_labels_in(axes: Axes) -> float:
+    ticks = list(axes.yaxis.get_majorticklocs())
+    letters = max(map(len, axes.yaxis.get_major_formatter().format_ticks(ticks)), default=0)
+    return 0.1 + 0.25 * bool(axes.get_ylabel()) + 0.075 * max(letters, 4)
 
 
 def _legend(figure: Figure, key: Key) -> int:

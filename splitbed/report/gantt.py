@@ -16,7 +16,7 @@ from splitbed.report.drawing import Key, swatch
 from splitbed.report.history import number_of, slowest_devices
 
 MOST_ROWS = 250
-_NAMED_ROWS = 16
+_NAMED_ROWS = 25
 _PARTS = {"device": "compute_s", "up": "up_s", "edge": "edge_s", "down": "down_s"}
 
 Box = tuple[float, float, float, float]
@@ -99,7 +99,7 @@ def _mark_straggler(axes: Axes, rows: Sequence[Record], straggler: str, per_s: f
 def _label_rows(axes: Axes, rows: Sequence[Record]) -> None:
     sizes = {e: len(list(same)) for e, same in itertools.groupby(d["edge"] for d in rows)}
     ends = np.cumsum(list(sizes.values())) - 0.5
-    if len(sizes) <= 2 * _NAMED_ROWS:
+    if len(sizes) <= _NAMED_ROWS:
         across = axes.get_yaxis_transform()
         axes.hlines(ends[:-1], 0, 0.85, palette.GREY, linewidth=0.5, transform=across)
     if len(rows) <= _NAMED_ROWS:

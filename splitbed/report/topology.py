@@ -18,6 +18,8 @@ _ROW_DEVICES, _ROW_EDGES, _ROW_WIDTH = 8, 6, 380
 _OUTER, _INNER = 172, 72
 _DEVICE_RADIUS, _EDGE_RADIUS = 15.0, 21.0
 _LABELLED = 24
+_MOST_EXCHANGES = 200
+"""More would be a grey blot, so none is drawn."""
 
 
 class Spot(NamedTuple):
@@ -59,7 +61,7 @@ class Topology(NamedTuple):
             for target, spot in by_id.items()
             for sent in spot.node["received"]
         }
-        return [(by_id[one], by_id[other]) for one, other in sorted(pairs)[:MOST_DEVICES]]
+        return [(by_id[a], by_id[b]) for a, b in sorted(pairs) if len(pairs) <= _MOST_EXCHANGES]
 
 
 def edge_colour(edge: int) -> str:
@@ -107,9 +109,9 @@ def _rings(devices: Sequence[Record], edges: Sequence[Record]) -> Topology:
             hubs.append(Spot(edge, *_at(_INNER * (len(edges) > 1), middle), edge_radius))
         for index, device in enumerate(cluster):
             bearing = middle + turn * (index - (len(cluster) - 1) / 2)
-            label_at = _at(_OUTER + 38, bearing) if labelled else None
+            label_at = _at(_OUTER + 42, bearing) if labelled else None
             rim.append(Spot(device, *_at(_OUTER, bearing), radius, label_at))
-    reach = _OUTER + (64 if labelled else 16)
+    reach = _OUTER + (68 if labelled else 16)
     return Topology(f"{-reach} {-reach} {2 * reach} {2 * reach}", hubs, rim, 0)
 
 
