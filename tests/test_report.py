@@ -28,6 +28,7 @@ def trained(standing, tmp_path_factory):
         name=HOSTILE,
         clock="realtime",
         rounds=4,
+        planner="fixed",
         model=f"{NETS}:small",
         train={"eval_every": 2, "lr": 0.02},
         devices=[{"count": 2, "name": HOSTILE}, {"count": 2, "name": "=1+1"}],
