@@ -18,10 +18,10 @@ import size
 import speed
 import torch
 from survey import SURVEYS
-from table import HEADER, failure, rows
+from table import HEADER, rows
 
 from splitcore import heap, host
-from splitcore.errors import one_line, unknown
+from splitcore.errors import unknown
 from splitcore.interrupt import Interrupted
 
 TARGETS = {
@@ -56,6 +56,17 @@ def chosen():
     return names, arguments.repeats, arguments.smoke
 
 
+def measured(benchmark, repeats, smoke):
+    """Its figures, and in the end whatever stopped it."""
+    try:
+        for _ in range(repeats):
+            yield from benchmark(smoke)
+    except Interrupted:
+        raise KeyboardInterrupt from None
+    except Exception as error:
+        yield error
+
+
 def main():
     names, repeats, smoke = chosen()
     # The plain loop gets what the services get: one thread, and an allocator that keeps its memory.
@@ -69,17 +80,9 @@ def main():
     print(f"\n{HEADER}", flush=True)
     began, failed = time.monotonic(), []
     for name in names:
-        figures, problems = [], []
-        try:
-            for _ in range(repeats):
-                for figure in BENCHMARKS[name](smoke):
-                    figures.append(figure)
-        except Interrupted:
-            raise KeyboardInterrupt from None
-        except Exception as error:
-            failed.append(name)
-            problems.append(failure(name, one_line(error)))
-        print(*rows(name, figures, judge=not smoke), *problems, sep="\n", flush=True)
+        results = list(measured(BENCHMARKS[name], repeats, smoke))
+        print(*rows(name, results, judge=not smoke), sep="\n", flush=True)
+        failed += [name] if any(isinstance(each, Exception) for each in results) else []
     print(f"\nThat took {time.monotonic() - began:.0f} s.")
     sys.exit(f"could not measure: {', '.join(failed)}" if failed else 0)
 

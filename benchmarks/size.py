@@ -55,7 +55,7 @@ def simulated(smoke):
             "estimator": "adaptive",
         }
         with scratch() as folder:
-            costs[devices] = whole(splitbed_run(given, folder / "run"), every_s=0.1)
+            costs[devices] = whole(splitbed_run(given, folder / "run", report=True), every_s=0.1)
     what = f"{many:,} simulated devices under `joint`"
     for index, measure in enumerate(("time", "memory")):
         small, large = ((costs[n][index] - costs[idle][index]) / (n - idle) for n in (few, many))

@@ -92,7 +92,11 @@ def _runs(name, unit, small, smoke, **given):
     for count in small, 10 * small:
         with scratch() as folder:
             scenario = _ALWAYS | given | _sized(unit, count, folder)
-            costs.append(_timed(splitbed_run(scenario, folder / "run")))
+            try:
+                costs.append(_timed(splitbed_run(scenario, folder / "run")))
+            except RuntimeError as error:
+                yield RuntimeError(f"`{name}`, {count:,} {unit}: {error}")
+                return
     (few_s, _), (many_s, other_s) = costs
     yield from _growth(f"`{name}`, a round", unit, small, few_s, many_s)
     yield Figure(f"`{name}`, the start and end of that larger run", other_s, SECONDS)

@@ -1,7 +1,12 @@
-"""A benchmark is a function that takes `smoke` and yields figures. Here they become rows."""
+"""A benchmark is a function that takes `smoke` and yields figures. Here they become rows.
+
+One with many cases may yield an exception for a case that failed, and go on.
+"""
 
 import statistics
 from typing import NamedTuple
+
+from splitcore.errors import one_line
 
 HEADER = "| Benchmark | Figure | Measured | Target | Met |\n| --- | --- | --- | --- | --- |"
 
@@ -17,10 +22,10 @@ class Figure(NamedTuple):
     """The target. A figure that may have either sign must be within it both ways."""
 
 
-def rows(name, figures, judge):
-    """A row for each figure, over its repeats."""
+def rows(name, results, judge):
+    """A row for each figure, over its repeats, and then for each failure."""
     repeats = {}
-    for figure in figures:
+    for figure in (each for each in results if isinstance(each, Figure)):
         repeats.setdefault(figure._replace(value=0), []).append(figure.value)
     for (what, _, style, most), values in repeats.items():
         measured = style.format(median := statistics.median(values))
@@ -29,7 +34,5 @@ def rows(name, figures, judge):
         target = "" if most is None else style.format(most).replace("+", "±")
         met = "" if most is None or not judge else "yes" if abs(median) <= most else "**no**"
         yield f"| {name} | {what} | {measured} | {target} | {met} |"
-
-
-def failure(name, problem):
-    return f"| {name} | not measured: {problem[:300].replace('|', '/')} | | | **failed** |"
+    for problem in dict.fromkeys(one_line(each) for each in results if isinstance(each, Exception)):
+        yield f"| {name} | not measured: {problem[:300].replace('|', '/')} | | | **failed** |"

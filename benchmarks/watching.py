@@ -36,10 +36,23 @@ class Cost(NamedTuple):
     """PSS in bytes by process id, after the last steady round."""
 
 
-def splitbed_run(given, out):
-    """The command that runs this scenario into a new folder."""
+def splitbed_run(given, out, *, report=False):
+    """The command that runs this scenario into a new folder.
+
+    A report's libraries load during the first rounds, where they would pass for a round's cost.
+    """
     (file := out.with_suffix(".yaml")).write_text(to_yaml(json.loads(json.dumps(PLAIN | given))))
-    return [sys.executable, "-P", "-m", "splitbed", "run", file, "--out", out]
+    return [
+        sys.executable,
+        "-P",
+        "-m",
+        "splitbed",
+        "run",
+        file,
+        "--out",
+        out,
+        *(() if report else ["--no-report"]),
+    ]
 
 
 @contextmanager
