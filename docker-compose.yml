@@ -10,6 +10,7 @@ x-service: &service
   environment: &environment
     SPLITBED_DATA_MOUNT: /data
     XDG_CACHE_HOME: /cache
+    SPLITBED_PRIVATE_NETWORK: 1  # only these containers are on it, so they need no TLS
 
 x-token: &token token:/run/splitbed
 x-data: &data ${SPLITBED_DATA:-./data}:/data:ro
