@@ -8,6 +8,7 @@ import os
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,21 +32,17 @@ def run(
     quiet: bool = False,
 ) -> Run:
     """Train a preset, a file, a dict or a Scenario, with changes such as {"train.lr": 0.05}."""
+    from splitbed.attended import attend
     from splitbed.launch import Watchers, launch
-    from splitbed.progress import Progress
     from splitbed.report import write_pages
 
     with _as_a_library():
         chosen = scenario_from(scenario, as_settings(changes))
-        wanted = chosen, name_of(scenario), _path(out), attach
+        start = partial(launch, chosen, name_of(scenario), _path(out), attach)
         if quiet:
-            folder = launch(*wanted, Watchers())
+            write_pages((folder := start(Watchers())).path)
         else:
-            with Progress() as progress:
-                folder = launch(*wanted, progress)
-        write_pages(folder.path)
-        if not quiet:
-            progress.conclude(folder)
+            folder = attend(start, dashboard_port=0, report=True, tensorboard=False)
         if folder.summary["status"] == "failed":
             raise SplitbedError(folder.summary["error"])
         if folder.summary["status"] == "interrupted":

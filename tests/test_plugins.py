@@ -18,6 +18,13 @@ class Estimator:
     def estimate(self, round_number, context):
         return divide(2)
 
+class Codec:
+    def encode(self, tensor):
+        return divide(4)
+
+    def decode(self, parts, shape):
+        return parts[0]
+
 class Tiring(nn.Linear):
     def forward(self, x):
         return divide(3) if len(x) == 7 else super().forward(x)
@@ -30,7 +37,7 @@ HELPING = "import statistics\n\ndef divide(number):\n    return statistics.mean(
 
 @pytest.mark.parametrize(
     ("key", "name", "line"),
-    [("planner", "Planner", 6), ("estimator", "Estimator", 10), ("model", "build", 14)],
+    [("planner", "Planner", 6), ("estimator", "Estimator", 10), ("codec", "Codec", 14), ("model", "build", 21)],
 )
 def test_an_exception_shows_the_users_frames_and_no_others(live, tmp_path, key, name, line):
     (tmp_path / "mine.py").write_text(MINE)

@@ -1,6 +1,7 @@
 """The `splitbed` command. Each command imports what it needs itself, so that --help is instant."""
 
-from splitbed.cli import checking, pages, running, security, starting, studies
+# --help lists the commands in this order.
+from splitbed.cli import starting, running, studies, pages, checking, security  # noqa: I001
 from splitbed.cli.program import app
 
 __all__ = ["app", "checking", "pages", "running", "security", "starting", "studies"]
