@@ -10,6 +10,13 @@ from harness import ROOT, Run, cli
 from splitbed.cli import app
 
 EXAMPLES = ROOT / "examples"
+_SMALLER = {
+    "distilgpt2": {
+        "use_cache=False)": "use_cache=False, n_layer=2); model.resize_token_embeddings(1000)",
+        ".input_ids)": ".input_ids) % 1000",
+    }
+}
+"""Two of its six layers and a fiftieth of its vocabulary, with their pretrained weights."""
 _OPERATORS = """import torch
 for name in "nms", "qnms":
     if not hasattr(torch.ops.torchvision, name):
@@ -34,9 +41,11 @@ def copy_of(preamble, tmp_path, monkeypatch):
             pytest.skip(f"{package} is not installed")
         shutil.copytree(EXAMPLES / example, tmp_path, dirs_exist_ok=True)
         (code,) = tmp_path.glob("*.py")
-        # Two of DistilGPT2's six layers are enough to have one on each side of a cut.
-        shallow = code.read_text().replace("use_cache=False", "use_cache=False, n_layer=2")
-        code.write_text(preamble + shallow)
+        text = code.read_text()
+        for whole, part in _SMALLER.get(example, {}).items():
+            assert whole in text
+            text = text.replace(whole, part)
+        code.write_text(preamble + text)
         monkeypatch.chdir(tmp_path)
         return code
 
