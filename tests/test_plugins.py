@@ -37,7 +37,12 @@ HELPING = "import statistics\n\ndef divide(number):\n    return statistics.mean(
 
 @pytest.mark.parametrize(
     ("key", "name", "line"),
-    [("planner", "Planner", 6), ("estimator", "Estimator", 10), ("codec", "Codec", 14), ("model", "build", 21)],
+    [
+        ("planner", "Planner", 6),
+        ("estimator", "Estimator", 10),
+        ("codec", "Codec", 14),
+        ("model", "build", 21),
+    ],
 )
 def test_an_exception_shows_the_users_frames_and_no_others(live, tmp_path, key, name, line):
     (tmp_path / "mine.py").write_text(MINE)
