@@ -17,7 +17,8 @@ from splitbed.report.drawing import Chart
 from splitbed.report.following import Showing
 from splitcore import host
 
-PAUSE_S = 1.0
+PAUSE_S = 1.0 if host.cores() > 4 else 3.0
+"""Between updates. The browser is often on the same host, and each costs it some 30 ms."""
 _PARTS_SHARE, _CHARTS_SHARE = 0.003, 0.007
 _MOST_CORES = 16
 """The dashboard shares an interpreter with the run's writer, however large the host."""

@@ -9,10 +9,13 @@ const viewer = new IntersectionObserver(
   (changes) => {
     for (const { target, isIntersecting } of changes) {
       inView[isIntersecting ? "add" : "delete"](target.dataset.name);
+      // A blank that scrolls into view should not wait for the next update.
+      if (isIntersecting && !target.dataset.stamp) asking.abort();
     }
   },
   { rootMargin: "100px" },
 );
+let asking = new AbortController();
 let run = null;
 let stamp = "";
 
@@ -68,11 +71,13 @@ async function follow() {
     if (document.hidden) continue;
     const query = new URLSearchParams({ stamp });
     for (const name of inView) query.append("chart", `${name}:${slots.get(name)?.dataset.stamp ?? ""}`);
+    asking = new AbortController();
     try {
-      const update = await (await fetch(`update?${query}`)).json();
+      const update = await (await fetch(`update?${query}`, { signal: asking.signal })).json();
       show(update);
       closed = update.closing;
     } catch {
+      if (asking.signal.aborted) continue;
       if (!closed) say("The dashboard has gone, so this page may be behind. When a run ends, its report.html is in its folder.");
       await pause(3000);
     }

@@ -92,6 +92,8 @@ def accuracy(history: History, x: str, axes: Axes) -> Key:
         key.append(("majority class", axes.axhline(majority, color=palette.GREY, ls=":", lw=1)))
     label_x(axes, x)
     label_percent(axes, "test accuracy")
+    axes.update_datalim([(at, 0) for at in history.column(x)[[0, -1]]])  # as wide as the loss's
+    axes.autoscale_view()
     axes.set_ylim(0, 1.02)
     return [*(key if len(key) > 1 else ()), *mark_events(axes, history, x)]
 
