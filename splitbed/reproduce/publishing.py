@@ -8,11 +8,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from splitbed.palette import COLOURS
 from splitbed.plotting import line_look, save, tidy, whole_numbers
 from splitbed.reproduce.findings import Chart, Claim, Findings, Pictures, interval
-
-_COLOURS = COLOURS  # splitbed.privacy.figures imports it from here
 
 
 def publish(findings: Findings, folder: Path, table_name: str) -> None:
