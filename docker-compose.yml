@@ -33,6 +33,7 @@ services:
     build: .
     pull_policy: build
     command: [splitbed-controller]
+    restart: on-failure:3
     # It starts as root only to become the user who owns ./runs, and to pass signals on to them.
     user: root
     cap_add: [SETUID, SETGID, KILL]

@@ -36,7 +36,8 @@ def routes(script: Script, options: Sequence[Cuts], sizes: Sequence[int], whole:
     ]
     most = max(map(len, found))
     padded = np.array([each[np.arange(most) % len(each)] for each in found])
-    return np.maximum(padded, 0).reshape(len(sizes), len(options), most, -1).transpose(3, 2, 0, 1)
+    sums: Floats = np.maximum(padded, 0).reshape(len(sizes), len(options), most, -1)
+    return sums.transpose(3, 2, 0, 1)
 
 
 def _amounts(chain: Chain) -> Floats:

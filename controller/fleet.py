@@ -1,20 +1,20 @@
 """What the round loop asks of the nodes. A clock is a way of answering.
 
-The simulated fleet here answers by arithmetic. The live one, in `live`, asks real services.
+The fleet in `simulated` answers by arithmetic. The one in `live` asks real services.
 """
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Protocol
 
+from controller.cast import Cast
 from splitcore.arrays import ByRole
 from splitcore.courses import Courses
-from splitcore.scenario import Scenario
-from splitcore.script import Script, exchange_s
+from splitcore.faults import Happening, NodeId
+from splitcore.script import Script
 from splitcore.steps import Exchange, Phase, Plan
-from splitcore.timeline import PerStep, modelled
-from splitcore.wire.v1.worker_pb2 import Job
-from splitcore.world import World
+from splitcore.timeline import PerStep
+from splitcore.world import Conditions, World
 
 Status = Literal["ok", "late", "lost"]
 Scores = dict[str, Any]
@@ -51,13 +51,43 @@ class Exchanged(NamedTuple):
 
 
 class Fleet(Protocol):
-    time_scale: float | None
-    """Wall seconds per emulated second, on the realtime clock."""
+    states: dict[str, bytes]
+    """By node, as last saved."""
 
-    async def start(self, job: Job, script: Script, world: World) -> None: ...
+    @property
+    def time_scale(self) -> float | None:
+        """Wall seconds per emulated second, on the realtime clock."""
 
-    async def present(self) -> ByRole[list[int]]:
-        """The nodes that a plan can use now."""
+    async def fit(self, script: Script, world: World, arrived: Collection[NodeId] | None) -> None:
+        """Calibrate for the nodes that have arrived, or at the start for all."""
+
+    def present(self) -> ByRole[list[int]]:
+        """The nodes that are there now."""
+
+    def natives(self) -> Collection[int]:
+        """The devices whose speeds and links are real."""
+
+    def conditions(self, drawn: Conditions) -> Conditions:
+        """With what is known of the native devices."""
+
+    async def inflict(self, faults: Sequence[Happening]) -> None: ...
+
+    def dismiss(self, nodes: Collection[NodeId]) -> None:
+        """Give these up, whether or not their loss has been noticed."""
+
+    async def anyone_coming(self, held: Collection[NodeId], within_s: float) -> bool:
+        """Wait a little, but no longer than that, for a node that could be admitted."""
+
+    async def strangers(self, held: Collection[NodeId]) -> list[int]:
+        """The roles of the workers that have come, and are none that has been here before."""
+
+    async def admit(
+        self, cast: Cast, held: Collection[NodeId], called: Sequence[Happening]
+    ) -> set[NodeId]:
+        """Fill the empty seats that are not `held`. The `called` are sent for, and waited for."""
+
+    async def save(self, cast: Cast, nodes: Sequence[NodeId]) -> list[NodeId]:
+        """Add these nodes' states to `states`, and return those that were there to give one."""
 
     async def perform(
         self, round_number: int, phase: Phase, paces: PerStep, courses: Courses, deadline_s: float
@@ -67,12 +97,18 @@ class Fleet(Protocol):
     async def merge(self, participants: Plan, resident: Mapping[int, Mapping[int, float]]) -> None:
         """Commit a handover. `resident` is the mass behind each edge's own copy of each block."""
 
-    async def aggregate(self, participants: Plan, exchanges: Sequence[Exchange]) -> list[Exchanged]:
-        """Commit training. Returns the exchanges that arrived."""
+    async def aggregate(
+        self, participants: Plan, exchanges: Sequence[Exchange], catching_up: Collection[int]
+    ) -> list[Exchanged]:
+        """Commit training on the edges. Returns the exchanges that arrived."""
 
-    async def score(self, placed: Plan) -> Scores: ...
+    def commit(self, devices: Iterable[int]) -> None:
+        """These keep what they hold from the last phase."""
 
-    def models(self, placed: Plan) -> AsyncIterator[tuple[str, bytes]]:
+    async def score(self, placed: Plan, stale: Collection[int]) -> Scores:
+        """Edges that are `stale` have no model to speak of."""
+
+    def models(self, placed: Plan, stale: Collection[int]) -> AsyncIterator[tuple[str, bytes]]:
         """Safetensors files by owner. The main one has none."""
 
     def nodes(self) -> list[dict[str, Any]]: ...
@@ -80,52 +116,3 @@ class Fleet(Protocol):
     def host_flops_per_s(self) -> float | None: ...
 
     async def close(self) -> None: ...
-
-
-class SimulatedFleet:
-    time_scale: float | None = None
-
-    def __init__(self, scenario: Scenario) -> None:
-        self._scenario = scenario
-
-    async def start(self, job: Job, script: Script, world: World) -> None:
-        pass
-
-    async def present(self) -> ByRole[list[int]]:
-        scenario = self._scenario
-        return ByRole(list(range(scenario.device_count)), list(range(scenario.edges.count)))
-
-    async def perform(
-        self, round_number: int, phase: Phase, paces: PerStep, courses: Courses, deadline_s: float
-    ) -> Mapping[int, Report]:
-        return {device: Report("ok", seconds) for device, seconds in modelled(phase, paces).items()}
-
-    async def merge(self, participants: Plan, resident: Mapping[int, Mapping[int, float]]) -> None:
-        pass
-
-    async def aggregate(self, participants: Plan, exchanges: Sequence[Exchange]) -> list[Exchanged]:
-        due = {
-            size: Detail(exchange_s(self._scenario, size), 0.0, size, "")
-            for size in {size for _, _, size in exchanges}
-        }
-        return [
-            Exchanged(source, target, due[size].due_s, due[size])
-            for source, target, size in exchanges
-        ]
-
-    async def score(self, placed: Plan) -> Scores:
-        return {}
-
-    async def models(self, placed: Plan) -> AsyncIterator[tuple[str, bytes]]:
-        none: list[tuple[str, bytes]] = []
-        for model in none:
-            yield model
-
-    def nodes(self) -> list[dict[str, Any]]:
-        return []
-
-    def host_flops_per_s(self) -> float | None:
-        return None
-
-    async def close(self) -> None:
-        pass

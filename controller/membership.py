@@ -34,6 +34,8 @@ class Membership:
         """A member that could not be called is refused now, or it would spoil every run."""
         if member.role not in _ROLES:
             raise SplitbedError(f"a member is a device or an edge, not {member.role!r:.40}")
+        if member.native and member.role == "edge":
+            raise SplitbedError("--native is for devices; an edge's speed has to be shared out")
         transport.check(split_address(member.address)[0])
         seat = object()
         self._members[seat], self._changed_at = member, time.monotonic()
@@ -51,10 +53,12 @@ class Membership:
             if waited_s > PATIENCE_S:
                 break
             await asyncio.sleep(0.02)
-        members = self._latest()
-        awake = await asyncio.gather(*(self._answers(member) for member in members))
+        members = self.latest()
+        awake = await asyncio.gather(*(self.answers(member, SILENCE_S) for member in members))
+        for member in (each for each, ok in zip(members, awake, strict=True) if not ok):
+            log.warning("left out the %s at %s: no answer there", member.role, member.address)
         found = _by_role([member for member, ok in zip(members, awake, strict=True) if ok])
-        needed = wanted if exact else ByRole(1, 1)
+        needed = wanted if exact else ByRole(*(min(count, 1) for count in wanted))
         if len(found.devices) < needed.devices or len(found.edges) < needed.edges:
             raise SplitbedError(
                 f"{len(found.devices)} devices and {len(found.edges)} edges have joined and "
@@ -62,24 +66,22 @@ class Membership:
             )
         return found
 
-    def _latest(self) -> list[Member]:
+    def latest(self) -> list[Member]:
         """One to an address: a worker that was cut off joins again while its old call is open."""
         return list({member.address: member for member in self._members.values()}.values())
 
     def _complete(self, wanted: ByRole[int], exact: bool) -> bool:
-        found = _by_role(self._latest())
+        found = _by_role(self.latest())
         enough = len(found.devices) >= wanted.devices and len(found.edges) >= wanted.edges
         if exact:
             return enough
         quiet_s = time.monotonic() - self._changed_at
-        return all(found) and quiet_s >= (SETTLE_S if enough else SHORT_SETTLE_S)
+        return (enough or all(found)) and quiet_s >= (SETTLE_S if enough else SHORT_SETTLE_S)
 
-    async def _answers(self, member: Member) -> bool:
+    async def answers(self, member: Member, within_s: float) -> bool:
         peer = Peer(member.address)
         try:
-            if not (answers := await peer.answers(SILENCE_S)):
-                log.warning("left out the %s at %s: no answer there", member.role, member.address)
-            return answers
+            return await peer.answers(within_s)
         finally:
             await peer.close()
 

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from controller.attendance import Roll
 from controller.fleet import Exchanged
 from controller.outcomes import Outcome
 from splitcore.arrays import ByRole
+from splitcore.faults import NodeId
 from splitcore.planning import Estimates
 from splitcore.steps import Plan
 from splitcore.world import Conditions
@@ -23,6 +25,10 @@ class Played:
     number: int
     context: int
     present: ByRole[list[int]]
+    """Of the edges, those that were there to the end."""
+    roll: Roll
+    restored: Mapping[NodeId, int]
+    """The nodes that have come back, and the round whose checkpoint they have. 0 is the start."""
     conditions: Conditions
     estimates: ByRole[Estimates]
     plan: Plan

@@ -2,27 +2,18 @@
 
 from pydantic import TypeAdapter
 
+from controller.deciding import Decider
 from controller.estimators import ESTIMATORS
-from controller.estimators.oracle import Oracle
 from controller.planners import PLANNERS
 from splitcore.fields import Choice
-from splitcore.planning import Estimator, Planner
 from splitcore.plugins import make
 from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles, file_of
-from splitcore.world import World
 
 
-def planner(scenario: Scenario, files: UserFiles) -> Planner:
-    made: Planner = make("planner", scenario.planner, PLANNERS, files)
-    return made
-
-
-def estimator(scenario: Scenario, files: UserFiles, world: World) -> Estimator:
-    made: Estimator = make("estimator", scenario.estimator, ESTIMATORS, files)
-    if isinstance(made, Oracle):
-        made.world = world
-    return made
+def decider(scenario: Scenario, files: UserFiles) -> Decider:
+    planner = make("planner", scenario.planner, PLANNERS, files)
+    return Decider(planner, make("estimator", scenario.estimator, ESTIMATORS, files), files)
 
 
 def with_defaults(scenario: Scenario) -> Scenario:

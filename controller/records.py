@@ -1,5 +1,6 @@
 """A round's line in rounds.jsonl. docs/run-folders.md says what each key means."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +32,7 @@ def record(played: Played, workload: Workload, fleet: Fleet, scores: Scores) -> 
     edges = _nodes("edge", played.present.edges, played, 1)
     for edge, line in enumerate(edges):
         line.update(aggregated_samples=played.aggregated_samples[edge], received=[])
+    _add_arrivals((devices, edges), played, workload, fleet)
     for source, target, duration_s, detail in played.exchanged:
         transfer = {"from": f"edge-{source}", "duration_s": duration_s, "bytes": detail.bytes}
         edges[target]["received"].append(transfer | {"shaper": detail.shaper or None})
@@ -50,6 +52,7 @@ def record(played: Played, workload: Workload, fleet: Fleet, scores: Scores) -> 
         "time_s": played.began_s + latency_s,
         "wall_s": played.wall_s,
         "lag_s": _lag_s(played, latency_s) if fleet.time_scale else None,
+        "time_scale": fleet.time_scale,
         "loss": _mean_loss([line for line in scheduled if line["status"] == "ok"]),
         **UNSCORED,
         **scores,
@@ -59,9 +62,12 @@ def record(played: Played, workload: Workload, fleet: Fleet, scores: Scores) -> 
         "spent": spent,
         "participants": len(played.participants),
         "utility": played.utilities(),
-        "aggregated_samples": min(played.aggregated_samples[e] for e in played.present.edges),
+        "aggregated_samples": min(
+            (played.aggregated_samples[e] for e in played.present.edges), default=0
+        ),
         "prediction_error": played.prediction_error(),
         "regret": played.regret,
+        "faults": [{"kind": kind, "node": str(node)} for kind, node in played.roll.happened],
         "devices": devices,
         "edges": edges,
     }
@@ -79,6 +85,22 @@ def _nodes(role: str, present: Sequence[int], played: Played, side: int) -> list
         }
         for index in range(len(true))
     ]
+
+
+def _add_arrivals(
+    lines: Sequence[list[Line]], played: Played, workload: Workload, fleet: Fleet
+) -> None:
+    """Keys that only some nodes have."""
+    for (role, number), checkpointed in played.restored.items():
+        lines[role][number]["restored_from"] = checkpointed
+    for edge in played.roll.catching_up:
+        lines[1][edge]["catching_up"] = True
+    for device in fleet.natives():
+        lines[0][device]["native"] = True
+    if len(set(workload.shards)) < len(workload.shards):
+        holders = Counter(workload.shards[device] for device in played.present.devices)
+        for device in played.present.devices:
+            lines[0][device]["shares_shard"] = holders[workload.shards[device]] > 1
 
 
 def _add_device(

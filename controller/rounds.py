@@ -1,138 +1,104 @@
 """The round loop, the same on every clock and for every scheme.
 
-world -> context -> estimator -> planner -> steps -> fleet -> measurements -> estimator
+attendance -> world -> estimator -> planner -> steps -> fleet -> measurements -> estimator
 """
 
 import math
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping
+from typing import Any
 
-import numpy as np
-
-from controller.dispatch import Dispatcher
-from controller.estimators.oracle import told
-from controller.fleet import Fleet, Scores
-from controller.merits import Played, inverse_time
-from controller.outcomes import Outcome, observed_speeds, settle, timed_steps
-from controller.planners.alternating import Matching
-from controller.workload import Workload
+from controller.attendance import Attendance
+from controller.cast import Cast
+from controller.deciding import Decider, Outlook
+from controller.fleet import Exchanged, Fleet, Scores
+from controller.merits import Played
+from controller.outcomes import Outcome, settle
 from splitcore import timeline
 from splitcore.arrays import ByRole
-from splitcore.courses import Course, Courses
+from splitcore.courses import Courses, Trace
 from splitcore.errors import SplitbedError
+from splitcore.faults import SUDDEN, NodeId
 from splitcore.interrupt import Interrupt
-from splitcore.planning import Discerning, Estimator, Planner, Timed
-from splitcore.scenario import Scenario
 from splitcore.script import Script, exchange_s
 from splitcore.steps import Assignment, Phase, Plan
-from splitcore.usercode import UserFiles
+from splitcore.surroundings import TraceFile
 from splitcore.world import Conditions, World, as_seen
-
-REGRET_DEVICES = 250
-"""Beyond this many, the oracle's assignment would take longer than the round."""
 
 
 class Rounds:
     def __init__(
-        self,
-        scenario: Scenario,
-        workload: Workload,
-        world: World,
-        planner: Planner,
-        estimator: Estimator,
-        fleet: Fleet,
-        files: UserFiles,
+        self, cast: Cast, traces: Mapping[TraceFile, Trace], decider: Decider, fleet: Fleet
     ) -> None:
-        self.scenario, self.fleet = scenario, fleet
-        self.script = Script(scenario, workload.profile, workload.batch_sizes, workload.codings)
-        self.placed: dict[int, Assignment] = {}
-        """Where each device's blocks are. That matters when its parts are private."""
-        self.workload, self._world, self._estimator = workload, world, estimator
-        self._files = files
-        self._planner, self._dispatcher = planner, Dispatcher(scenario, self.script, world.delay_s)
-        self._belief = self.script, self._dispatcher
-        """The same two, with the estimator's corrections."""
-        self._discerning = estimator if isinstance(estimator, Discerning) else None
-        measured = scenario.clock != "simulated" and scenario.emulation.compute == "measured"
-        self._profiled = self.script.profiled() if measured else None
-        self._correct([])
-        self._waited = np.zeros(scenario.device_count, int)
-        self._deadline_s = scenario.deadline or math.inf
+        self.cast, self.fleet, self.attendance = cast, fleet, Attendance(cast, fleet)
+        self._traces, self._decider = traces, decider
+        self._placed: dict[int, Assignment] = {}
+        """Where each device last was. Where its parts are private, that says which it holds."""
+        self._kept: dict[NodeId, tuple[int, Assignment | None]] = {}
+        """By node: the last round after which its state was saved, and where it then was."""
+        self._deadline_s = cast.scenario.deadline or math.inf
         self._time_s = 0.0
         self._scores: Scores | None = None
-        wanted = scenario.emulation.regret
-        self._has_regret = scenario.device_count <= REGRET_DEVICES if wanted == "auto" else wanted
+        self._set_the_stage()
+
+    async def start(self) -> None:
+        await self.fleet.fit(self._script, self._world, None)
 
     async def play(self, number: int, stop: Interrupt) -> Played:
-        """A stop never falls inside a commit."""
-        began, world = time.monotonic(), self._world
+        """A stop drops the round only while that leaves no trace of it."""
         async with stop.allowed():
-            present = await self.fleet.present()
-        context, truth, courses = (
-            world.context(number),
-            world.conditions(number),
+            await self.attendance.wait_for_someone(number)
+        roll = await self.attendance.call(number)
+        restored = await self._welcome(roll.arrived)
+        began, world, before = time.monotonic(), self._world, self._placed
+        world.slowed, natives = self.attendance.slowed(), self.fleet.natives()
+        truth, courses = (
+            self.fleet.conditions(world.conditions(number)),
             world.courses(self._time_s),
         )
-        seen = as_seen(truth, courses)
-        believed, dispatcher = self._belief
-        with self._files.blamed(f"planning round {number}"):
-            estimates = self._estimator.estimate(number, context)
-            doubts = self._discerning.doubts() if self._discerning else None
-            situation = dispatcher.situation(
-                number, present, seen, estimates, self.placed, self._waited, doubts
-            )
-            plan = dispatcher.plan(self._planner, situation, present)
-        speeds = ByRole(estimates.devices.flops_per_s, estimates.edges.flops_per_s)
-        delays = {link: Course(course.delay_s) for link, course in courses.items()}
-        expected = Conditions(speeds, seen.uplink_bps, seen.downlink_bps)
-        predicted_s = self._forecast(believed, plan, expected, delays)
-        regret = (
-            self._regret(number, present, plan, seen, truth, courses) if self._has_regret else None
-        )
+        courses = {link: course for link, course in courses.items() if link[0] not in natives}
+        outlook = Outlook(number, roll.present, before, as_seen(truth, courses), courses)
+        estimates, plan, predicted_s = self._decider.decide(outlook)
+        regret = self._decider.regret(outlook, plan, truth)
+        await self.fleet.inflict([each for each in roll.happened if each.kind in SUDDEN])
+        stop = Interrupt() if roll.happened or self._decider.is_the_users else stop
 
-        handover, before = self.script.handover(plan, self.placed), self.placed
+        handover = self._script.handover(plan, before)
         moved = await self._perform(number, handover, truth, courses, 0.0, stop)
         ready = {d: a for d, a in plan.items() if d not in moved or moved[d].status == "ok"}
-        await self._commit_handover(ready, moved)
+        stop = Interrupt() if moved else stop
+        placed = await self._commit_handover(ready, moved)
 
         start_s = max((outcome.end_s for outcome in moved.values()), default=0.0)
-        training = self.script.training(ready if start_s < self._deadline_s else {}, before)
-        trained = await self._perform(number, training, truth, courses, start_s, stop)
-        participants = {d: plan[d] for d, outcome in trained.items() if outcome.status == "ok"}
+        training = self._script.training(ready if start_s < self._deadline_s else {}, before)
+        trained = dict(await self._perform(number, training, truth, courses, start_s, stop))
         _check_losses(number, trained)
-        here = set(present.edges)
+        here = {*roll.present.edges, *roll.catching_up}
         links = [link for link in world.topology.links(number) if link[1] in here]
-        exchanges = self.script.exchanges(participants, links)
-        planned = (
-            exchanges if len(participants) == len(plan) else self.script.exchanges(plan, links)
-        )
-        self._scores = None
-        exchanged = await self.fleet.aggregate(participants, exchanges)
-        self._waited += 1
-        self._waited[list(participants)] = 0
+        exchanged = await self._commit_training(plan, trained, links)
+        self._placed = placed
+        self.fleet.dismiss(self.attendance.held())
 
-        with self._files.blamed(f"learning from round {number}"):
-            if self._discerning and self._profiled:
-                self._correct(timed_steps(plan, trained, self.script))
-            self._estimator.observe(context, observed_speeds(plan, trained, self._belief[0]))
+        self._decider.learn(number, plan, trained)
+        largest = max((each.bytes for each in self._script.exchanges(plan, links)), default=0)
         played = Played(
             number=number,
             context=world.context_index(number),
-            present=present,
-            conditions=seen,
+            present=ByRole(roll.present.devices, self.fleet.present().edges),
+            roll=roll,
+            restored=restored,
+            conditions=outlook.seen,
             estimates=estimates,
             plan=plan,
             predicted_s=predicted_s,
-            predicted_exchange_s=exchange_s(
-                self.scenario, max((e.bytes for e in planned), default=0)
-            ),
-            overlaps=self.script.overlaps,
+            predicted_exchange_s=exchange_s(self.cast.scenario, largest),
+            overlaps=self._script.overlaps,
             moved=moved,
             trained=trained,
             exchanged=exchanged,
             regret=regret,
-            shard_sizes=self.workload.shard_sizes,
+            shard_sizes=self.cast.workload.shard_sizes,
             deadline_s=self._deadline_s,
             began_s=self._time_s,
             wall_s=time.monotonic() - began,
@@ -142,52 +108,74 @@ class Rounds:
 
     async def scores(self, after_round: int = 0) -> Scores:
         """Of the model as it stands: after the rounds that are evaluated, and at any end."""
-        every = self.scenario.train.eval_every
-        if not every or (after_round % every and after_round != self.scenario.rounds):
+        every = self.cast.scenario.train.eval_every
+        if not every or (after_round % every and after_round != self.cast.scenario.rounds):
             return {}
         if self._scores is None:
-            self._scores = await self.fleet.score(self.placed)
+            self._scores = await self.fleet.score(self._placed, self.attendance.catching_up)
         return self._scores
 
-    def _correct(self, steps: Sequence[Timed]) -> None:
-        if not (self._discerning and self._profiled):
-            return
-        corrections = self._discerning.correct(self._profiled, steps)
-        if corrections != self._belief[0].corrections:
-            believed = self.script.corrected(corrections)
-            self._belief = believed, Dispatcher(self.scenario, believed, self._world.delay_s)
+    def models(self) -> AsyncIterator[tuple[str, bytes]]:
+        return self.fleet.models(self._placed, self.attendance.catching_up)
 
-    def _forecast(
-        self, script: Script, plan: Plan, conditions: Conditions, courses: Courses
-    ) -> Mapping[int, float]:
-        """When each device would finish under these conditions, by that script's FLOPs alone."""
-        moved_s = timeline.forecast(script.handover(plan, self.placed), conditions, 0, courses)
-        start_s = max(moved_s.values(), default=0.0)
-        return timeline.forecast(script.training(plan, self.placed), conditions, start_s, courses)
+    async def save(self, after_round: int) -> bool:
+        """Take the state of every node that is here. The others keep what they last had.
 
-    def _regret(
-        self,
-        number: int,
-        present: ByRole[list[int]],
-        plan: Plan,
-        seen: Conditions,
-        truth: Conditions,
-        courses: Courses,
-    ) -> float:
-        """SD-HFSL's eq. 33: what `matching` with `oracle` would have gained, on the same draws."""
-        expected = told(self._world, number)
-        situation = self._dispatcher.situation(number, present, seen, expected, self.placed)
-        if (best := self._dispatcher.plan(Matching(), situation, present)) == plan:
-            return 0.0
-        theirs, ours = (
-            inverse_time(
-                s
-                for s in self._forecast(self.script, each, truth, courses).values()
-                if s <= self._deadline_s
-            )
-            for each in (best, plan)
-        )
-        return theirs - ours
+        It is worth a checkpoint only if some edge has given the model as it now stands.
+        """
+        roles = enumerate(self.fleet.present())
+        here = [NodeId(role, number) for role, numbers in roles for number in numbers]
+        for node in await self.fleet.save(self.cast, here):
+            self._kept[node] = after_round, None if node.role else self._placed.get(node.number)
+        edges = {number for role, number in self.saved_after(after_round) if role}
+        return bool(edges - self.attendance.catching_up.keys())
+
+    def state(self) -> dict[str, Any]:
+        """What a checkpoint holds of the controller."""
+        return self._decider.state() | {
+            "placed": {device: tuple(each) for device, each in self._placed.items()},
+            "kept": {tuple(n): (at, each and tuple(each)) for n, (at, each) in self._kept.items()},
+            "afflicted": {tuple(node): each for node, each in self.attendance.afflicted.items()},
+            "catching_up": self.attendance.catching_up,
+            "time_s": self._time_s,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._placed = {device: Assignment(*each) for device, each in state["placed"].items()}
+        self._kept = {
+            NodeId(*n): (at, a and Assignment(*a)) for n, (at, a) in state["kept"].items()
+        }
+        self.attendance.afflicted = {NodeId(*n): each for n, each in state["afflicted"].items()}
+        self.attendance.catching_up, self._time_s = state["catching_up"], state["time_s"]
+        self._decider.restore(state)
+        self._set_the_stage()
+        self.fleet.dismiss(self.attendance.held())
+
+    def saved_after(self, round_number: int) -> list[NodeId]:
+        return [node for node, (at, _) in self._kept.items() if at == round_number]
+
+    def _set_the_stage(self) -> None:
+        scenario, workload = self.cast.scenario, self.cast.workload
+        self._staged = self.cast.counts
+        self._world = World(scenario, self._traces)
+        self._script = Script(scenario, workload.profile, workload.batch_sizes, workload.codings)
+        self._decider.fit(self.cast, self._script, self._world)
+
+    async def _welcome(self, arrived: Collection[NodeId]) -> dict[NodeId, int]:
+        """Returns, for each that has been here before, the round whose state it now has."""
+        known = self._staged
+        if known != self.cast.counts:
+            self._set_the_stage()
+        if not arrived or self.cast.scenario.clock == "simulated":
+            return {}
+        await self.fleet.fit(self._script, self._world, arrived)
+        self._scores, restored = None, {}
+        for node in (each for each in arrived if each.number < known[each.role]):
+            restored[node], then = self._kept.get(node, (0, None))
+            if node.role == 0 and self._script.scheme.private_parts:
+                self._placed.pop(node.number, None)
+                self._placed |= {node.number: then} if then else {}
+        return restored
 
     async def _perform(
         self,
@@ -206,19 +194,39 @@ class Rounds:
             reports = await self.fleet.perform(number, phase, paces, from_here, left_s)
         return settle(phase, reports, paces, courses, start_s, self._deadline_s)
 
-    async def _commit_handover(self, ready: Plan, moved: Mapping[int, Outcome]) -> None:
-        before, self.placed = self.placed, self.placed | dict(ready)
+    async def _commit_handover(
+        self, ready: Plan, moved: Mapping[int, Outcome]
+    ) -> dict[int, Assignment]:
+        """Returns where the devices are from now on."""
+        before, placed = self._placed, self._placed | dict(ready)
         if not (movers := {device: ready[device] for device in moved if device in ready}):
-            return
+            return placed
         resident: defaultdict[int, defaultdict[int, float]] = defaultdict(
             lambda: defaultdict(float)
         )
-        for device, now in self.placed.items():
-            body_before = self.script.parts(before.get(device, now).cuts)[1]
-            for block in set(self.script.parts(now.cuts)[1]) & set(body_before):
-                resident[now.edge][block] += self.workload.shard_sizes[device]
+        for device, now in placed.items():
+            body_before = self._script.parts(before.get(device, now).cuts)[1]
+            for block in set(self._script.parts(now.cuts)[1]) & set(body_before):
+                resident[now.edge][block] += self.cast.workload.shard_sizes[device]
         self._scores = None
         await self.fleet.merge(movers, resident)
+        self._placed = placed
+        return placed
+
+    async def _commit_training(
+        self, plan: Plan, trained: dict[int, Outcome], links: list[tuple[int, int]]
+    ) -> list[Exchanged]:
+        """An edge that is lost before anyone has heard from it takes its devices' work with it."""
+        participants = {d: plan[d] for d, outcome in trained.items() if outcome.status == "ok"}
+        exchanges, self._scores = self._script.exchanges(participants, links), None
+        exchanged = await self.fleet.aggregate(participants, exchanges, self.attendance.catching_up)
+        self.attendance.exchanged(exchanged)
+        lasting = {*self.fleet.present().edges, *(each.source for each in exchanged)}
+        for device in [d for d, each in participants.items() if each.edge not in lasting]:
+            trained[device] = trained[device]._replace(status="lost")
+            del participants[device]
+        self.fleet.commit(participants)
+        return exchanged
 
 
 def _check_losses(number: int, outcomes: Mapping[int, Outcome]) -> None:

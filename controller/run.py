@@ -1,126 +1,80 @@
 """One run, from a client's request to the trained model, told to the client as events."""
 
-import asyncio
 import json
 import os
 import platform
 import socket
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from importlib.metadata import version
 
 from pydantic_core import to_json
 
-from controller import plugins
-from controller.fleet import Fleet, SimulatedFleet
-from controller.membership import Membership
+from controller.checkpoints import Timer
+from controller.client import Client
+from controller.fleet import Fleet
 from controller.records import record
 from controller.rounds import Rounds
-from controller.trace_files import read_traces
-from controller.workload import Workload, prepare
-from splitcore import heap, host
-from splitcore.arrays import ByRole
-from splitcore.errors import SplitbedError
-from splitcore.interrupt import Interrupt, Interrupted
-from splitcore.process import compute
+from controller.staging import Staging
+from controller.workload import Workload
+from splitcore import host
+from splitcore.errors import NobodyLeft, SplitbedError
+from splitcore.interrupt import Interrupted
 from splitcore.scenario import Scenario
-from splitcore.usercode import UserFiles
 from splitcore.wire.link import CHUNK_BYTES
-from splitcore.wire.rpc import SILENCE_S
-from splitcore.wire.v1.controller_pb2 import Ended, Event, ModelPiece, Start, Started
-from splitcore.world import World
+from splitcore.wire.v1.controller_pb2 import Ended, Event, ModelPiece, Started
 
 _LIBRARIES = "splitbed", "torch", "grpcio", "numpy", "scipy"
 
 
 class Run:
-    def __init__(
-        self,
-        start: Start,
-        membership: Membership,
-        emit: Callable[[Event], Awaitable[None]],
-        stop: Interrupt,
-    ) -> None:
-        self._start, self._membership, self._emit, self._stop = start, membership, emit, stop
+    def __init__(self, staging: Staging, client: Client) -> None:
+        self._staging, self._client, self._emit = staging, client, client.tell
+        self._played = staging.played
         self._nodes_json = ""
 
     async def carry_out(self) -> None:
         """Whatever fails before the first round is raised. Later failures end the run in order."""
         async with AsyncExitStack() as cleanup:
-            async with self._stop.allowed():
-                rounds = await self._prepare(cleanup)
+            async with self._client.stop.allowed():
+                rounds = await self._staging.rounds(cleanup)
+            await self._announce(self._staging.scenario, rounds.cast.workload, rounds.fleet)
             ended = Ended(status="finished")
             try:
-                for number in range(1, rounds.scenario.rounds + 1):
-                    played = await rounds.play(number, self._stop)
-                    line = record(
-                        played, rounds.workload, rounds.fleet, await rounds.scores(number)
-                    )
-                    await self._tell_nodes(rounds.fleet)
-                    await self._emit(Event(round_json=to_json(line, inf_nan_mode="null")))
+                await self._play(rounds)
             except Interrupted:
                 ended.status = "interrupted"
+                await self._checkpoint(rounds)
             except SplitbedError as error:
                 ended.status, ended.error = "failed", str(error)
+                if isinstance(error, NobodyLeft):  # any other falls inside a round
+                    await self._checkpoint(rounds)
             try:
                 ended.scores_json = json.dumps(await rounds.scores())
-                async for owner, content in rounds.fleet.models(rounds.placed):
+                async for owner, content in rounds.models():
                     await self._send_model(owner, content)
             except SplitbedError as error:
                 ended.status, ended.error = "failed", ended.error or str(error)
             await self._tell_nodes(rounds.fleet)
         await self._emit(Event(ended=ended))
 
-    async def _prepare(self, cleanup: AsyncExitStack) -> Rounds:
-        job = self._start.job
-        files = UserFiles(job.files)
-        cleanup.callback(files.close)
-        scenario = plugins.with_defaults(Scenario.model_validate_json(job.scenario_json))
-        planner, traces = plugins.planner(scenario, files), read_traces(scenario, files)
+    async def _play(self, rounds: Rounds) -> None:
+        timer = Timer(scenario := self._staging.scenario)
+        for number in range(self._played + 1, scenario.rounds + 1):
+            played = await rounds.play(number, self._client.stop)
+            line = record(played, rounds.cast.workload, rounds.fleet, await rounds.scores(number))
+            await self._tell_nodes(rounds.fleet)
+            await self._emit(Event(round_json=to_json(line, inf_nan_mode="null")))
+            self._played = number
+            if timer.is_due(number):
+                began = time.monotonic()
+                await self._checkpoint(rounds)
+                timer.saved(time.monotonic() - began)
 
-        fleet: Fleet
-        if scenario.clock == "simulated":
-            workload = await self._workload(scenario, files)
-            fleet = SimulatedFleet(scenario)
-        else:
-            await self._emit(Event(notice="waiting for devices and edges"))
-            wanted = ByRole(scenario.device_count, scenario.edges.count)
-            members = await self._membership.muster(wanted, exact=self._start.exact_fleet)
-            scenario = scenario.for_fleet(len(members.devices), len(members.edges))
-            job.scenario_json = scenario.model_dump_json()
-            workload = await self._workload(scenario, files)
-            # Imported here because a simulation of a profile never needs torch.
-            from controller.live.fleet import LiveFleet
-
-            await self._emit(Event(notice="warming up"))
-            fleet = LiveFleet(scenario, workload, members, self._membership.token)
-        cleanup.push_async_callback(fleet.close)
-
-        world = World(scenario, traces)
-        estimator = plugins.estimator(scenario, files, world)
-        rounds = Rounds(scenario, workload, world, planner, estimator, fleet, files)
-        await fleet.start(job, rounds.script, world)
-        await self._announce(scenario, workload, fleet)
-        return rounds
-
-    async def _workload(self, scenario: Scenario, files: UserFiles) -> Workload:
-        await self._emit(Event(notice="loading the data and the model"))
-        loop, quiet_until = asyncio.get_running_loop(), 0.0
-
-        async def notify(text: str) -> None:
-            await self._emit(Event(notice=text))
-
-        def say(text: str) -> None:
-            """From the compute thread. It raises once the client has gone, which ends the work."""
-            nonlocal quiet_until
-            if (now := time.monotonic()) >= quiet_until:
-                quiet_until = now + 1
-                asyncio.run_coroutine_threadsafe(notify(text), loop).result(SILENCE_S)
-
-        workload = await compute(prepare, scenario, files, self._start.job.data_fingerprint, say)
-        heap.return_freed_memory()
-        return workload
+    async def _checkpoint(self, rounds: Rounds) -> None:
+        if self._played and await rounds.save(self._played):
+            files = self._staging.checkpoint(rounds, self._played).files()
+            await self._client.send_checkpoint(files)
 
     async def _announce(self, scenario: Scenario, workload: Workload, fleet: Fleet) -> None:
         facts = {

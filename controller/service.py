@@ -3,15 +3,17 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 
+from controller.checkpoints import Checkpoint
+from controller.client import Client, receive_checkpoint
 from controller.journal import Journal
 from controller.membership import Membership
 from controller.run import Run
+from controller.staging import Staging
 from splitcore.errors import SplitbedError
-from splitcore.interrupt import Interrupt, Interrupted
+from splitcore.interrupt import Interrupted
 from splitcore.wire import rpc
-from splitcore.wire.rpc import Broken, Stream
+from splitcore.wire.rpc import Stream
 from splitcore.wire.token import find_token
 from splitcore.wire.v1.controller_pb2 import Ended, Event, Member, Recent, Seen, Welcome
 
@@ -35,19 +37,18 @@ class ControllerService:
 
     async def run(self, stream: Stream) -> None:
         start = (await stream.read()).start
-        stop = Interrupt()
-
-        async def emit(event: Event) -> None:
-            if not start.exact_fleet:  # a local testbed has one client, who has every event
-                self._journal.add(event)
-            await stream.write(event)
-
-        listening = asyncio.create_task(_listen_for_stop(stream, stop))
+        files = await receive_checkpoint(stream) if start.resume else None
+        # A local testbed has one client, who has every event.
+        client = Client(stream, (lambda _: None) if start.exact_fleet else self._journal.add)
+        staging = Staging(
+            start, Checkpoint.from_files(files) if files else None, self._membership, client
+        )
+        listening = asyncio.create_task(client.listen())
         try:
-            async with stop.allowed():
+            async with client.stop.allowed():
                 await self._take_turn(stream)
             try:
-                await Run(start, self._membership, emit, stop).carry_out()
+                await Run(staging, client).carry_out()
             finally:
                 self._journal.add(Event(ended=Ended(status="interrupted")))  # unless it has ended
                 self._running.release()
@@ -68,12 +69,6 @@ class ControllerService:
             raise SplitbedError(
                 f"the testbed is still busy with another run after {QUEUE_S // 60} minutes"
             ) from None
-
-
-async def _listen_for_stop(stream: Stream, stop: Interrupt) -> None:
-    with suppress(Broken):
-        await stream.read()
-        stop.fire()
 
 
 async def serve(address: str, announce: Callable[[int], object] = lambda port: None) -> None:

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from controller import plugins
-from controller.fleet import SimulatedFleet
+from controller.cast import Cast
 from controller.merits import Played
 from controller.rounds import Rounds
+from controller.simulated import SimulatedFleet
 from controller.trace_files import read_traces
 from controller.workload import Workload
 from splitcore.interrupt import Interrupt
 from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles
-from splitcore.world import World
 
 T = TypeVar("T")
 
@@ -21,9 +21,8 @@ T = TypeVar("T")
 def simulate(scenario: Scenario, workload: Workload, keep: Callable[[Played], T]) -> list[T]:
     """What `keep` takes from each round."""
     files = UserFiles({})
-    world = World(scenario, read_traces(scenario, files))
-    planner, estimator = plugins.planner(scenario, files), plugins.estimator(scenario, files, world)
-    rounds = Rounds(scenario, workload, world, planner, estimator, SimulatedFleet(scenario), files)
+    cast, decider = Cast(scenario, workload), plugins.decider(scenario, files)
+    rounds = Rounds(cast, read_traces(scenario, files), decider, SimulatedFleet(cast))
 
     kept: list[T] = []
 

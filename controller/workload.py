@@ -31,6 +31,7 @@ class Material:
     dataset: Dataset
     rows: list[Ints]
     """By device: its part of the training set."""
+    rows_by_shard: list[Ints]
     files: UserFiles
 
     def describe(self) -> dict[str, Any]:
@@ -54,6 +55,18 @@ class Workload:
     batch_sizes: list[int]
     material: Material | None
     codings: Mapping[str, Coding]
+    sizes_by_shard: list[int]
+
+    def dealt(self, scenario: Scenario, shards: list[int]) -> "Workload":
+        """For that scenario's devices, which have these shards."""
+        sizes = [self.sizes_by_shard[shard] for shard in shards]
+        material = self.material and dataclasses.replace(
+            self.material, rows=[self.material.rows_by_shard[shard] for shard in shards]
+        )
+        batch_sizes = _batch_sizes(scenario, sizes)
+        return dataclasses.replace(
+            self, shards=shards, shard_sizes=sizes, batch_sizes=batch_sizes, material=material
+        )
 
 
 def prepare(
@@ -69,21 +82,25 @@ def prepare(
         dataset = dataclasses.replace(dataset, test=dataset.test.subset(rows))
     count = scenario.data.shard_count(scenario.device_count)
     cut = partition(dataset.train.y, scenario.data, count, scenario.seed)
-    shards, sizes, batch_sizes = _dealt(scenario, [len(shard) for shard in cut])
+    shards, sizes = _first_shards(scenario), [len(shard) for shard in cut]
+    batch_sizes = _batch_sizes(scenario, [sizes[shard] for shard in shards])
     # Imported here because a simulation of a profile never needs torch.
     from splitcore.learning.building import build_and_profile
 
     network, profile = build_and_profile(scenario, files, dataset, batch_sizes)
-    material = Material(network, dataset, [cut[shard] for shard in shards], files)
-    return Workload(profile, shards, sizes, batch_sizes, material, _codings(scenario, files))
+    material = Material(network, dataset, [], cut, files)
+    return Workload(profile, [], [], [], material, _codings(scenario, files), sizes).dealt(
+        scenario, shards
+    )
 
 
 def without_data(scenario: Scenario, profile: Profile, files: UserFiles | None = None) -> Workload:
     """Shards have their stated sizes, or else are as large as a batch."""
     count = scenario.data.shard_count(scenario.device_count)
     largest = max(group.batch_size or scenario.train.batch_size for group in scenario.devices)
-    dealt = _dealt(scenario, scenario.data.stated_sizes(count) or [largest] * count)
-    return Workload(profile, *dealt, None, _codings(scenario, files or UserFiles({})))
+    sizes = scenario.data.stated_sizes(count) or [largest] * count
+    undealt = Workload(profile, [], [], [], None, _codings(scenario, files or UserFiles({})), sizes)
+    return undealt.dealt(scenario, _first_shards(scenario))
 
 
 def _codings(scenario: Scenario, files: UserFiles) -> Mapping[str, Coding]:
@@ -94,12 +111,14 @@ def _codings(scenario: Scenario, files: UserFiles) -> Mapping[str, Coding]:
     return Coder(scenario, files).codings()
 
 
-def _dealt(scenario: Scenario, shard_sizes: list[int]) -> tuple[list[int], list[int], list[int]]:
-    """By device: its shard, that shard's size, and its batch size."""
-    shards = [device % len(shard_sizes) for device in range(scenario.device_count)]
-    sizes = [shard_sizes[shard] for shard in shards]
-    asked = [group.batch_size or scenario.train.batch_size for group in scenario.device_groups()]
-    return shards, sizes, list(map(min, asked, sizes))
+def _batch_sizes(scenario: Scenario, shard_sizes: list[int]) -> list[int]:
+    asked = (group.batch_size or scenario.train.batch_size for group in scenario.device_groups())
+    return list(map(min, asked, shard_sizes))
+
+
+def _first_shards(scenario: Scenario) -> list[int]:
+    count = scenario.data.shard_count(scenario.device_count)
+    return [device % count for device in range(scenario.device_count)]
 
 
 def _read_profile(path: str, files: UserFiles) -> Profile:

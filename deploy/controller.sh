@@ -12,12 +12,19 @@ python -m controller --listen 0.0.0.0:50051 &
 controller=$! client=
 # It ends with the container. Compose publishes its port on the host's 127.0.0.1 alone.
 splitbed dashboard --attach 127.0.0.1:50051 --listen "0.0.0.0:$SPLITBED_DASHBOARD_PORT" &
-if [[ -n $SPLITBED_SCENARIO ]]; then
+# A container keeps its name when it is restarted, and so finds the run that it left.
+left=$XDG_CACHE_HOME/unfinished-$HOSTNAME
+if [[ -s $left && -f $(<"$left")/scenario.yaml ]]; then
+  splitbed resume "$(<"$left")" --attach 127.0.0.1:50051 --no-dashboard &
+  client=$!
+elif [[ -n $SPLITBED_SCENARIO ]]; then
   if [[ $SPLITBED_SCENARIO == quickstart ]]; then
     SPLITBED_CLOCK=${SPLITBED_CLOCK:-realtime}
   fi
+  name=${SPLITBED_SCENARIO##*/}
+  echo "runs/$(date +%Y%m%d-%H%M%S)-${name%.*}" >"$left"
   splitbed run "$SPLITBED_SCENARIO" ${SPLITBED_CLOCK:+--set "clock=$SPLITBED_CLOCK"} \
-    --attach 127.0.0.1:50051 --no-dashboard &
+    --out "$(<"$left")" --attach 127.0.0.1:50051 --no-dashboard &
   client=$!
 fi
 
@@ -35,6 +42,9 @@ trap stop TERM INT
 if [[ -n $client ]]; then
   wait "$client" || true
   client=
+  # If it ended because the controller died, the container does too, and compose restarts it.
+  python -m splitcore.wire.probe 127.0.0.1:50051
+  rm -f "$left"
 fi
 echo "the testbed is up: use it with 'splitbed run FILE --attach HOST:PORT', or stop it with Ctrl-C"
 echo "its latest run is at http://127.0.0.1:$SPLITBED_DASHBOARD_PORT/"

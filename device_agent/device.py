@@ -16,6 +16,7 @@ from splitcore.wire.link import Link
 from splitcore.wire.rpc import Broken, Peer
 from splitcore.wire.shaping import Shaper
 from splitcore.wire.v1.device_pb2 import DeviceOrders, DeviceReport
+from splitcore.wire.v1.steps_pb2 import Place
 from splitcore.wire.v1.tensors_pb2 import Header
 from splitcore.wire.v1.worker_pb2 import Configuration
 from splitcore.worker.node import Node
@@ -27,14 +28,15 @@ ShaperSource = Callable[[str, int], Awaitable[Shaper]]
 class Uplink:
     """The connection to one edge. It outlives its streams, which a missed deadline breaks."""
 
-    def __init__(self, address: str, token: str, shapers: ShaperSource) -> None:
-        self._peer = Peer(address, token, watch=False)
+    def __init__(self, place: Place, token: str, shapers: ShaperSource) -> None:
+        self.life = place.life
+        self._peer = Peer(place.address, token, watch=False)
         self._shapers = shapers
         self._shaper: Shaper | None = None
         self._link: Link | None = None
 
     async def run(self, runner: Runner, orders: DeviceOrders) -> None:
-        if self._shaper is None and orders.timing.time_scale:
+        if self._shaper is None and orders.timing.time_scale and not orders.chain.native:
             self._shaper = await self._shapers(*rpc.split_address(self._peer.address))
         link = self._link or Link(self._peer.open(rpc.EDGE_LINKS, "Device"))
         self._link = None
@@ -87,9 +89,10 @@ class Device(Node):
     async def _work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
         training = Training(self, self._shard, orders.chain)
         runner = Runner(self, "device", training, orders.chain, orders.timing)
+        if orders.edge in self._uplinks and self._uplinks[orders.edge].life != orders.place.life:
+            await self._uplinks.pop(orders.edge).close()
         if orders.edge not in self._uplinks:
-            address = self.edge_addresses[orders.edge]
-            self._uplinks[orders.edge] = Uplink(address, self._token, self._shapers)
+            self._uplinks[orders.edge] = Uplink(orders.place, self._token, self._shapers)
         uplink = self._uplinks[orders.edge]
         report = DeviceReport(phase=orders.chain.phase, outcome=DeviceReport.DONE)
         try:

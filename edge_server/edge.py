@@ -7,7 +7,7 @@ from edge_server.neighbours import Neighbours
 from edge_server.session import Session
 from edge_server.shared_body import SharedBody
 from splitcore.learning.averaging import Weighed, mean, unweighed, weighed
-from splitcore.learning.network import Weights, without_state
+from splitcore.learning.network import Weights
 from splitcore.learning.optimizer import stepped
 from splitcore.process import compute
 from splitcore.recipe import Train
@@ -18,6 +18,8 @@ from splitcore.wire.v1.worker_pb2 import Configuration
 from splitcore.worker.node import Node
 
 _BRIEF_BYTES = 32 * 2**20
+_VELOCITY = "@"
+"""Before a name, it marks the server's own optimizer state among the weights."""
 
 Results = dict[int, tuple[Weights, int]]
 """By device: what its chain left, and the size of its shard."""
@@ -29,14 +31,12 @@ class Edge(Node):
         charged = self.scenario.emulation.charge_weights
         link_bps = self.scenario.edges.link if charged else math.inf
         self.neighbours = Neighbours(
-            self.edge_addresses,
             token,
             link_bps,
             charged * self.scenario.edges.delay,
             self.processor,
         )
         self._size = sum(tensor.nbytes for tensor in self.network.initial.values())
-        self._velocity: Weights = {}
         self._phase = 0
         self._sessions: dict[int, Session] = {}
         self._shared: SharedBody | None = None
@@ -102,7 +102,8 @@ class Edge(Node):
             phase, cluster, order.sources, order.time_scale
         )
         clusters[self.index] = cluster
-        await compute(self._adopt, [clusters[edge] for edge in sorted(clusters)], brief=brief)
+        momentum = 0.0 if order.catching_up else self.scenario.train.server_momentum
+        await compute(self._adopt, [clusters[e] for e in sorted(clusters)], momentum, brief=brief)
         return exchanges
 
     def _cluster_mean(self, results: Results) -> Weighed:
@@ -116,14 +117,14 @@ class Edge(Node):
             copies = tuple({n: body.get(n, t) for n, t in copy.items()} for copy in copies)
         return mean(map(weighed, copies, masses))
 
-    def _adopt(self, clusters: list[Weighed]) -> None:
+    def _adopt(self, clusters: list[Weighed], momentum: float) -> None:
         merged = unweighed(mean(clusters))
-        if momentum := self.scenario.train.server_momentum:
+        if momentum:
             # The round's change is taken for a gradient, and stepped on at a rate of 1.
             changes = {
                 n: self.weights[n] - t for n, t in merged.items() if n in self.network.trainable
             }
-            new = stepped(self.weights | self._velocity, changes, Train(momentum=momentum), lr=1.0)
-            merged |= without_state(new)
-            self._velocity = {name: t for name, t in new.items() if name not in merged}
+            old = {name.removeprefix(_VELOCITY): t for name, t in self.weights.items()}
+            new = stepped(old, changes, Train(momentum=momentum), lr=1.0)
+            merged |= {name if name in merged else _VELOCITY + name: t for name, t in new.items()}
         self.weights = self.weights | merged

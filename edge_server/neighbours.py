@@ -5,7 +5,7 @@ behind a model, so a frozen neighbour is noticed and a slow one is not mistaken 
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from splitcore.learning.averaging import Weighed, unweighed
 from splitcore.learning.processor import Processor
@@ -14,7 +14,7 @@ from splitcore.wire.link import Link
 from splitcore.wire.rpc import Broken, Peer
 from splitcore.wire.shaping import Delayed, Paced
 from splitcore.wire.tensors import receive_tensors, send_tensors
-from splitcore.wire.v1.steps_pb2 import Measurement
+from splitcore.wire.v1.steps_pb2 import Measurement, Place
 from splitcore.wire.v1.tensors_pb2 import Header
 from splitcore.worker.runner import transferred
 
@@ -22,27 +22,27 @@ from splitcore.worker.runner import transferred
 class Neighbours:
     def __init__(
         self,
-        addresses: Sequence[str],
         token: str,
         link_bps: float,
         delay_s: float,
         processor: Processor,
     ) -> None:
-        self._addresses, self._token, self._processor = addresses, token, processor
+        self._token, self._processor = token, processor
         self._bytes_per_s, self._delay_s = link_bps / 8, delay_s
-        self._links: dict[int, tuple[Peer, Link]] = {}
+        self._links: dict[int, tuple[Peer, Link, int]] = {}
         self._offered = asyncio.Condition()
         self._phase, self._time_scale = 0, 0.0
         self._offer: Weighed = {}
 
     async def exchange(
-        self, phase: int, cluster: Weighed, sources: Sequence[int], time_scale: float
+        self, phase: int, cluster: Weighed, sources: Mapping[int, Place], time_scale: float
     ) -> tuple[dict[int, Weighed], dict[int, Measurement]]:
         """What arrived, by source. A neighbour that has gone silent is left out."""
         async with self._offered:
             self._phase, self._offer, self._time_scale = phase, cluster, time_scale
             self._offered.notify_all()
-        replies = await asyncio.gather(*(self._fetch(source) for source in sources))
+        sources = dict(sources)
+        replies = await asyncio.gather(*(self._fetch(*each) for each in sources.items()))
         arrived = {source: reply for source, reply in zip(sources, replies, strict=True) if reply}
         return {s: r[0] for s, r in arrived.items()}, {s: r[1] for s, r in arrived.items()}
 
@@ -62,20 +62,22 @@ class Neighbours:
 
     async def close(self) -> None:
         while self._links:
-            _, (peer, _) = self._links.popitem()
+            _, (peer, _, _) = self._links.popitem()
             await peer.close()
 
-    async def _fetch(self, source: int) -> tuple[Weighed, Measurement] | None:
+    async def _fetch(self, source: int, place: Place) -> tuple[Weighed, Measurement] | None:
+        if source in self._links and self._links[source][2] != place.life:
+            await self._links.pop(source)[0].close()
         if source not in self._links:
-            peer = Peer(self._addresses[source], self._token)
-            self._links[source] = peer, Link(peer.open(rpc.EDGE_LINKS, "Neighbour"))
-        peer, link = self._links[source]
+            peer = Peer(place.address, self._token)
+            self._links[source] = peer, Link(peer.open(rpc.EDGE_LINKS, "Neighbour")), place.life
+        peer, link, _ = self._links[source]
         try:
             await link.send(Header(phase=self._phase))
             header = await link.receive_header()
             tensors, wall_s = await receive_tensors(link, header)
         except Broken:
-            del self._links[source]
+            self._links.pop(source, None)
             await peer.close()
             return None
         size = sum(tensor.nbytes for tensor in tensors.values())

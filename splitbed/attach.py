@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from splitbed.containers import controller_at
 from splitcore.errors import SplitbedError
 from splitcore.wire import token, transport
 from splitcore.wire.rpc import Broken, Peer, split_address
@@ -40,15 +41,12 @@ def token_for(address: str) -> str:
 def _container_token(port: int) -> str | None:
     import docker
 
+    if (container := controller_at(port)) is None:
+        return None
     try:
-        engine = docker.from_env(timeout=WAIT_S)
-        for container in engine.containers.list(filters={"label": "splitbed.role=controller"}):
-            bindings = (each for found in container.ports.values() for each in found or ())
-            if any(binding["HostPort"] == str(port) for binding in bindings):
-                failed, output = container.exec_run(
-                    ["sh", "-c", f'cat "${token.FILE_VARIABLE}"'], user="splitbed"
-                )
-                return output.decode().strip() if isinstance(output, bytes) and not failed else None
+        failed, output = container.exec_run(
+            ["sh", "-c", f'cat "${token.FILE_VARIABLE}"'], user="splitbed"
+        )
     except (docker.errors.DockerException, OSError):
-        pass  # no engine, or none that this user may ask
-    return None
+        return None
+    return output.decode().strip() if isinstance(output, bytes) and not failed else None

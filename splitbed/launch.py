@@ -1,24 +1,30 @@
 """Starting a run on a testbed, local or attached, and following it to its end."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from splitbed.aside import run_aside
 from splitbed.attach import attached
+from splitbed.containers import Containers
 from splitbed.local import local_testbed
 from splitbed.run_folder import Record, RunFolder
 from splitcore import usercode
 from splitcore.data.sources import fingerprint
-from splitcore.errors import SplitbedError
+from splitcore.errors import SplitbedError, one_line
 from splitcore.interrupt import Interrupt, Interrupted
 from splitcore.scenario import Scenario
 from splitcore.wire import rpc
-from splitcore.wire.rpc import Broken, Stream
-from splitcore.wire.v1.controller_pb2 import Command, Start, Stop
+from splitcore.wire.pieces import pieces
+from splitcore.wire.rpc import Broken, Peer, Stream
+from splitcore.wire.v1.controller_pb2 import Command, Fault, Start, Stop
 from splitcore.wire.v1.worker_pb2 import Job
+
+Inflict = Callable[[Fault], None]
+Send = Callable[[Command], Awaitable[None]]
 
 
 class Watcher(Protocol):
@@ -56,8 +62,19 @@ def launch(
     The run has a thread and an event loop of its own, and the watcher is called there. So the
     caller may be on any thread, and inside a loop such as Jupyter's.
     """
-    job = make_job(scenario)
-    folder = RunFolder(out, name, job)
+    with RunFolder(out, name, make_job(scenario)) as folder:
+        carry_out(scenario, (scenario.device_count, scenario.edges.count), folder, attach, watcher)
+    return folder
+
+
+def carry_out(
+    scenario: Scenario,
+    workers: tuple[int, int],
+    folder: RunFolder,
+    attach: str | None,
+    watcher: Watcher,
+) -> None:
+    """A local testbed starts that many devices and edges."""
     stop, abandon = asyncio.Event(), Interrupt()
 
     def on_signal() -> None:
@@ -65,8 +82,10 @@ def launch(
             abandon.fire()
         stop.set()
 
-    run_aside(_launch(scenario, job, folder, attach, watcher, stop, abandon), on_signal)
-    return folder
+    watcher.notice(f"reaching the testbed at {attach}" if attach else "starting the testbed")
+    testbed = _standing(scenario, attach) if attach else local_testbed(scenario, workers)
+    start = Start(job=folder.job, exact_fleet=not attach, resume=folder.resumes)
+    run_aside(_launch(testbed, start, folder, watcher, stop, abandon), on_signal)
 
 
 def make_job(scenario: Scenario) -> Job:
@@ -81,26 +100,42 @@ def make_job(scenario: Scenario) -> Job:
     return job
 
 
+@asynccontextmanager
+async def _standing(scenario: Scenario, address: str) -> AsyncIterator[tuple[Peer, Inflict]]:
+    async with attached(address) as controller:
+        if scenario.clock == "simulated" or all(each.kind == "slow" for each in scenario.faults):
+            yield controller, _no_faults
+            return
+        with closing(await asyncio.to_thread(Containers, address)) as containers:
+            yield controller, containers.inflict
+
+
+def _no_faults(fault: Fault) -> None:
+    raise SplitbedError("the scenario asks for no such thing")
+
+
 async def _launch(
-    scenario: Scenario,
-    job: Job,
+    testbed: AbstractAsyncContextManager[tuple[Peer, Inflict]],
+    start: Start,
     folder: RunFolder,
-    attach: str | None,
     watcher: Watcher,
     stop: asyncio.Event,
     abandon: Interrupt,
 ) -> None:
-    watcher.notice(f"reaching the testbed at {attach}" if attach else "starting the testbed")
     try:
-        async with (
-            abandon.allowed(),
-            attached(attach) if attach else local_testbed(scenario) as controller,
-        ):
-            stream = controller.open(rpc.CONTROLLER, "Run")
-            with suppress(Broken):  # the read that follows has the reason
-                await stream.write(Command(start=Start(job=job, exact_fleet=not attach)))
-            async with _stopping(stream, stop):
-                await _follow(stream, folder, watcher)
+        async with abandon.allowed(), testbed as (controller, inflict):
+            stream, writing = controller.open(rpc.CONTROLLER, "Run"), asyncio.Lock()
+
+            async def send(command: Command) -> None:
+                with suppress(Broken):  # the read that follows has the reason
+                    async with writing:
+                        await stream.write(command)
+
+            await send(Command(start=start))
+            for piece in pieces(folder.checkpoint.files()) if start.resume else ():
+                await send(Command(checkpoint=piece))
+            async with _stopping(send, stop):
+                await _follow(stream, folder, watcher, partial(_do_fault, inflict, send))
     except Interrupted:
         if not folder.is_open:
             raise
@@ -113,11 +148,11 @@ async def _launch(
 
 
 @asynccontextmanager
-async def _stopping(stream: Stream, stop: asyncio.Event) -> AsyncIterator[None]:
+async def _stopping(send: Send, stop: asyncio.Event) -> AsyncIterator[None]:
     async def pass_on() -> None:
         await stop.wait()
-        with suppress(Broken, SplitbedError):
-            await stream.write(Command(stop=Stop()))
+        with suppress(SplitbedError):
+            await send(Command(stop=Stop()))
 
     task = asyncio.create_task(pass_on())
     try:
@@ -126,7 +161,21 @@ async def _stopping(stream: Stream, stop: asyncio.Event) -> AsyncIterator[None]:
         task.cancel()
 
 
-async def _follow(stream: Stream, folder: RunFolder, watcher: Watcher) -> None:
+async def _do_fault(inflict: Inflict, send: Send, fault: Fault) -> None:
+    problem = ""
+    try:
+        await asyncio.to_thread(inflict, fault)
+    except (SplitbedError, OSError) as error:
+        problem = one_line(error)
+    await send(Command(fault_done=problem))
+
+
+async def _follow(
+    stream: Stream,
+    folder: RunFolder,
+    watcher: Watcher,
+    do_fault: Callable[[Fault], Awaitable[None]],
+) -> None:
     while True:
         event = await stream.read()
         match event.WhichOneof("event"):
@@ -135,6 +184,12 @@ async def _follow(stream: Stream, folder: RunFolder, watcher: Watcher) -> None:
             case "started":
                 folder.open(event.started)
                 watcher.started(folder)
+                for record in folder.earlier_rounds():
+                    watcher.round(record)
+            case "checkpoint":
+                folder.add_checkpoint_piece(event.checkpoint.name, event.checkpoint.data)
+            case "fault":
+                await do_fault(event.fault)
             case "nodes_json":
                 folder.set_nodes(event.nodes_json)
             case "round_json":

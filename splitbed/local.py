@@ -11,7 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from splitcore.process import ONE_THREAD
 from splitcore.scenario import Scenario
 from splitcore.wire import token
 from splitcore.wire.rpc import Peer
+from splitcore.wire.v1.controller_pb2 import Fault
 
 MAX_WORKERS = 1000
 START_S = 300
@@ -30,8 +31,22 @@ class _Testbed(NamedTuple):
     fleet: tuple[int, int]
     """How many devices and edges."""
     nursery: subprocess.Popen[bytes]
+    line: socket.socket
     address: str
     secret: str
+
+    def inflict(self, fault: Fault) -> None:
+        """The nursery does it, to none but its own children."""
+        if fault.kind == "partition" and sys.platform != "linux":
+            raise SplitbedError("local processes can be cut off only on Linux; use compose")
+        self.line.settimeout(START_S)
+        self.line.sendall(f"{fault.kind} {fault.node.partition('-')[0]} {fault.pid}".encode())
+        if not self.line.recv(64):
+            raise SplitbedError("the local testbed has gone")
+
+    def end(self) -> None:
+        _end(self.nursery)
+        self.line.close()
 
 
 _keeping = ContextVar("keeping", default=False)
@@ -56,13 +71,15 @@ def keeping_warm() -> Iterator[None]:
 
 def drop_kept() -> None:
     while _kept:
-        _end(_kept.pop().nursery)
+        _kept.pop().end()
 
 
 @asynccontextmanager
-async def local_testbed(scenario: Scenario) -> AsyncIterator[Peer]:
-    live = scenario.clock != "simulated"
-    fleet = (scenario.device_count, scenario.edges.count) if live else (0, 0)
+async def local_testbed(
+    scenario: Scenario, workers: tuple[int, int]
+) -> AsyncIterator[tuple[Peer, Callable[[Fault], None]]]:
+    """Its controller, with so many devices and edges, and the way to do faults to them."""
+    fleet = workers if scenario.clock != "simulated" else (0, 0)
     if sum(fleet) > MAX_WORKERS:
         raise SplitbedError(
             f"a local run starts at most {MAX_WORKERS:,} devices and edges, not "
@@ -74,34 +91,33 @@ async def local_testbed(scenario: Scenario) -> AsyncIterator[Peer]:
     try:
         controller = Peer(testbed.address, testbed.secret)
         try:
-            yield controller
+            yield controller, testbed.inflict
         finally:
             await controller.close()
     finally:
-        if _keeping.get():
+        if _keeping.get() and not scenario.faults:
             _kept.append(testbed)
         else:
-            _end(testbed.nursery)
+            testbed.end()
 
 
 async def _start(fleet: tuple[int, int]) -> _Testbed:
     secret = secrets.token_urlsafe(32)
     ours, theirs = socket.socketpair()
-    with ours:
-        with theirs:
-            arguments = map(str, (theirs.fileno(), *fleet))
-            nursery = subprocess.Popen(
-                [sys.executable, "-P", "-m", "splitbed.nursery", *arguments],
-                stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                env=os.environ | ONE_THREAD | {token.VARIABLE: secret},
-                start_new_session=True,
-            )
-        try:
-            return _Testbed(fleet, nursery, await _announced_address(ours), secret)
-        except BaseException:
-            _end(nursery)
-            raise
+    with theirs:
+        nursery = subprocess.Popen(
+            [sys.executable, "-P", "-m", "splitbed.nursery", *map(str, (theirs.fileno(), *fleet))],
+            stdin=subprocess.PIPE,
+            pass_fds=[theirs.fileno()],
+            env=os.environ | ONE_THREAD | {token.VARIABLE: secret},
+            start_new_session=True,
+        )
+    testbed = _Testbed(fleet, nursery, ours, "", secret)
+    try:
+        return testbed._replace(address=await _announced_address(ours))
+    except BaseException:
+        testbed.end()
+        raise
 
 
 async def _announced_address(line: socket.socket) -> str:

@@ -4,21 +4,31 @@ It loads torch and pays its first-use costs once, then forks the services, which
 It never starts gRPC, which does not survive a fork. Where forking is unsafe, it spawns them.
 """
 
-import gc
 import logging
 import multiprocessing
 import os
 import resource
+import select
 import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from splitbed import blackout
 from splitcore import heap
-from splitcore.process import run_service
+from splitcore.process import run_service, warm_for_forking
+
+_SIGNALS = {
+    "kill": [signal.SIGKILL],
+    "leave": [signal.SIGKILL],
+    "pause": [signal.SIGSTOP],
+    "partition": [blackout.CUT],
+    "return": [signal.SIGCONT, blackout.MEND],
+}
 
 _children: list[int] = []
 
@@ -26,20 +36,32 @@ _children: list[int] = []
 def main(line: socket.socket, devices: int, edges: int, *, fork: bool) -> NoReturn:
     heap.keep_freed_memory()  # before any thread has an arena of its own
     _allow_many_connections()
-    if fork and devices:
-        _warm()
+    if fork and devices + edges:
+        warm_for_forking("edge_server.edge", "edge_server.service", "device_agent.device")
     start = _fork if fork else _spawn
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
             start(_controller, theirs)
         address = ours.recv(64)
-    with line:
-        line.sendall(address)
+    line.sendall(address)
     for role in ["edge"] * edges + ["device"] * devices if address else ():
         start(_worker, role, address.decode())
 
-    os.read(0, 1)
+    # The launcher's faults come a line at a time, until its pipe closes.
+    while (
+        address
+        and 0 not in select.select([0, line.fileno()], [], [])[0]
+        and (order := line.recv(256))
+    ):
+        kind, role, pid = order.decode().split()
+        if int(pid) in _children and os.waitpid(int(pid), os.WNOHANG)[0]:
+            _children.remove(int(pid))
+        if int(pid) in _children:
+            _inflict(kind, int(pid))
+        elif kind in ("join", "return"):
+            start(_worker, role, address.decode())
+        line.sendall(b"done")
     for child in _children:
         os.kill(child, signal.SIGKILL)
     for child in _children:
@@ -47,23 +69,20 @@ def main(line: socket.socket, devices: int, edges: int, *, fork: bool) -> NoRetu
     _end_all()
 
 
+def _inflict(kind: str, child: int) -> None:
+    for number in _SIGNALS[kind]:
+        os.kill(child, number)
+    if kind in ("kill", "leave"):
+        os.waitpid(child, 0)
+        _children.remove(child)
+    elif kind == "partition":
+        time.sleep(0.1)  # for its handler to run
+
+
 def _allow_many_connections() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**16), most))
-
-
-def _warm() -> None:
-    gc.disable()
-    # The first backward pass from a given gradient would import this, and sympy with it. Running
-    # one here instead would start autograd's threads on a host with a GPU, and forbid forking.
-    import torch.fx.experimental.symbolic_shapes  # noqa: F401
-
-    import edge_server.edge
-    import edge_server.service  # noqa: F401
-
-    gc.freeze()  # or each child's collector would touch, and so copy, every page
-    gc.enable()
 
 
 def _fork(service: Callable[..., NoReturn], *arguments: Any) -> None:
@@ -113,6 +132,7 @@ def _worker(role: str, controller: str) -> NoReturn:
     from edge_server.service import EdgeService
     from splitcore.worker.service import Options
 
+    blackout.obey_signals()
     service = DeviceService if role == "device" else EdgeService
     run_service(service(Options(controller)).serve(), logging.WARNING)
 

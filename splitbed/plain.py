@@ -8,7 +8,7 @@ services' order, because Adam or a deep network soon magnifies a different round
 """
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -58,12 +58,16 @@ class Replica:
             self.optimizer = kind(
                 self.parameters.values(), betas=train.betas, eps=train.eps, **options
             )
+        self.server = torch.optim.SGD(self.parameters.values(), 1, train.server_momentum)
         # torch makes this state at the first step, but blocks can move before theirs.
         for parameter in self.parameters.values():
             state = {slot: torch.zeros_like(parameter) for slot in train.state_slots}
             self.optimizer.state[parameter] = state
             if train.optimizer != "sgd":
                 state["step"] = torch.zeros(())
+
+    def twin(self) -> "Replica":
+        return copy.deepcopy(self)
 
     def held(self, names: Iterable[str]) -> dict[str, Held]:
         tensors = self.model.state_dict(keep_vars=True)
@@ -86,29 +90,32 @@ Cluster = dict[str, tuple[Held, float]]
 
 
 class Replay:
-    def __init__(self, scenario: Scenario, workload: Workload) -> None:
+    def __init__(self, scenario: Scenario, workload: Workload, saved: Collection[int] = ()) -> None:
+        """`saved` are the rounds after which a checkpoint was made that some node goes back to."""
         assert workload.material is not None
-        self._scenario, self._workload, self._material = scenario, workload, workload.material
-        self._network, self._masses = workload.material.network, workload.shard_sizes
+        self._scenario, self._material = scenario, workload.material
+        self._network = workload.material.network
         self._all = self._network.names(self._network.all_blocks)
-        self._edges = [self._replica() for _ in range(scenario.edges.count)]
-        momentum = scenario.train.server_momentum
-        self._servers = [torch.optim.SGD(e.parameters.values(), 1, momentum) for e in self._edges]
+        self._edges: list[Replica] = []
         self._devices: dict[int, Replica] = {}
         self._placed: Placement = {}
-        self._splits: dict[int, bool] = {}
+        self._lines: Sequence[Mapping[str, Any]] = ()
         self._round = 0
+        self._saved: dict[int, tuple[list[Replica], dict[int, Replica], Placement]]
+        self._saved = dict.fromkeys(saved, ([], {}, {}))
 
     def play(self, record: Mapping[str, Any]) -> None:
         """One line of rounds.jsonl."""
-        self._round = record["round"]
-        lines = dict(enumerate(record["devices"]))
+        self._round, self._lines = record["round"], record["devices"]
+        self._masses = [line["samples"] for line in self._lines]
+        self._edges += (self._replica() for _ in record["edges"][len(self._edges) :])
+        self._restore(record)
+        lines = dict(enumerate(self._lines))
         plan: Placement = {
             device: (int(line["edge"].removeprefix("edge-")), tuple(line["cuts"] or ()))
             for device, line in lines.items()
             if line["edge"]
         }
-        self._splits = {device: bool(cuts) for device, (_, cuts) in plan.items()}
         train = {"sl": self._in_turn, "psl": self._shared, "u-psl": self._shared}
         if self._scenario.scheme in ("psl", "u-psl"):
             self._move_blocks({d: plan[d] for d in plan if lines[d]["placed"]})
@@ -119,15 +126,38 @@ class Replay:
         ]
         for index, line in enumerate(record["edges"]):
             heard = (int(each["from"].removeprefix("edge-")) for each in line["received"])
-            self._share(index, [clusters[other] for other in sorted([index, *heard])])
+            heard_of = [clusters[other] for other in sorted([index, *heard])]
+            self._share(index, heard_of, momentum=not line.get("catching_up"))
+        if self._round in self._saved:
+            edges, devices = (
+                [e.twin() for e in self._edges],
+                {d: r.twin() for d, r in self._devices.items()},
+            )
+            self._saved[self._round] = edges, devices, dict(self._placed)
 
-    def models(self) -> dict[str, nn.Module]:
-        """By owner, as a run saves them."""
-        for device, (edge, _) in self._placed.items():
-            self._devices[device].put(self._edges[edge].held(self._body(device)))
-        if self._placed:
-            return {f"device-{device}": self._devices[device].model for device in self._placed}
-        return {f"edge-{index}": edge.model for index, edge in enumerate(self._edges)}
+    def models(self, lost: Collection[str] = ()) -> dict[str, nn.Module]:
+        """By owner, as a run saves them. A device whose edge is lost takes the first one's body."""
+        edges = {i: edge for i, edge in enumerate(self._edges) if f"edge-{i}" not in lost}
+        if not self._placed:
+            return {f"edge-{index}": edge.model for index, edge in edges.items()}
+        here = [device for device in self._placed if f"device-{device}" not in lost]
+        for device in here:
+            edge = edges.get(self._placed[device][0]) or edges[min(edges)]
+            self._devices[device].put(edge.held(self._body(device)))
+        return {f"device-{device}": self._devices[device].model for device in here}
+
+    def _restore(self, record: Mapping[str, Any]) -> None:
+        """A node that returns is as it was at a checkpoint."""
+        for index, line in enumerate(record["edges"]):
+            if (at := line.get("restored_from")) is not None:
+                self._edges[index] = self._saved[at][0][index].twin() if at else self._replica()
+        for device, line in enumerate(record["devices"]):
+            if (at := line.get("restored_from")) is not None:
+                self._devices.pop(device, None)
+                self._placed.pop(device, None)
+                if at and device in self._saved[at][2]:
+                    self._devices[device] = self._saved[at][1][device].twin()
+                    self._placed[device] = self._saved[at][2][device]
 
     def _averaged(self, edge: Replica, devices: list[int]) -> Cluster:
         """FedAvg. Under sfl, u-sfl and sd-hfsl, where a device cuts makes no difference."""
@@ -159,7 +189,7 @@ class Replay:
                 self._backward(own, device, step)
                 for name in own.parameters.keys() & body:
                     if (gradient := own.parameters[name].grad) is not None:
-                        entry = {"value": gradient.to_dense()}, self._workload.batch_sizes[device]
+                        entry = {"value": gradient.to_dense()}, self._lines[device]["batch_size"]
                         gradients.setdefault(name, []).append(entry)
                         own.parameters[name].grad = None
                 own.step(self._scenario.lr(self._round))
@@ -193,15 +223,15 @@ class Replay:
                 copies.insert(0, (self._edges[edge].held([name])[name], resident[edge, name]))
             self._edges[edge].put({name: mean(copies)[0]})
 
-    def _share(self, index: int, clusters: list[Cluster]) -> None:
+    def _share(self, index: int, clusters: list[Cluster], *, momentum: bool) -> None:
         edge, names = self._edges[index], {name for cluster in clusters for name in cluster}
         merged = {n: mean([cluster[n] for cluster in clusters if n in cluster])[0] for n in names}
-        if self._scenario.train.server_momentum:
+        if momentum and self._scenario.train.server_momentum:
             for name in edge.parameters.keys() & names:
                 parameter = edge.parameters[name]
                 parameter.grad = parameter.detach() - merged.pop(name)["value"]
-            self._servers[index].step()
-            self._servers[index].zero_grad()
+            edge.server.step()
+            edge.server.zero_grad()
         edge.put(merged)
 
     def _train(self, replica: Replica, device: int) -> None:
@@ -212,10 +242,10 @@ class Replay:
     def _backward(self, replica: Replica, device: int, step: int) -> None:
         address, shard = (
             (self._scenario.seed, device, self._round, step),
-            self._material.rows[device],
+            self._material.rows_by_shard[self._lines[device]["shard"]],
         )
-        rows = shard[batch_rows(*address, len(shard), self._workload.batch_sizes[device])]
-        count = self._scenario.train.micro_batches if self._splits[device] else 1
+        rows = shard[batch_rows(*address, len(shard), self._lines[device]["batch_size"])]
+        count = self._scenario.train.micro_batches if self._lines[device]["cuts"] else 1
         batch = self._network.batch(self._material.dataset.train, rows)
         samples, labels = (each.tensor_split(min(count, len(rows))) for each in batch)
         for index, portion in enumerate(self._network.portions(labels)):

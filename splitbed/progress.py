@@ -1,5 +1,6 @@
 """What a person sees of a run: a line for each round, a bar on a terminal, and the conclusion."""
 
+import shlex
 import time
 from collections import Counter
 from typing import Self
@@ -74,7 +75,7 @@ class Tally(_Bar):
 
 
 class Progress(_Bar):
-    _rounds, _every_round, _quiet_until = 0, True, 0.0
+    _rounds, _every_round, _quiet_until, _resumed_after = 0, True, 0.0, 0
 
     def notice(self, text: str) -> None:
         self._bar.update(self._task, description=text)
@@ -88,12 +89,17 @@ class Progress(_Bar):
         fleet = f"{counted(devices, 'device')} and {counted(scenario['edges']['count'], 'edge')}"
         slowed = f", {scale:g} wall seconds to an emulated one" if scale not in (None, 1) else ""
         self._say(f"{scenario['scheme']} with {fleet} on the {scenario['clock']} clock{slowed}")
+        if folder.resumes:
+            self._resumed_after = folder.resumed_after
+            self._say(f"resuming after round {folder.resumed_after}")
         for note in (folder.summary["data"] or {}).get("left_out", ()):
             self._say(f"left out: {note}")
         self._bar.reset(self._task, description="training", total=self._rounds)
 
     def round(self, record: Record) -> None:
         self._bar.update(self._task, completed=record["round"])
+        if record["round"] <= self._resumed_after:
+            return
         # A simulation plays hundreds of rounds a second, which nobody could read.
         now, last = time.monotonic(), record["round"] == self._rounds
         if self._every_round or last or now >= self._quiet_until:
@@ -122,6 +128,8 @@ class Progress(_Bar):
             rows["left out"] = (
                 f"{counts}, of {sum(summary['device_rounds'].values())} device-rounds"
             )
+        if summary["status"] != "finished" and folder.checkpoint.path.exists():
+            rows["go on with"] = f"splitbed resume {shlex.quote(str(folder.path))}"
         rows["folder"] = str(folder.path)
         for label, text in rows.items():
             self.state(label, text)
@@ -153,4 +161,5 @@ def _round_line(record: Record, rounds: int) -> str:
         fields.append(f"cuts {' '.join(named)}")
     if record["accuracy"] is not None:
         fields.append(f"accuracy {record['accuracy']:.1%}")
+    fields += (f"[{fault['kind']} {fault['node']}]" for fault in record["faults"][:4])
     return "  ".join(fields)

@@ -1,5 +1,6 @@
 """A run's folder, written as the controller's events arrive. See docs/run-folders.md."""
 
+import fcntl
 import itertools
 import json
 import os
@@ -7,12 +8,13 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, Literal, Self
 
 from pydantic_core import from_json
 
+from splitbed.checkpoint_file import CheckpointFile
 from splitbed.fidelity import Errors, Gauge, fidelity
 from splitbed.scenario_file import change_paths, to_yaml
 from splitcore.errors import SplitbedError
@@ -37,17 +39,24 @@ def replace(file: Path, content: bytes) -> None:
 class RunFolder:
     """Nothing is created until the run has started, so a refused scenario leaves nothing behind."""
 
-    def __init__(self, out: Path | None, name: str, job: Job) -> None:
+    def __init__(self, out: Path | None, name: str, job: Job, *, resumes: bool = False) -> None:
         self.path = out or Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{name}")
         self.is_open = False
         self.scenario: Record = {}
         self.summary: Record = {}
-        self._chosen, self._job = out is not None, job
+        self.job, self.resumes, self._chosen = job, resumes, out is not None
+        self.resumed_after = 0
+        """How many rounds stand from before."""
+        self.checkpoint = CheckpointFile(self.path)
+        self._records: BinaryIO
+        self._kept_bytes, self._cleanup = 0, ExitStack()
         self._spent: Counter[str] = Counter()
         self._statuses: Counter[str] = Counter()
         self._errors: list[Errors] = []
         with self._writing():
-            if (
+            if resumes:
+                self._hold("r+b")
+            elif (
                 self._chosen
                 and self.path.exists()
                 and (self.path.is_file() or os.listdir(self.path))
@@ -56,6 +65,29 @@ class RunFolder:
             nearest = next(p for p in (self.path, *self.path.absolute().parents) if p.exists())
             if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
                 raise SplitbedError(f"cannot write {self.path}: {nearest} is no folder of yours")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def keep_rounds(self, count: int) -> None:
+        """Any records after these, a half-written one among them, go when the run resumes."""
+        with (self.path / "rounds.jsonl").open("rb") as lines:
+            for number in range(1, count + 1):
+                line = lines.readline()
+                if not (line.startswith(b'{"round":%d,' % number) and line.endswith(b"}\n")):
+                    raise SplitbedError(
+                        f"{lines.name}: round {number} is missing or damaged, though the "
+                        f"checkpoint is of round {count}"
+                    )
+            self.resumed_after, self._kept_bytes = count, lines.tell()
+
+    def earlier_rounds(self) -> Iterator[Record]:
+        """Once, when it has been opened."""
+        with (self.path / "rounds.jsonl").open("rb") as lines:
+            yield from map(self._counted, itertools.islice(lines, self.resumed_after))
 
     def open(self, started: Started) -> None:
         self.scenario = json.loads(started.scenario_json)
@@ -73,6 +105,9 @@ class RunFolder:
             **json.loads(started.facts_json),
         }
         with self._writing():
+            if self.resumes:
+                self._rewind()
+                return
             self._claim()
             self.is_open = True
             self._replace("scenario.yaml", to_yaml(self._runnable()))
@@ -82,8 +117,26 @@ class RunFolder:
         self._replace("nodes.json", json.dumps(json.loads(nodes_json), indent=2) + "\n")
 
     def add_round(self, line: bytes) -> Record:
-        with self._writing(), (self.path / "rounds.jsonl").open("ab") as file:
-            file.write(line + b"\n")
+        with self._writing():
+            try:
+                left = memoryview(line + b"\n")
+                while left:
+                    left = left[self._records.write(left) :]
+            except OSError:
+                self._records.truncate(self._kept_bytes)
+                raise
+        self._kept_bytes += len(line) + 1
+        return self._counted(line)
+
+    def add_checkpoint_piece(self, name: str, data: bytes) -> None:
+        """A nameless piece ends it. The records that it stands on reach the disk first."""
+        with self._writing():
+            if name:
+                return self.checkpoint.add(name, data)
+            os.fsync(self._records.fileno())
+            return self.checkpoint.commit()
+
+    def _counted(self, line: bytes) -> Record:
         record: Record = from_json(line)
         summary = self.summary
         summary.update(rounds=record["round"], time_s=record["time_s"])
@@ -108,6 +161,9 @@ class RunFolder:
                 draft.replace(self.path / name)
 
     def close(self, status: str, error: str = "", scores_json: str = "") -> None:
+        self.checkpoint.drop_draft()
+        for draft in self.path.glob(".model*"):
+            draft.unlink()
         self.summary |= {
             "status": status,
             "error": error or None,
@@ -119,6 +175,8 @@ class RunFolder:
             "fidelity": fidelity(self._errors),
         }
         self._replace("summary.json", json.dumps(self.summary, indent=2) + "\n")
+        if status == "finished":
+            self.checkpoint.path.unlink(missing_ok=True)
 
     @property
     def _taken(self) -> str:
@@ -130,19 +188,38 @@ class RunFolder:
         for attempt in itertools.count(2):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
-                (self.path / "rounds.jsonl").touch(exist_ok=False)
+                self._hold("xb")
+                self.checkpoint = CheckpointFile(self.path)
                 return
             except FileExistsError:
                 if self._chosen:
                     raise SplitbedError(self._taken) from None
                 self.path = wanted.with_name(f"{wanted.name}-{attempt}")
 
+    def _hold(self, mode: Literal["xb", "r+b"]) -> None:
+        """The lock goes with the process, however that ends."""
+        self._records = self._cleanup.enter_context((self.path / "rounds.jsonl").open(mode, 0))
+        try:
+            fcntl.flock(self._records, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._cleanup.close()
+            raise SplitbedError(f"{self.path} is still running") from None
+
+    def _rewind(self) -> None:
+        """To the checkpoint. Whatever told of the run's earlier end goes."""
+        for pattern in "summary.json", "model*.safetensors", ".model*", "report.html", "trace.json":
+            for file in self.path.glob(pattern):
+                file.unlink()
+        self._records.truncate(self._kept_bytes)
+        self._records.seek(self._kept_bytes)
+        self.is_open = True
+
     def _runnable(self) -> Record:
         """The scenario, pointing at copies of the user's code as it was, and at the data."""
         copies: dict[str, str] = {}
-        if self._job.files:
-            root = os.path.commonpath([os.path.dirname(path) for path in self._job.files])
-            for path, content in self._job.files.items():
+        if self.job.files:
+            root = os.path.commonpath([os.path.dirname(path) for path in self.job.files])
+            for path, content in self.job.files.items():
                 copies[path] = str(Path("code", os.path.relpath(path, root)))
                 (self.path / copies[path]).parent.mkdir(parents=True, exist_ok=True)
                 (self.path / copies[path]).write_bytes(content)

@@ -45,17 +45,23 @@ def compare(folder: Path, given: Scenario | None = None) -> Verdict:
     try:
         workload = prepare(scenario, files, job.data_fingerprint)
         assert workload.material is not None
-        with files.blamed("training in plain PyTorch"), (folder / "rounds.jsonl").open() as lines:
-            replay = Replay(scenario, workload)
-            for line in lines:
-                replay.play(json.loads(line))
+        records = list(map(json.loads, (folder / "rounds.jsonl").read_bytes().splitlines()))
+        nodes = (node for record in records for node in (*record["devices"], *record["edges"]))
+        with files.blamed("training in plain PyTorch"):
+            replay = Replay(scenario, workload, {node.get("restored_from") for node in nodes})
+            for record in records:
+                replay.play(record)
     finally:
         files.close()
 
     initial = workload.material.network.model.state_dict()
     found: dict[bool, list[Difference]] = {True: [], False: []}
     change = 0.0
-    for owner, model in replay.models().items():
+    lost = {
+        n["id"] for n in json.loads((folder / "nodes.json").read_bytes()) if n["status"] != "ok"
+    }
+    lost |= {e["id"] for e in records[-1]["edges"] if e.get("catching_up") and not e["received"]}
+    for owner, model in replay.models(lost).items():
         own = folder / f"model.{owner}.safetensors"
         trained = load_file(own if own.exists() else folder / "model.safetensors")
         for name, tensor in model.state_dict(keep_vars=True).items():

@@ -10,6 +10,10 @@ class SplitbedError(Exception):
     """Something the user can mend. The message says what was wrong, where, and what to do."""
 
 
+class NobodyLeft(SplitbedError):
+    """Every device, or every edge, is lost."""
+
+
 def nearest(name: object, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_lower = {each.lower(): each for each in known}
     found = difflib.get_close_matches(str(name).lower(), by_lower, 1, cutoff)

@@ -6,7 +6,7 @@ of the reference page, the JSON Schema and `splitbed init`, which shows each fir
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, NamedTuple, get_args
 
 from pydantic import (
@@ -98,6 +98,10 @@ def _fraction(value: object) -> float:
     return as_number(value)
 
 
+def _interval(value: object) -> int | float:
+    return value if type(value) is int and value >= 0 else DURATION.read(value)
+
+
 def one_of(what: str, names: Collection[str]) -> _Spelling:
     def validate(name: object) -> object:
         if not isinstance(name, str) or name not in names:
@@ -126,6 +130,14 @@ Fraction = Annotated[float, PlainValidator(_fraction), WithJsonSchema(_FRACTION)
 Rate = Annotated[float, *quantity(RATE)]
 Duration = Annotated[float, *quantity(DURATION)]
 Delay = Annotated[float, *quantity(DELAY)]
+Wait = Annotated[float, *quantity(replace(DURATION, sign="zero or more"))]
+Interval = Annotated[
+    int | float,
+    PlainValidator(_interval),
+    PlainSerializer(lambda value: value if isinstance(value, int) else DURATION.show(value)),
+    WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 0}, DURATION.schema]}),
+]
+"""A whole number is of rounds, and any other of seconds."""
 Delays = Annotated[Span, *span(DELAY.read, DELAY.show, DELAY.schema)]
 Speeds = Annotated[Span, *span(SPEED.read, SPEED.show, SPEED.schema)]
 Fractions = Annotated[Span, *span(_fraction, float, _FRACTION)]

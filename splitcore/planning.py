@@ -113,7 +113,9 @@ class Situation:
     def switch_s(self) -> Floats:
         """What a change of edge costs, by device and edge."""
         last = self.past.edges[:, None]
-        return self.edge_switch_s * ((last >= 0) & (last != np.arange(len(self.capacity))))
+        return np.where(
+            (last >= 0) & (last != np.arange(len(self.capacity))), self.edge_switch_s, 0
+        )
 
     @cached_property
     def option(self) -> dict[Cuts, int]:

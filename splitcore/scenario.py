@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_serializer, model_validator
 
 from splitcore.errors import nearest, unknown
+from splitcore.faults import Fault
 from splitcore.fields import (
     Amount,
     Choice,
@@ -13,6 +14,7 @@ from splitcore.fields import (
     Delay,
     Delays,
     Duration,
+    Interval,
     Listed,
     NoneByName,
     Positive,
@@ -20,6 +22,7 @@ from splitcore.fields import (
     Section,
     Span,
     Speeds,
+    Wait,
     Whole,
     as_number,
     one_of,
@@ -273,6 +276,13 @@ class Scenario(Section):
     [Speed-ups](speedups.md)."""
     privacy: Privacy = Privacy()
     """Limits on what a device sends."""
+    faults: Annotated[tuple[Fault, ...], Field(max_length=1000), Listed] = ()
+    """Nodes that fail, slow down, join or leave. See [Failures](failures.md)."""
+    wait_for_nodes: Wait = 60.0
+    """With no device or no edge left, a run waits this long by the wall before it fails."""
+    checkpoint_every: Interval = 30.0
+    """A time by the wall, or a number of rounds. 0 is only when the run stops early. See
+    [Checkpoints](failures.md#checkpoints)."""
     emulation: Emulation = Emulation()
     """How time is charged."""
 
@@ -299,6 +309,13 @@ class Scenario(Section):
             raise ValueError("devices: a rate by radio needs world.radio")
         if self.data.name == "ham10000" and not self.data.path and self.clock != "simulated":
             raise ValueError("data: ham10000 is not downloaded; set data.path to its folder")
+        for fault in self.faults:
+            count = (self.device_count, self.edges.count)[fault.role]
+            joins = any((each.kind, each.role) == ("join", fault.role) for each in self.faults)
+            if (fault.number or 0) >= count and not joins:
+                raise ValueError(
+                    f"faults: there is no {fault.node}; they count from 0 to {count - 1}"
+                )
         if self.train.server_momentum and not SCHEMES[self.scheme].averages:
             raise ValueError(f"train.server_momentum: {self.scheme} averages no models")
         return self

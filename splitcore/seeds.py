@@ -23,6 +23,7 @@ class Purpose(IntEnum):
     SLOWDOWN = 9
     BACKHAUL = 10
     PLANNER = 11
+    FAULT = 12
 
 
 def generator(seed: int, purpose: Purpose, *address: int) -> np.random.Generator:

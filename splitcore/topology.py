@@ -30,13 +30,13 @@ class Topology:
             for source, target in ((one, other), (other, one))
             if source != target and max(source, target) < edges.count
         }
-        self._links = sorted(reliability)
-        self._reliability = [reliability[link] for link in self._links]
+        self.every_link = sorted(reliability)
+        self._reliability = [reliability[link] for link in self.every_link]
         self._never_fail = all(chance == 1 for chance in self._reliability)
 
     def links(self, round_number: int) -> list[EdgeLink]:
         """Each direction fails by itself."""
         if self._never_fail:
-            return self._links
-        draws = generator(self._seed, Purpose.BACKHAUL, round_number).random(len(self._links))
-        return list(itertools.compress(self._links, draws < self._reliability))
+            return self.every_link
+        draws = generator(self._seed, Purpose.BACKHAUL, round_number).random(len(self.every_link))
+        return list(itertools.compress(self.every_link, draws < self._reliability))

@@ -12,6 +12,7 @@ import numpy as np
 
 from splitcore.arrays import ByRole, Floats
 from splitcore.courses import Course, Courses, Trace
+from splitcore.faults import NodeId
 from splitcore.fields import Span
 from splitcore.radio import Channel
 from splitcore.scenario import Scenario
@@ -40,6 +41,8 @@ class World:
         self._shape = len(groups), edges.count
         self._channel = Channel(scenario, radio) if (radio := scenario.world.radio) else None
         self._sequence = [0]
+        self.slowed: Mapping[NodeId, float] = {}
+        """By the scenario's faults, just now."""
 
         speeds = [group.speed for group in groups], [edges.speed] * edges.count
         self._speeds = [
@@ -82,6 +85,10 @@ class World:
 
     def expected_flops_per_s(self, round_number: int) -> ByRole[Floats]:
         speeds = self._speeds[self.context_index(round_number)]
+        if self.slowed:
+            speeds = ByRole(speeds.devices.copy(), speeds.edges.copy())
+            for (role, number), factor in self.slowed.items():
+                speeds[role][number] /= factor
         if not self._settings.slowdowns.chance:
             return speeds
         return ByRole(

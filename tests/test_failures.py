@@ -1,73 +1,15 @@
 """Processes that die, freeze or are told to stop."""
 
-import os
 import signal
-import subprocess
-from contextlib import contextmanager, suppress
 
-import psutil
 import pytest
 
 from harness import (
-    NETS,
-    SPLITBED,
     Run,
     assert_trained_as_plain_pytorch,
-    is_running,
-    wait_until,
-    write,
 )
 from splitcore.wire.rpc import SILENCE_S
-
-SCENARIO = {
-    "rounds": 1_000_000,
-    "model": f"{NETS}:small",
-    "train": {"lr": 0.02},
-    "devices": {"count": 3},
-    "edges": {"speed": "1 GFLOP/s", "link": "100 Mbit/s"},
-    "planner": "fixed",
-}
-
-
-class Launched:
-    def __init__(self, process, path):
-        self.process, self.path = process, path
-
-    def played(self):
-        file = self.path / "rounds.jsonl"
-        return file.read_text().count("\n") if file.exists() else 0
-
-    def play_more(self, rounds):
-        until = self.played() + rounds
-        wait_until(lambda: self.played() >= until)
-
-    def send(self, node, number):
-        os.kill(Run(self.path).nodes[node]["pid"], number)
-
-    def stop(self, number=signal.SIGINT):
-        self.process.send_signal(number)
-        self.process.wait(60)
-        return Run(self.path)
-
-
-@contextmanager
-def launched(folder, **changes):
-    """A run that is under way. On the way out, checks that nothing of it is left."""
-    command = [*SPLITBED, "run", write(folder, SCENARIO | changes), "--out", folder / "run"]
-    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as top:
-        family = [top]
-        try:
-            run = Launched(top, folder / "run")
-            run.play_more(2)
-            family += top.children(recursive=True)
-            assert len(family) == 8
-            yield run
-            wait_until(lambda: not any(is_running(process.pid) for process in family), 5)
-            assert "Traceback" not in top.stderr.read()
-        finally:
-            for process in family:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+from under_way import launched
 
 
 @pytest.mark.parametrize("clock", ["virtual", "realtime"])
@@ -113,12 +55,15 @@ def test_the_devices_of_a_killed_edge_move_to_the_other(tmp_path):
 
 
 def test_a_run_with_no_device_left_fails_and_keeps_its_model(tmp_path):
-    with launched(tmp_path) as launch:
+    with launched(tmp_path, wait_for_nodes="1 s") as launch:
         for device in range(3):
             launch.send(f"device-{device}", signal.SIGKILL)
         assert launch.process.wait(60) == 1
     run = Run(launch.path)
-    assert (run.summary["status"], run.summary["error"]) == ("failed", "every device is lost")
+    assert (run.summary["status"], run.summary["error"]) == (
+        "failed",
+        "every device is lost, and none came in 1 s",
+    )
     assert_trained_as_plain_pytorch(run)
 
 

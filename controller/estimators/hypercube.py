@@ -18,7 +18,7 @@ FIRST_GUESS = ByRole(devices=1e9, edges=100e9)
 
 def cubes_of(context: Floats, bins: int) -> Ints:
     """Each node's hypercube, as its place along each dimension."""
-    return np.minimum((context * bins + 1e-9).astype(int), bins - 1)
+    return np.minimum(context * bins + 1e-9, bins - 1).astype(np.int64)
 
 
 @dataclass
@@ -71,6 +71,8 @@ class _Table:
         """Each hypercube that holds some node now, and which nodes it holds."""
         if (key := context.tobytes()) != self._located[0]:
             corners = cubes_of(context, self._bins)
+            for corner, cube in self._cubes.items():  # nodes may have joined
+                self._cubes[corner] = np.pad(cube, ((0, 0), (0, len(context) - cube.shape[1])))
             found: list[tuple[Floats, Mask | slice]] = []
             for corner in set(map(tuple, corners.tolist())):
                 cube = self._cubes.setdefault(corner, np.zeros((2, len(context))))

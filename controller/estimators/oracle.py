@@ -25,3 +25,9 @@ class Oracle:
 
     def observe(self, context: ByRole[Floats], flops_per_s: ByRole[Mapping[int, float]]) -> None:
         pass
+
+    def state_dict(self) -> None:
+        """It learns nothing, and the world is no part of a checkpoint."""
+
+    def load_state_dict(self, state: None) -> None:
+        pass

@@ -1,9 +1,10 @@
 """What a CPU second is worth on each machine, and how far to slow the realtime clock."""
 
+import itertools
 import math
 import statistics
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -42,6 +43,9 @@ class HostSpeeds:
     def flops_per_s(self, machine: str) -> float:
         return self._profiled * statistics.median(self._ratios[machine] or [1.0])
 
+    def knows(self, machine: str) -> bool:
+        return bool(self._ratios[machine])
+
     def observe(self, computed: Iterable[tuple[str, Step, bool, float]]) -> None:
         """Learn from one phase's computations, each as (machine, step, whole batch?, CPU seconds).
 
@@ -62,16 +66,18 @@ class HostSpeeds:
         return sum(forward * (b.forward_s or 0) + backward * (b.backward_s or 0) for b in blocks)
 
 
-def rehearsal(script: Script, devices: int, edges: int) -> Phase:
-    """Training for everyone, at the cuts that send the least."""
+def rehearsal(script: Script, devices: Sequence[int], edges: Sequence[int]) -> Phase:
+    """Training for these, at the cuts that send the least."""
 
     def sent_bytes(cuts: Cuts) -> float:
         chain = script.chain(cuts, max(script.batch_sizes))
         return sum(step.amount for step in chain if step.resource in ("up", "down"))
 
     cuts = min(script.legal_cuts(), key=sent_bytes)
-    share = 1 if script.scheme.takes_turns else 1 / math.ceil(devices / edges)
-    return script.training({d: Assignment(d % edges, cuts, share) for d in range(devices)}, {})
+    share = 1 if script.scheme.takes_turns else 1 / math.ceil(len(devices) / len(edges))
+    return script.training(
+        {d: Assignment(edge, cuts, share) for d, edge in zip(devices, itertools.cycle(edges))}, {}
+    )
 
 
 def time_scale(

@@ -13,7 +13,7 @@ from splitcore.steps import Phase
 from splitcore.wire.v1.device_pb2 import DeviceOrders, DeviceReport
 
 
-class Collection:
+class Answers:
     def __init__(
         self,
         phase: Phase,
@@ -43,7 +43,7 @@ class Collection:
                 self._take(worker, answer)
             self._send(at_once)
         for worker in self._at_work & self._waiting:
-            worker.silent = True
+            worker.silent_since = time.monotonic()
         self._give_up({worker.index for worker in self._waiting})
         return self._reports
 

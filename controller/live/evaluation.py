@@ -4,7 +4,8 @@ There is a model for each edge or, where parts are private, for each device: its
 around its edge's body.
 """
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+import statistics
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 
 import numpy as np
 import safetensors.torch
@@ -17,8 +18,10 @@ from controller.metrics import Metrics
 from controller.workload import Workload
 from splitcore.arrays import Ints
 from splitcore.data.dataset import Samples
-from splitcore.errors import SplitbedError
-from splitcore.learning.network import Weights
+from splitcore.errors import NobodyLeft, SplitbedError
+from splitcore.learning.network import Value, Weights
+from splitcore.learning.part import named
+from splitcore.learning.veil import veiled
 from splitcore.process import compute
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES, parts
@@ -40,18 +43,19 @@ class Evaluation:
         assert workload.material is not None
         self._material, self._network = workload.material, workload.material.network
         self._private = SCHEMES[scenario.scheme].private_parts
-        self._devices, self._edges = devices, edges
+        self._devices, self._edges, self._privacy = devices, edges, scenario.privacy
         self._metrics = Metrics(self._material.dataset, self._material.rows)
         largest = max(block.output_bytes for block in workload.profile.blocks)
         self._batch_size = int(min(max(_BATCH_BYTES // largest, 8), 128))
 
-    async def score(self, placed: Plan) -> Scores:
-        models = await self._gather(placed)
-        hits: dict[int, Ints] = {}
-        for weights in models.values():
-            if id(weights) not in hits:
-                hits[id(weights)] = await compute(self._hits, weights)
-        by_owner = {owner: hits[id(weights)] for owner, weights in models.items()}
+    async def score(self, placed: Plan, stale: Collection[int]) -> Scores:
+        models = await self._gather(placed, stale)
+        hits: dict[tuple[int, int], Ints] = {}
+        by_owner = {}
+        for owner, weights in models.items():
+            if (key := (id(weights), cut := self._veiled_cut(owner, placed))) not in hits:
+                hits[key] = await compute(self._hits, weights, cut)
+            by_owner[owner] = hits[key]
         by_device = {}
         for device in self._devices:
             edge = self._edges[placed[device.index].edge].id if device.index in placed else ""
@@ -59,9 +63,11 @@ class Evaluation:
                 by_device[device.index] = own
         return self._metrics.scores(list(by_owner.values()), by_device)
 
-    async def models(self, placed: Plan) -> AsyncIterator[tuple[str, bytes]]:
+    async def models(
+        self, placed: Plan, stale: Collection[int]
+    ) -> AsyncIterator[tuple[str, bytes]]:
         """The first device's model, or the edge's with the least training loss (eq. 1), is main."""
-        models = await self._gather(placed)
+        models = await self._gather(placed, stale)
         for weights in {id(weights): weights for weights in models.values()}.values():
             await compute(self._check_finite, weights)
         main = next(iter(models))
@@ -73,14 +79,17 @@ class Evaluation:
         for owner, weights in models.items():
             yield "" if owner == main else owner, await compute(self._file, owner, weights)
 
-    async def _gather(self, placed: Plan) -> dict[str, Weights]:
+    async def _gather(self, placed: Plan, stale: Collection[int]) -> dict[str, Weights]:
         """Models by owner. Edges that agree share one dict."""
         by_edge: dict[int, Weights] = {}
         for edge, worker in enumerate(self._edges):
-            if (weights := await worker.fetch(self._network.all_blocks)) is not None:
+            if (
+                edge not in stale
+                and (weights := await worker.fetch(self._network.all_blocks)) is not None
+            ):
                 by_edge[edge] = next((w for w in by_edge.values() if _equal(w, weights)), weights)
         if not by_edge:
-            raise SplitbedError("every edge is lost, and the model with them")
+            raise NobodyLeft("every edge is lost, and the model with them")
         if not (self._private and placed):
             return {self._edges[edge].id: weights for edge, weights in by_edge.items()}
 
@@ -91,12 +100,24 @@ class Evaluation:
                 body = by_edge.get(edge) or next(iter(by_edge.values()))
                 models[self._devices[device].id] = body | own
         if not models:
-            raise SplitbedError("every device is lost, and its head and tail with it")
+            raise NobodyLeft("every device is lost, and its head and tail with it")
         return models
 
-    def _hits(self, weights: Weights) -> Ints:
+    def _veiled_cut(self, owner: str, placed: Plan) -> int:
+        """A model that was trained behind a clip is tested behind it, at its devices' commonest
+        first cut. 0 is none."""
+        if not self._privacy.clip_activations:
+            return 0
+        own = [a for d, a in placed.items() if owner in (f"device-{d}", f"edge-{a.edge}")]
+        return statistics.mode([(*a.cuts, 0)[0] for a in own or placed.values()] or [0])
+
+    def _veil(self, value: Value) -> Value:
+        sent = veiled(named(value), self._privacy.clip_activations, self._privacy.noise)
+        return sent[""] if "" in sent else tuple(sent.values())
+
+    def _hits(self, weights: Weights, cut: int) -> Ints:
         test = self._material.dataset.test
-        guesses = [s.argmax(-1) for s, _ in self._scores(weights, test, np.arange(len(test)))]
+        guesses = [s.argmax(-1) for s, _ in self._scores(weights, test, np.arange(len(test)), cut)]
         return self._metrics.hits(torch.cat(guesses).numpy())
 
     def _loss(self, weights: Weights) -> float:
@@ -106,12 +127,15 @@ class Evaluation:
             return sum(len(y) * self._network.loss(scores, y).item() for scores, y in batches)
 
     def _scores(
-        self, weights: Weights, data: Samples, rows: Ints
+        self, weights: Weights, data: Samples, rows: Ints, cut: int = 0
     ) -> Iterator[tuple[Tensor, Tensor]]:
         for start in range(0, len(rows), self._batch_size):
             x, y = self._network.batch(data, rows[start : start + self._batch_size])
             with self._material.files.blamed("evaluating the model"):
-                scores = self._network.predict(weights, x)
+                if cut:
+                    scores = self._network.predict_split(weights, x, cut, self._veil, seed=start)
+                else:
+                    scores = self._network.predict(weights, x)
             if scores.isnan().any():
                 raise SplitbedError(_DIVERGED)
             yield scores, y

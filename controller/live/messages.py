@@ -20,7 +20,6 @@ def configuration(
     job: Job,
     workload: Workload,
     worker: Worker,
-    edge_addresses: Sequence[str],
     traces: Iterable[Trace],
 ) -> Configuration:
     material = workload.material
@@ -33,7 +32,6 @@ def configuration(
         tokens=material.dataset.tokens,
         data_digest=material.dataset.digest,
         processor=worker.processor,
-        edge_addresses=edge_addresses,
     )
     for trace in traces:
         message.traces[trace.name].lengths_s.extend(trace.lengths_s)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from splitcore.errors import SplitbedError
+from splitcore.faults import NodeId
 from splitcore.learning.network import Weights
 from splitcore.schemes import Blocks
 from splitcore.wire import rpc
@@ -13,6 +14,7 @@ from splitcore.wire.link import Link
 from splitcore.wire.rpc import Broken, Peer, Stream
 from splitcore.wire.tensors import receive_tensors, send_tensors
 from splitcore.wire.v1.controller_pb2 import Member
+from splitcore.wire.v1.steps_pb2 import Place
 from splitcore.wire.v1.tensors_pb2 import Header
 from splitcore.wire.v1.worker_pb2 import Configuration
 
@@ -35,48 +37,57 @@ class Inbox:
         until = asyncio.get_running_loop().time() + within_s
         while waiting:
             if not self._queue.empty():
-                yield self._queue.get_nowait()
-                continue
-            try:
-                async with asyncio.timeout_at(until):
-                    item = await self._queue.get()
-            except TimeoutError:
-                return
-            yield item
+                item = self._queue.get_nowait()
+            else:
+                try:
+                    async with asyncio.timeout_at(until):
+                        item = await self._queue.get()
+                except TimeoutError:
+                    return
+            if item[0] in waiting or not item[0].dismissed:
+                yield item
 
 
 class Worker:
+    """One life of one node. A seat that nobody has had yet holds one that is lost."""
+
     def __init__(
-        self, member: Member, index: int, processor: str, token: str, inbox: Inbox
+        self, member: Member, node: NodeId, inbox: Inbox, processor: str = "cpu", life: int = 0
     ) -> None:
-        self.member, self.index, self.processor = member, index, processor
-        self.hardware = f"{member.machine} {processor}"
+        self.member, self.node, self.processor, self.life = member, node, processor, life
+        self.index, self.id = node.number, str(node)
+        self.hardware = f"{member.machine} {processor} {member.native}"
         """Equal for workers that compute equally fast."""
-        self.id = f"{member.role}-{index}"
-        self.lost = False
-        self.silent = False
+        self.lost, self.dismissed = True, False
+        self.silent_since: float | None = None
         """It owes an answer that is overdue, and gets no orders until it speaks."""
         self.committed = 0
         """The last phase that it took part in."""
-        self._peer, self._inbox = Peer(member.address, token), inbox
+        self._inbox = inbox
+        self._peer: Peer | None = None
         self._outbox: asyncio.Queue[Any] = asyncio.Queue()
         self._fetching: Link | None = None
         self._talking: list[asyncio.Task[None]] = []
 
     @property
     def present(self) -> bool:
-        return not (self.lost or self.silent)
+        return not self.lost and self.silent_since is None
 
-    async def configure(self, configuration: Configuration, weights: Weights) -> None:
+    @property
+    def place(self) -> Place:
+        return Place(address=self.member.address, life=self.life)
+
+    async def configure(self, token: str, configuration: Configuration, weights: Weights) -> None:
+        self._peer = peer = Peer(self.member.address, token)
         try:
             async with asyncio.timeout(CONFIGURE_S):
-                await self._peer.call(rpc.WORKER, "Configure", configuration)
-                service = rpc.DEVICE_AGENT if self.member.role == "device" else rpc.EDGE_SERVER
-                work = self._peer.open(service, "Work")
+                await peer.call(rpc.WORKER, "Configure", configuration)
+                work = peer.open(rpc.EDGE_SERVER if self.node.role else rpc.DEVICE_AGENT, "Work")
+                self.lost = False
                 self._talking = [
                     asyncio.create_task(way(work)) for way in (self._speak, self._listen)
                 ]
-                link = Link(self._peer.open(rpc.WEIGHTS, "Load"))
+                link = Link(peer.open(rpc.WEIGHTS, "Load"))
                 await send_tensors(link, weights)
                 await link.receive_header()
         except (Broken, TimeoutError):
@@ -91,23 +102,27 @@ class Worker:
         else:
             self._outbox.put_nowait(orders)
 
-    async def fetch(self, blocks: Blocks) -> Weights | None:
-        """Its committed weights, unless it is lost."""
-        if not self.present:
+    async def fetch(self, blocks: Blocks | None) -> Weights | None:
+        """Those blocks' committed weights, or with None its whole state, unless it is lost."""
+        if not (self.present and self._peer):
             return None
         self._fetching = link = self._fetching or Link(self._peer.open(rpc.WEIGHTS, "Fetch"))
         try:
             async with asyncio.timeout(FETCH_S):
-                await link.send(Header(phase=self.committed, blocks=blocks))
+                await link.send(Header(phase=self.committed, blocks=blocks, whole=blocks is None))
                 return (await receive_tensors(link, await link.receive_header()))[0]
-        except (Broken, TimeoutError):
+        except (Broken, SplitbedError, TimeoutError):
             self.lost = True
             return None
 
     async def close(self) -> None:
-        for task in self._talking:
-            task.cancel()
-        await self._peer.close()
+        """Hang up, at which it frees all that it holds for the run."""
+        self.lost = self.dismissed = True
+        while self._talking:
+            self._talking.pop().cancel()
+        peer, self._peer, self._fetching = self._peer, None, None
+        if peer is not None:
+            await peer.close()
 
     async def _speak(self, orders: Stream) -> None:
         """A task of its own, because gRPC ends a whole stream when one write is cancelled."""
@@ -119,7 +134,7 @@ class Worker:
         with suppress(Broken, SplitbedError):
             while True:
                 report = await reports.read()
-                self.silent = False
+                self.silent_since = None
                 self._inbox.put(self, report)
         self.lost = True
         self._inbox.put(self, None)

@@ -15,6 +15,13 @@ from splitbed.cli.program import (
     plain_errors,
 )
 
+Dashboard = Annotated[bool, typer.Option(help="Serve a live dashboard on 127.0.0.1.")]
+Port = Annotated[int, typer.Option(metavar="PORT", min=0, max=65535, help="0 is any that is free.")]
+Report = Annotated[bool, typer.Option(help="Write report.html and trace.json.")]
+TensorBoard = Annotated[
+    bool, typer.Option("--tensorboard", help="Write scalars to the folder's tensorboard/.")
+]
+
 
 @app.command(short_help="Train a scenario into a run folder.")
 def run(
@@ -24,14 +31,10 @@ def run(
         Path | None, typer.Option(metavar="DIR", help="By default, a new folder under runs/.")
     ] = None,
     attach: Address = None,
-    dashboard: Annotated[bool, typer.Option(help="Serve a live dashboard on 127.0.0.1.")] = True,
-    dashboard_port: Annotated[
-        int, typer.Option(metavar="PORT", min=0, max=65535, help="0 is any that is free.")
-    ] = 0,
-    report: Annotated[bool, typer.Option(help="Write report.html and trace.json.")] = True,
-    tensorboard: Annotated[
-        bool, typer.Option("--tensorboard", help="Write scalars to the folder's tensorboard/.")
-    ] = False,
+    dashboard: Dashboard = True,
+    dashboard_port: Port = 0,
+    report: Report = True,
+    tensorboard: TensorBoard = False,
 ) -> None:
     """Train a scenario, and write its records and model to a run folder."""
     from splitbed.attended import attend
@@ -47,3 +50,26 @@ def run(
             tensorboard=tensorboard,
         )
         exit_unless_finished(folder.summary)
+
+
+@app.command(short_help="Go on with a run from its last checkpoint.")
+def resume(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")],
+    attach: Address = None,
+    dashboard: Dashboard = True,
+    dashboard_port: Port = 0,
+    report: Report = True,
+    tensorboard: TensorBoard = False,
+) -> None:
+    """Go back to a stopped run's last checkpoint, redo the rounds since, and finish it."""
+    from splitbed import resuming
+    from splitbed.attended import attend
+
+    with plain_errors():
+        done = attend(
+            partial(resuming.resume, folder, attach),
+            dashboard_port=dashboard_port if dashboard else None,
+            report=report,
+            tensorboard=tensorboard,
+        )
+        exit_unless_finished(done.summary)

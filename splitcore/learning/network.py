@@ -112,6 +112,18 @@ class Network:
         finally:
             self.model.train()
 
+    def predict_split(
+        self, weights: Weights, samples: Tensor, cut: int, veil: Callable[[Value], Value], seed: int
+    ) -> Any:
+        """The same by its blocks, with what leaves the head veiled as it was in training."""
+        whole, modules = self.initial | weights, nn.ModuleList([self.model, *self.blocks]).eval()
+        try:
+            with torch.no_grad():
+                sent = veil(self.forward(self.all_blocks[:cut], whole, samples, seed))
+                return self.forward(self.all_blocks[cut:], whole, sent, seed)
+        finally:
+            modules.train()
+
     def move_to(self, processor: Processor) -> None:
         """Compute there from now on."""
         self.processor = processor

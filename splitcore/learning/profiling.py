@@ -17,7 +17,6 @@ from splitcore.learning.network import Network, precision_of
 from splitcore.learning.part import Part, Tensors
 from splitcore.profile import MAX_BLOCKS, Block, Profile
 from splitcore.recipe import Train
-from splitcore.steps import micro_sizes
 
 _TIMED_PASSES = 5
 _ENOUGH_CPU_S = 2.0
@@ -127,7 +126,7 @@ def profile(network: Network, x: Tensor, label_bytes: int = 8, micro_batches: in
 
 def _micro_batch_cost(network: Network, x: Tensor, count: int) -> float:
     """The two take turns, because a host's speed drifts."""
-    pieces, ratios, spent_s = x.split(micro_sizes(len(x), count)), list[float](), 0.0
+    pieces, ratios, spent_s = x.tensor_split(min(count, len(x))), list[float](), 0.0
     while len(ratios) < 2 * _TIMED_PASSES and spent_s < _ENOUGH_CPU_S:
         whole_s, pieces_s = (_training_seconds(network, batches) for batches in ([x], pieces))
         ratios.append(pieces_s / whole_s)

@@ -39,6 +39,15 @@ class Paced:
         pass
 
 
+class Native(Paced):
+    """A real link, which sets its own pace."""
+
+    name = "native"
+
+    async def set_rate(self, bytes_per_s: float) -> None:
+        pass
+
+
 class Held:
     """Pacing by any rule: `seconds(size, since)` is the wall time that so many bytes take."""
 

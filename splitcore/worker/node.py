@@ -23,7 +23,6 @@ from splitcore.wire.v1.worker_pb2 import Configuration
 class Node:
     def __init__(self, configuration: Configuration) -> None:
         self.index = configuration.index
-        self.edge_addresses = list(configuration.edge_addresses)
         self.scenario = Scenario.model_validate_json(configuration.job.scenario_json)
         self.scheme = SCHEMES[self.scenario.scheme]
         self.weights: Weights = {}
@@ -58,11 +57,12 @@ class Node:
         self.weights = self.processor.placed(weights)
         if not self.scheme.averages:
             trainable = [name for name in weights if name in self.network.trainable]
-            self.weights |= fresh_state(self.weights, trainable, self.scenario.train)
+            self.weights = fresh_state(self.weights, trainable, self.scenario.train) | self.weights
         await link.send(Header())
 
     async def fetch(self, link: Link, request: Header) -> None:
-        await send_tensors(link, without_state(self.network.select(self.weights, request.blocks)))
+        asked = without_state(self.network.select(self.weights, request.blocks))
+        await send_tensors(link, self.weights if request.whole else asked)
 
     async def close(self) -> None:
         await compute(self.files.close)

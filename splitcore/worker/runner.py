@@ -23,7 +23,7 @@ from splitcore.learning.part import Tensors
 from splitcore.process import BRIEF_S, compute
 from splitcore.seeds import model_seed
 from splitcore.wire.link import Link
-from splitcore.wire.shaping import Carrier, Held, Shaper, sleep_until
+from splitcore.wire.shaping import Carrier, Held, Native, Shaper, sleep_until
 from splitcore.wire.tensors import receive_tensors, send_tensors
 from splitcore.wire.v1.steps_pb2 import Chain, Measurement, Step, Timing
 from splitcore.wire.v1.tensors_pb2 import Header
@@ -74,6 +74,8 @@ class Runner:
     async def run(self, link: Link, shaper: Shaper | None, deadline_s: float = math.inf) -> None:
         """Raises TimeoutError at the deadline, on the realtime clock."""
         self._link, self._shaper = link, shaper if self._scale else None
+        if self._chain.native:  # which limits nothing, but lets the receiver time each frame
+            self._shaper = Native()
         charged = [i for i, step in enumerate(self._steps) if step.pace < math.inf]
         first, last = (charged[0], charged[-1] + 1) if charged else (0, 0)
         if self._node.scheme.takes_turns:  # the wait for one's turn is on the clock, if nothing is
@@ -146,7 +148,9 @@ class Runner:
         measured = self._node.scenario.emulation.compute == "measured"
         work = cpu_s * self._timing.host_flops_per_s if measured else step.amount
         duration_s = due_s = work / step.pace
-        if self._scale and step.pace < math.inf:
+        if self._chain.native and self._role == "device" and step.pace < math.inf:
+            duration_s = due_s = time.monotonic() - started
+        elif self._scale and step.pace < math.inf:
             await sleep_until(started + due_s * self._scale)
             duration_s = (time.monotonic() - started) / self._scale
         self.measurements.append(
@@ -205,6 +209,8 @@ class Runner:
         size = sum(tensor.nbytes for tensor in tensors.values())
         tensors = self._node.processor.placed(tensors)
         measured = transferred(size, step.pace, wall_s, self._scale, header, index)
+        if self._chain.native and step.pace < math.inf:
+            measured.duration_s = measured.due_s = wall_s
         if self._delay_s and measured.due_s:
             measured.duration_s += self._delay_s
             self._usable_at[index] = time.monotonic() + self._delay_s * self._scale

@@ -1,5 +1,9 @@
 """Planners as a user writes them."""
 
+from collections import defaultdict
+
+import numpy as np
+
 from splitcore.planning import Assignment
 
 
@@ -40,3 +44,20 @@ class Favouring:
 
     def plan(self, situation):
         return {0: Assignment(0, situation.cuts[0], airtime=self.airtime)}
+
+
+class Moody:
+    """What it does depends on all that it has drawn and seen."""
+
+    def __init__(self):
+        self.draws, self.seen, self.last = np.random.default_rng(0), defaultdict(int), None
+
+    def plan(self, situation):
+        plan = {}
+        for device, speed in enumerate(situation.devices.flops_per_s):
+            self.seen[device] += int(speed) % 5
+            option = (self.draws.integers(9) + self.seen[device]) % len(situation.cuts)
+            edge = (self.last[device].edge + 1 if self.last else device) % len(situation.capacity)
+            plan[device] = Assignment(edge, situation.cuts[option])
+        self.last = plan
+        return plan

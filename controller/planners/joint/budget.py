@@ -41,7 +41,7 @@ class Budget(NamedTuple):
     def demands(self, times: Times, limit_s: Floats | float) -> tuple[Floats, Mask]:
         """A, B and C on the first axis, and whether a device could meet the limit even alone."""
         slack = limit_s - times.fixed
-        possible = (slack >= times.edge + times.link).all(axis=0)
+        possible: Mask = np.logical_and.reduce(slack >= times.edge + times.link)
         found = np.zeros((3, *possible.shape))
         if not (self.couples or self.medium_shared):
             # Nothing is used up, so this only steers a search away from the limit.

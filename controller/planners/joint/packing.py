@@ -63,7 +63,7 @@ class Packing:
 
     def _own(self, seats: Seats) -> Floats:
         own: Floats = self._demands[:, seats.choices, self._devices, seats.edges]
-        return own * (seats.edges != IDLE)
+        return np.where(seats.edges != IDLE, own, 0)
 
     def _loads(self, seats: Seats) -> Floats:
         edges = np.maximum(seats.edges, 0)
@@ -192,7 +192,8 @@ class Packing:
 
 def _assignment(cost: Floats, capacity: Ints, count: int, must: Mask, most: int) -> Ints | None:
     """The cheapest edges for `count` devices. Exact up to `most`, or if the quick way fails."""
-    edges, least = cost.argmin(axis=1), cost.min(axis=1)
+    edges: Ints = cost.argmin(axis=1)
+    least = cost.min(axis=1)
     order = np.lexsort((least, ~must))
     edges[order[count:]] = IDLE
     if np.isinf(least[order[:count]]).any():

@@ -81,21 +81,31 @@ class Command(_message.Message):
 
     START_FIELD_NUMBER: _builtins.int
     STOP_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_FIELD_NUMBER: _builtins.int
+    FAULT_DONE_FIELD_NUMBER: _builtins.int
+    fault_done: _builtins.str
+    """Answers a Fault. Empty, or why it could not be done."""
     @_builtins.property
     def start(self) -> Global___Start: ...
     @_builtins.property
     def stop(self) -> Global___Stop: ...
+    @_builtins.property
+    def checkpoint(self) -> Global___Piece:
+        """After a Start that resumes: the checkpoint's files, if there is one, then a nameless piece."""
+
     def __init__(
         self,
         *,
         start: Global___Start | None = ...,
         stop: Global___Stop | None = ...,
+        checkpoint: Global___Piece | None = ...,
+        fault_done: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "start", b"start", "stop", b"stop"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "command", b"command", "fault_done", b"fault_done", "start", b"start", "stop", b"stop"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "start", b"start", "stop", b"stop"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "command", b"command", "fault_done", b"fault_done", "start", b"start", "stop", b"stop"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["start", "stop"]  # noqa: Y015
+    _WhichOneofReturnType_command: _TypeAlias = _typing.Literal["start", "stop", "checkpoint", "fault_done"]  # noqa: Y015
     _WhichOneofArgType_command: _TypeAlias = _typing.Literal["command", b"command"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_command) -> _WhichOneofReturnType_command | None: ...
 
@@ -107,8 +117,11 @@ class Start(_message.Message):
 
     JOB_FIELD_NUMBER: _builtins.int
     EXACT_FLEET_FIELD_NUMBER: _builtins.int
+    RESUME_FIELD_NUMBER: _builtins.int
     exact_fleet: _builtins.bool
     """Wait for exactly the scenario's numbers of workers, instead of taking all that have joined."""
+    resume: _builtins.bool
+    """Go on with a run that has stopped. Its scenario states the fleet that it began with."""
     @_builtins.property
     def job(self) -> _worker_pb2.Job: ...
     def __init__(
@@ -116,14 +129,71 @@ class Start(_message.Message):
         *,
         job: _worker_pb2.Job | None = ...,
         exact_fleet: _builtins.bool = ...,
+        resume: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exact_fleet", b"exact_fleet", "job", b"job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exact_fleet", b"exact_fleet", "job", b"job", "resume", b"resume"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Start: _TypeAlias = Start  # noqa: Y015
+
+@_typing.final
+class Piece(_message.Message):
+    """Part of one of a checkpoint's files, which come one after another. A nameless piece ends them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    data: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Piece: _TypeAlias = Piece  # noqa: Y015
+
+@_typing.final
+class Fault(_message.Message):
+    """Something for the client to do to a worker, since no service may."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    PID_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """A scenario's kind of fault, or "return" to undo it."""
+    node: _builtins.str
+    host: _builtins.str
+    """As the worker that last had this node's seat gave them."""
+    pid: _builtins.int
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        node: _builtins.str = ...,
+        host: _builtins.str = ...,
+        pid: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "kind", b"kind", "node", b"node", "pid", b"pid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Fault: _TypeAlias = Fault  # noqa: Y015
 
 @_typing.final
 class Stop(_message.Message):
@@ -152,6 +222,8 @@ class Event(_message.Message):
     ROUND_JSON_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     ENDED_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_FIELD_NUMBER: _builtins.int
+    FAULT_FIELD_NUMBER: _builtins.int
     notice: _builtins.str
     """What the run is waiting for, in words."""
     nodes_json: _builtins.str
@@ -162,6 +234,10 @@ class Event(_message.Message):
     def model(self) -> Global___ModelPiece: ...
     @_builtins.property
     def ended(self) -> Global___Ended: ...
+    @_builtins.property
+    def checkpoint(self) -> Global___Piece: ...
+    @_builtins.property
+    def fault(self) -> Global___Fault: ...
     def __init__(
         self,
         *,
@@ -171,12 +247,14 @@ class Event(_message.Message):
         round_json: _builtins.bytes = ...,
         model: Global___ModelPiece | None = ...,
         ended: Global___Ended | None = ...,
+        checkpoint: Global___Piece | None = ...,
+        fault: Global___Fault | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "event", b"event", "model", b"model", "nodes_json", b"nodes_json", "notice", b"notice", "round_json", b"round_json", "started", b"started"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "ended", b"ended", "event", b"event", "fault", b"fault", "model", b"model", "nodes_json", b"nodes_json", "notice", b"notice", "round_json", b"round_json", "started", b"started"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "event", b"event", "model", b"model", "nodes_json", b"nodes_json", "notice", b"notice", "round_json", b"round_json", "started", b"started"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "ended", b"ended", "event", b"event", "fault", b"fault", "model", b"model", "nodes_json", b"nodes_json", "notice", b"notice", "round_json", b"round_json", "started", b"started"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["notice", "started", "nodes_json", "round_json", "model", "ended"]  # noqa: Y015
+    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["notice", "started", "nodes_json", "round_json", "model", "ended", "checkpoint", "fault"]  # noqa: Y015
     _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_event) -> _WhichOneofReturnType_event | None: ...
 

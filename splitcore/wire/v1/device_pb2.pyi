@@ -29,6 +29,7 @@ class DeviceOrders(_message.Message):
     TIMING_FIELD_NUMBER: _builtins.int
     DEADLINE_S_FIELD_NUMBER: _builtins.int
     COMMITTED_FIELD_NUMBER: _builtins.int
+    PLACE_FIELD_NUMBER: _builtins.int
     edge: _builtins.int
     deadline_s: _builtins.float
     """What is left of the round's deadline. Infinite when there is none."""
@@ -38,6 +39,8 @@ class DeviceOrders(_message.Message):
     def chain(self) -> _steps_pb2.Chain: ...
     @_builtins.property
     def timing(self) -> _steps_pb2.Timing: ...
+    @_builtins.property
+    def place(self) -> _steps_pb2.Place: ...
     def __init__(
         self,
         *,
@@ -46,10 +49,11 @@ class DeviceOrders(_message.Message):
         timing: _steps_pb2.Timing | None = ...,
         deadline_s: _builtins.float = ...,
         committed: _builtins.int = ...,
+        place: _steps_pb2.Place | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "timing", b"timing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "place", b"place", "timing", b"timing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "committed", b"committed", "deadline_s", b"deadline_s", "edge", b"edge", "timing", b"timing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "committed", b"committed", "deadline_s", b"deadline_s", "edge", b"edge", "place", b"place", "timing", b"timing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

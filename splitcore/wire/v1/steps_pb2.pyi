@@ -113,6 +113,7 @@ class Chain(_message.Message):
     STEPS_FIELD_NUMBER: _builtins.int
     COURSES_FIELD_NUMBER: _builtins.int
     SWITCH_S_FIELD_NUMBER: _builtins.int
+    NATIVE_FIELD_NUMBER: _builtins.int
     phase: _builtins.int
     """Counts the run's phases from 1."""
     round: _builtins.int
@@ -121,6 +122,8 @@ class Chain(_message.Message):
     shard_size: _builtins.int
     switch_s: _builtins.float
     """How long it waits before its first step, because the device has changed edge."""
+    native: _builtins.bool
+    """The device computes at its own speed, and its link is not shaped."""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
     @_builtins.property
@@ -138,10 +141,11 @@ class Chain(_message.Message):
         steps: _abc.Iterable[Global___Step] | None = ...,
         courses: _abc.Mapping[_builtins.str, Global___Course] | None = ...,
         switch_s: _builtins.float = ...,
+        native: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "courses", b"courses", "device", b"device", "phase", b"phase", "round", b"round", "shard_size", b"shard_size", "steps", b"steps", "switch_s", b"switch_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "courses", b"courses", "device", b"device", "native", b"native", "phase", b"phase", "round", b"round", "shard_size", b"shard_size", "steps", b"steps", "switch_s", b"switch_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -247,3 +251,28 @@ class Timing(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Timing: _TypeAlias = Timing  # noqa: Y015
+
+@_typing.final
+class Place(_message.Message):
+    """Where an edge is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    LIFE_FIELD_NUMBER: _builtins.int
+    address: _builtins.str
+    life: _builtins.int
+    """Goes up each time that the edge is configured anew, when connections to it are stale."""
+    def __init__(
+        self,
+        *,
+        address: _builtins.str = ...,
+        life: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "life", b"life"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Place: _TypeAlias = Place  # noqa: Y015

@@ -62,6 +62,7 @@ class Header(_message.Message):
     MASSES_FIELD_NUMBER: _builtins.int
     BLOCKS_FIELD_NUMBER: _builtins.int
     SHAPER_FIELD_NUMBER: _builtins.int
+    WHOLE_FIELD_NUMBER: _builtins.int
     phase: _builtins.int
     """On a frame that opens a conversation: the phase it is about. To Weights.Fetch, the last phase
     in which the node took part.
@@ -70,6 +71,8 @@ class Header(_message.Message):
     """On the frame that opens a chain: whose it is."""
     shaper: _builtins.str
     """How the sender shapes this frame, if it does."""
+    whole: _builtins.bool
+    """To Weights.Fetch: all of the node's state is wanted, for a checkpoint."""
     @_builtins.property
     def tensors(self) -> _containers.RepeatedCompositeFieldContainer[Global___TensorSpec]: ...
     @_builtins.property
@@ -94,10 +97,11 @@ class Header(_message.Message):
         masses: _abc.Iterable[_builtins.float] | None = ...,
         blocks: _abc.Iterable[_builtins.int] | None = ...,
         shaper: _builtins.str = ...,
+        whole: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "device", b"device", "masses", b"masses", "measurements", b"measurements", "phase", b"phase", "shaper", b"shaper", "tensors", b"tensors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "device", b"device", "masses", b"masses", "measurements", b"measurements", "phase", b"phase", "shaper", b"shaper", "tensors", b"tensors", "whole", b"whole"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

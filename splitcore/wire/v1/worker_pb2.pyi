@@ -100,7 +100,6 @@ class Configuration(_message.Message):
     CLASSES_FIELD_NUMBER: _builtins.int
     BATCH_SIZES_FIELD_NUMBER: _builtins.int
     SHARD_FIELD_NUMBER: _builtins.int
-    EDGE_ADDRESSES_FIELD_NUMBER: _builtins.int
     DATA_DIGEST_FIELD_NUMBER: _builtins.int
     PROCESSOR_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
@@ -129,10 +128,6 @@ class Configuration(_message.Message):
         """For a device: the rows of the training set that it owns."""
 
     @_builtins.property
-    def edge_addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """By edge index."""
-
-    @_builtins.property
     def traces(self) -> _containers.MessageMap[_builtins.str, Global___Trace]:
         """By name. Only on the realtime clock."""
 
@@ -145,7 +140,6 @@ class Configuration(_message.Message):
         classes: _builtins.int = ...,
         batch_sizes: _abc.Iterable[_builtins.int] | None = ...,
         shard: _abc.Iterable[_builtins.int] | None = ...,
-        edge_addresses: _abc.Iterable[_builtins.str] | None = ...,
         data_digest: _builtins.str = ...,
         processor: _builtins.str = ...,
         tokens: _builtins.int = ...,
@@ -153,7 +147,7 @@ class Configuration(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_sizes", b"batch_sizes", "classes", b"classes", "data_digest", b"data_digest", "edge_addresses", b"edge_addresses", "index", b"index", "job", b"job", "processor", b"processor", "shape", b"shape", "shard", b"shard", "tokens", b"tokens", "traces", b"traces"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_sizes", b"batch_sizes", "classes", b"classes", "data_digest", b"data_digest", "index", b"index", "job", b"job", "processor", b"processor", "shape", b"shape", "shard", b"shard", "tokens", b"tokens", "traces", b"traces"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

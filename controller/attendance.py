@@ -1,0 +1,103 @@
+"""Who is there for a round: the scenario's faults, nodes that come and go, and edges that catch up.
+
+Nodes are admitted between rounds. A device that returns has the state that it had at the last
+checkpoint. So has an edge, which then takes no devices until its neighbours have sent their mean.
+"""
+
+import time
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from controller.cast import Cast
+from controller.fleet import Exchanged, Fleet
+from splitcore import faults
+from splitcore.arrays import ByRole
+from splitcore.errors import NobodyLeft
+from splitcore.faults import ROLES, SUDDEN, Afflicted, Happening, NodeId
+from splitcore.topology import Topology
+
+_CATCH_UP_ROUNDS = 3
+"""An edge that hears nothing for this long goes on from what it has."""
+
+
+class Roll(NamedTuple):
+    present: ByRole[list[int]]
+    """Those that a plan can use."""
+    catching_up: Collection[int]
+    arrived: Collection[NodeId]
+    """They have joined or returned since the last round."""
+    happened: Sequence[Happening]
+
+
+class Attendance:
+    def __init__(self, cast: Cast, fleet: Fleet) -> None:
+        self._cast, self._fleet, self._faults = cast, fleet, cast.scenario.faults
+        self.afflicted: Afflicted = {}
+        self.catching_up: dict[int, int] = {}
+        """By edge: how many more rounds it may wait."""
+        self.unrecorded: set[NodeId] = set()
+
+    def held(self) -> set[NodeId]:
+        """The nodes that a fault keeps away."""
+        return {n for n, (which, _) in self.afflicted.items() if self._faults[which].kind != "slow"}
+
+    def slowed(self) -> dict[NodeId, float]:
+        faults = ((node, self._faults[which]) for node, (which, _) in self.afflicted.items())
+        return {node: fault.factor for node, fault in faults if fault.kind == "slow"}
+
+    async def wait_for_someone(self, number: int) -> None:
+        """Of each role, unless the scenario itself will bring one."""
+        until = time.monotonic() + (patience_s := self._cast.scenario.wait_for_nodes)
+        while missing := [
+            ROLES[role]
+            for role, nodes in enumerate(self._fleet.present())
+            if not nodes and not faults.may_come(self._faults, number - 1, self.afflicted, role)
+        ]:
+            if (
+                left_s := until - time.monotonic()
+            ) <= 0 or self._cast.scenario.clock == "simulated":
+                waited = f", and none came in {patience_s:g} s" if left_s <= 0 < patience_s else ""
+                raise NobodyLeft(f"every {missing[0]} is lost{waited}")
+            if await self._fleet.anyone_coming(self.held(), left_s):
+                return
+
+    async def call(self, number: int) -> Roll:
+        cast, away, known = self._cast, self.held(), self._cast.counts
+        self.afflicted, happened = faults.advance(
+            self._faults, cast.scenario.seed, number, self.afflicted, known
+        )
+        sudden = {node for kind, node in happened if kind in SUDDEN}
+        await self._fleet.inflict([each for each in happened if each.kind == "leave"])
+        self._fleet.dismiss(away | (held := self.held() - sudden))
+        called = [
+            h for h in happened if h.kind == "join" or (h.kind == "return" and h.node in away)
+        ]
+        called = [each for each in called if each.node not in held]
+        roles = [node.role for kind, node in called if kind == "join"]
+        if roles := roles + await self._fleet.strangers(held):
+            here = {*self._fleet.present().devices, *(n.number for _, n in called if n.role == 0)}
+            for role in roles:
+                node = cast.add(role, here)
+                here |= {node.number} if role == 0 else set()
+        self.unrecorded |= await self._fleet.admit(cast, held, called)
+        arrived, self.unrecorded = self.unrecorded, set()
+        happened += [
+            Happening("return" if node.number < known[node.role] else "join", node)
+            for node in sorted(arrived - {node for _, node in called})
+        ]
+        devices, edges = self._fleet.present()
+        self._note_stale_edges(edges, [node.number for node in arrived if node.role == 1])
+        ready = [edge for edge in edges if edge not in self.catching_up]
+        return Roll(ByRole(devices, ready), set(self.catching_up), arrived, happened)
+
+    def exchanged(self, exchanges: Sequence[Exchanged]) -> None:
+        heard = {each.target for each in exchanges}
+        waiting = ((edge, left - 1) for edge, left in self.catching_up.items() if edge not in heard)
+        self.catching_up = {edge: left for edge, left in waiting if left}
+
+    def _note_stale_edges(self, here: Collection[int], arrived: Collection[int]) -> None:
+        """Those with a neighbour that is up to date catch up from it."""
+        stale = self.catching_up | dict.fromkeys(arrived, _CATCH_UP_ROUNDS)
+        links = Topology(self._cast.scenario).every_link if stale else ()
+        helped = {target for source, target in links if source in here and source not in stale}
+        self.catching_up = {e: left for e, left in stale.items() if e in helped and e in here}

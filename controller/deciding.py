@@ -1,0 +1,132 @@
+"""The control center's mind: estimates, the plan, what it predicts, and what it learns."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from controller.cast import Cast
+from controller.dispatch import Dispatcher
+from controller.estimators.oracle import Oracle, told
+from controller.merits import inverse_time
+from controller.outcomes import Outcome, observed_speeds, timed_steps
+from controller.planners.alternating import Matching
+from splitcore import timeline
+from splitcore.arrays import ByRole
+from splitcore.courses import Course, Courses
+from splitcore.planning import Discerning, Estimates, Estimator, Planner, Timed
+from splitcore.script import Script
+from splitcore.steps import Plan
+from splitcore.usercode import UserFiles, file_of
+from splitcore.world import Conditions, World
+
+REGRET_DEVICES = 250
+"""Beyond this many, the oracle's assignment would take longer than the round."""
+
+
+class Outlook(NamedTuple):
+    """A round as it stands before it is planned."""
+
+    number: int
+    present: ByRole[list[int]]
+    placed: Plan
+    seen: Conditions
+    courses: Courses
+
+
+class Decision(NamedTuple):
+    estimates: ByRole[Estimates]
+    plan: Plan
+    predicted_s: Mapping[int, float]
+
+
+class Decider:
+    def __init__(self, planner: Planner, estimator: Estimator, files: UserFiles) -> None:
+        self._planner, self._estimator, self._files = planner, estimator, files
+        self._discerning = estimator if isinstance(estimator, Discerning) else None
+        self._waited = np.zeros(0, int)
+
+    def fit(self, cast: Cast, script: Script, world: World) -> None:
+        """At the start, and whenever the cast grows."""
+        self._scenario, self._script, self._world = (scenario := cast.scenario), script, world
+        if isinstance(self._estimator, Oracle):
+            self._estimator.world = world
+        self.is_the_users = any(
+            file_of(each.name) for each in (scenario.planner, scenario.estimator)
+        )
+        """Then merely planning a round may change its state."""
+        self._dispatcher = Dispatcher(scenario, script, world.delay_s)
+        self._belief = script, self._dispatcher
+        """The same two, with the estimator's corrections."""
+        measured = scenario.clock != "simulated" and scenario.emulation.compute == "measured"
+        self._profiled = script.profiled() if measured and self._discerning else None
+        self._correct([])
+        self._waited = np.pad(self._waited, (0, cast.counts.devices - len(self._waited)))
+
+    def state(self) -> dict[str, Any]:
+        return {"planner": self._planner, "estimator": self._estimator, "waited": self._waited}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """The planner and the estimator have been thawed in place."""
+        self._waited = state["waited"]
+
+    def decide(self, outlook: Outlook) -> Decision:
+        (number, present, placed, seen, courses), (believed, dispatcher) = outlook, self._belief
+        with self._files.blamed(f"planning round {number}"):
+            estimates = self._estimator.estimate(number, self._world.context(number))
+            if not all(present):
+                return Decision(estimates, {}, {})
+            doubts = self._discerning.doubts() if self._discerning else None
+            situation = dispatcher.situation(
+                number, present, seen, estimates, placed, self._waited, doubts
+            )
+            plan = dispatcher.plan(self._planner, situation, present)
+        speeds = ByRole(estimates.devices.flops_per_s, estimates.edges.flops_per_s)
+        expected = Conditions(speeds, seen.uplink_bps, seen.downlink_bps)
+        delays = {link: Course(course.delay_s) for link, course in courses.items()}
+        return Decision(estimates, plan, _forecast(believed, plan, placed, expected, delays))
+
+    def regret(self, outlook: Outlook, plan: Plan, truth: Conditions) -> float | None:
+        """SD-HFSL's eq. 33: what `matching` with `oracle` would have gained, on the same draws."""
+        (number, present, placed, seen, courses), scenario = outlook, self._scenario
+        wanted = scenario.emulation.regret
+        if not (scenario.device_count <= REGRET_DEVICES if wanted == "auto" else wanted):
+            return None
+        if not all(present):
+            return 0.0
+        situation = self._dispatcher.situation(
+            number, present, seen, told(self._world, number), placed
+        )
+        if (best := self._dispatcher.plan(Matching(), situation, present)) == plan:
+            return 0.0
+        deadline_s = scenario.deadline or math.inf
+        ends = (_forecast(self._script, each, placed, truth, courses) for each in (best, plan))
+        theirs, ours = (inverse_time(s for s in each.values() if s <= deadline_s) for each in ends)
+        return theirs - ours
+
+    def learn(self, number: int, plan: Plan, trained: Mapping[int, Outcome]) -> None:
+        self._waited += 1
+        self._waited[[device for device, each in trained.items() if each.status == "ok"]] = 0
+        with self._files.blamed(f"learning from round {number}"):
+            if self._profiled:
+                self._correct(timed_steps(plan, trained, self._script))
+            speeds = observed_speeds(plan, trained, self._belief[0])
+            self._estimator.observe(self._world.context(number), speeds)
+
+    def _correct(self, steps: Sequence[Timed]) -> None:
+        if not (self._discerning and self._profiled):
+            return
+        corrections = self._discerning.correct(self._profiled, steps)
+        if corrections != self._belief[0].corrections:
+            believed = self._script.corrected(corrections)
+            self._belief = believed, Dispatcher(self._scenario, believed, self._world.delay_s)
+
+
+def _forecast(
+    script: Script, plan: Plan, placed: Plan, conditions: Conditions, courses: Courses
+) -> Mapping[int, float]:
+    """When each device would finish under these conditions, by that script's FLOPs alone."""
+    moved_s = timeline.forecast(script.handover(plan, placed), conditions, 0, courses)
+    start_s = max(moved_s.values(), default=0.0)
+    return timeline.forecast(script.training(plan, placed), conditions, start_s, courses)

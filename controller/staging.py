@@ -1,0 +1,131 @@
+"""From a client's request, and a checkpoint if it resumes, to rounds that are ready to play."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+from controller import plugins
+from controller.cast import Cast
+from controller.checkpoints import Checkpoint
+from controller.client import Client
+from controller.fleet import Fleet
+from controller.membership import Membership
+from controller.rounds import Rounds
+from controller.simulated import SimulatedFleet
+from controller.trace_files import read_traces
+from controller.workload import Workload, prepare
+from splitcore import heap
+from splitcore.arrays import ByRole
+from splitcore.errors import SplitbedError
+from splitcore.faults import NodeId
+from splitcore.process import compute
+from splitcore.scenario import Scenario
+from splitcore.usercode import UserFiles
+from splitcore.wire.rpc import SILENCE_S
+from splitcore.wire.v1.controller_pb2 import Event, Member, Start
+
+
+class Staging:
+    def __init__(
+        self, start: Start, saved: Checkpoint | None, membership: Membership, client: Client
+    ) -> None:
+        self._start, self._saved, self._membership, self._client = start, saved, membership, client
+        self._given = plugins.with_defaults(Scenario.model_validate_json(start.job.scenario_json))
+        self.scenario = self._given
+        """With the fleet that the run began with."""
+        self.played: int = saved.facts["round"] if saved else 0
+
+    async def rounds(self, cleanup: AsyncExitStack) -> Rounds:
+        files = UserFiles(self._start.job.files)
+        cleanup.callback(files.close)
+        decider, traces = plugins.decider(self._given, files), read_traces(self._given, files)
+        members = None if self._given.clock == "simulated" else await self._muster()
+        cast = self._cast(await self._workload(files))
+        if members is None:
+            rounds = Rounds(cast, traces, decider, SimulatedFleet(cast))
+            self._restore(rounds)
+            return rounds
+
+        # Imported here because a simulation of a profile never needs torch.
+        from controller.live.fleet import LiveFleet
+        from controller.live.roster import Roster
+
+        await self._client.tell(Event(notice="warming up"))
+        sent = traces.values() if self.scenario.clock == "realtime" else ()
+        self._roster = roster = Roster(self._membership, self._start.job, sent)
+        last = self._saved.facts["members"] if self._saved else {}
+        roster.make_room(cast, {node: ParseDict(each, Member()) for node, each in last.items()})
+        fleet: Fleet = LiveFleet(cast, roster, self._client.inflict)
+        cleanup.push_async_callback(fleet.close)
+        self._restore(rounds := Rounds(cast, traces, decider, fleet))
+        up_to_date = rounds.saved_after(self.played) if self._saved else [w.node for w in roster]
+        nodes = [*up_to_date, *(worker.node for worker in roster)]
+        seated, _ = roster.match(
+            [*members.edges, *members.devices], rounds.attendance.held(), nodes
+        )
+        await roster.seat(cast, seated, all_needed=True)
+        rounds.attendance.unrecorded = seated.keys() - up_to_date
+        await rounds.start()
+        return rounds
+
+    def checkpoint(self, rounds: Rounds, played: int) -> Checkpoint:
+        cast, held = rounds.cast, rounds.attendance.held()
+        live = () if self.scenario.clock == "simulated" else self._roster
+        facts: dict[str, Any] = {
+            "round": played,
+            "scenario": self.scenario.model_dump(mode="json"),
+            "data": _digest(cast.workload),
+            "shards": cast.workload.shards,
+            "edges": cast.counts.edges,
+            "workers": [
+                sum(NodeId(role, number) not in held for number in range(count))
+                for role, count in enumerate(cast.counts)
+            ],
+            "members": {worker.id: MessageToDict(worker.member) for worker in live},
+        }
+        return Checkpoint.of(facts, rounds.state(), rounds.fleet.states)
+
+    async def _muster(self) -> ByRole[list[Member]]:
+        await self._client.tell(Event(notice="waiting for devices and edges"))
+        stated = self._given.device_count, self._given.edges.count
+        wanted = ByRole(*(self._saved.facts["workers"] if self._saved else stated))
+        members = await self._membership.muster(wanted, exact=self._start.exact_fleet)
+        if not self._start.resume:
+            self.scenario = self._given.for_fleet(len(members.devices), len(members.edges))
+        return members
+
+    def _cast(self, workload: Workload) -> Cast:
+        cast = Cast(self.scenario, workload)
+        if self._saved is not None:
+            if self._saved.facts["data"] != _digest(workload):
+                raise SplitbedError("data: it is not the data that the run was trained on so far")
+            cast.become(self._saved.facts["shards"], self._saved.facts["edges"])
+        return cast
+
+    def _restore(self, rounds: Rounds) -> None:
+        if self._saved is not None:
+            rounds.fleet.states.update(self._saved.nodes)
+            rounds.restore(self._saved.thawed(rounds.state()))
+
+    async def _workload(self, files: UserFiles) -> Workload:
+        await self._client.tell(Event(notice="loading the data and the model"))
+        loop, quiet_until = asyncio.get_running_loop(), 0.0
+
+        def say(text: str) -> None:
+            """From the compute thread. It raises once the client has gone, which ends the work."""
+            nonlocal quiet_until
+            if (now := time.monotonic()) >= quiet_until:
+                quiet_until, told = now + 1, self._client.tell(Event(notice=text))
+                asyncio.run_coroutine_threadsafe(told, loop).result(SILENCE_S)
+
+        fingerprint = self._start.job.data_fingerprint
+        workload = await compute(prepare, self.scenario, files, fingerprint, say)
+        heap.return_freed_memory()
+        return workload
+
+
+def _digest(workload: Workload) -> str | None:
+    return workload.material.dataset.digest if workload.material else None
