@@ -75,7 +75,8 @@ class Attendance:
         called = [each for each in called if each.node not in held]
         roles = [node.role for kind, node in called if kind == "join"]
         if roles := roles + await self._fleet.strangers(held):
-            here = {*self._fleet.present().devices, *(n.number for _, n in called if n.role == 0)}
+            back = (n.number for kind, n in called if (kind, n.role) == ("return", 0))
+            here = {*self._fleet.present().devices, *back}
             for role in roles:
                 node = cast.add(role, here)
                 here |= {node.number} if role == 0 else set()

@@ -15,6 +15,8 @@ from controller.planners.alternating import Matching
 from splitcore import timeline
 from splitcore.arrays import ByRole
 from splitcore.courses import Course, Courses
+from splitcore.errors import SplitbedError
+from splitcore.faults import ROLES
 from splitcore.planning import Discerning, Estimates, Estimator, Planner, Timed
 from splitcore.script import Script
 from splitcore.steps import Plan
@@ -75,6 +77,7 @@ class Decider:
         (number, present, placed, seen, courses), (believed, dispatcher) = outlook, self._belief
         with self._files.blamed(f"planning round {number}"):
             estimates = self._estimator.estimate(number, self._world.context(number))
+            estimates = self._checked(estimates, number)
             if not all(present):
                 return Decision(estimates, {}, {})
             doubts = self._discerning.doubts() if self._discerning else None
@@ -113,6 +116,22 @@ class Decider:
                 self._correct(timed_steps(plan, trained, self._script))
             speeds = observed_speeds(plan, trained, self._belief[0])
             self._estimator.observe(self._world.context(number), speeds)
+
+    def _checked(self, estimates: ByRole[Estimates], number: int) -> ByRole[Estimates]:
+        scenario = self._scenario
+        checked = ByRole(*(Estimates(*(np.asarray(x, float) for x in each)) for each in estimates))
+        for role, count, (speeds, counts) in zip(
+            ROLES, (scenario.device_count, scenario.edges.count), checked, strict=True
+        ):
+            if not (
+                speeds.shape == counts.shape == (count,)
+                and 0 < speeds.min() <= speeds.max() < np.inf
+            ):
+                raise SplitbedError(
+                    f"estimator {scenario.estimator.name}, round {number}: each of the {count} "
+                    f"{role}s needs a count, and a finite speed above zero, not {speeds!s:.60}"
+                )
+        return checked
 
     def _correct(self, steps: Sequence[Timed]) -> None:
         if not (self._discerning and self._profiled):

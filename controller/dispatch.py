@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from operator import index
 
 import numpy as np
 
@@ -49,9 +50,9 @@ class Dispatcher:
             return self._with_shares(self._checked(proposed, present))
         except (ValueError, TypeError) as problem:
             name = self._scenario.planner.name
-            if isinstance(problem, TypeError):
-                name += ": devices and edges are whole numbers, and cuts a tuple such as (1, 4)"
-            raise SplitbedError(f"planner {name}, round {situation.round}: {problem}") from None
+            kinds = "devices and edges are whole numbers, and cuts a tuple such as (1, 4)"
+            said = kinds if isinstance(problem, TypeError) else problem
+            raise SplitbedError(f"planner {name}, round {situation.round}: {said}") from None
 
     def situation(
         self,
@@ -124,10 +125,10 @@ class Dispatcher:
                 f"a plan is a dict from each device to its Assignment, not {proposed!r:.60}"
             )
         for row, (column, cuts, share, airtime) in sorted(proposed.items()):
-            if not (0 <= row < len(devices) and 0 <= column < len(edges)):
+            if not (0 <= index(row) < len(devices) and 0 <= index(column) < len(edges)):
                 raise ValueError(f"there is no device {row} or no edge {column} to put it on")
             if (option := self._option.get(() if never_cuts else tuple(cuts))) is None:
-                raise ValueError(f"cuts {list(map(int, cuts))} are not legal; {self._rule()}")
+                raise ValueError(f"cuts {np.asarray(cuts).tolist()} are not legal; {self._rule()}")
             plan[devices[row]] = Assignment(
                 edges[column], self._cuts[option], _fraction(share), _fraction(airtime)
             )

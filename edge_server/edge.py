@@ -11,7 +11,7 @@ from splitcore.learning.network import Weights
 from splitcore.learning.optimizer import stepped
 from splitcore.process import compute
 from splitcore.recipe import Train
-from splitcore.wire.rpc import Broken
+from splitcore.wire.rpc import Refused
 from splitcore.wire.v1.edge_pb2 import Aggregate, EdgeOrders, EdgeReport, Merge, Open
 from splitcore.wire.v1.steps_pb2 import Measurement
 from splitcore.wire.v1.worker_pb2 import Configuration
@@ -43,6 +43,8 @@ class Edge(Node):
 
     async def obey(self, orders: EdgeOrders) -> EdgeReport:
         exchanges: dict[int, Measurement] = {}
+        if orders.phase < self._phase:
+            raise Refused(f"phase {orders.phase} is over")
         match orders.WhichOneof("order"):
             case "open":
                 self._open(orders.phase, orders.open)
@@ -54,7 +56,7 @@ class Edge(Node):
 
     def session(self, phase: int, device: int) -> Session:
         if phase != self._phase or device not in self._sessions:
-            raise Broken(f"device {device} is not expected in phase {phase}")
+            raise Refused(f"device {device} is not expected in phase {phase}")
         return self._sessions[device]
 
     async def close(self) -> None:

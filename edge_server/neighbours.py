@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from splitcore.learning.averaging import Weighed, unweighed
 from splitcore.learning.processor import Processor
 from splitcore.wire import rpc
-from splitcore.wire.link import Link
+from splitcore.wire.link import Link, MalformedFrame
 from splitcore.wire.rpc import Broken, Peer
 from splitcore.wire.shaping import Delayed, Paced
 from splitcore.wire.tensors import receive_tensors, send_tensors
@@ -32,7 +32,7 @@ class Neighbours:
         self._links: dict[int, tuple[Peer, Link, int]] = {}
         self._offered = asyncio.Condition()
         self._phase, self._time_scale = 0, 0.0
-        self._offer: Weighed = {}
+        self._offer: Weighed | None = None
 
     async def exchange(
         self, phase: int, cluster: Weighed, sources: Mapping[int, Place], time_scale: float
@@ -48,12 +48,12 @@ class Neighbours:
 
     def withdraw(self) -> None:
         """Free the last offer. Every edge has finished an exchange before the next phase opens."""
-        self._offer = {}
+        self._offer = None
 
     async def answer(self, link: Link, phase: int) -> None:
         async with self._offered:
             await self._offered.wait_for(lambda: self._phase >= phase)
-        if self._phase != phase:
+        if self._phase != phase or self._offer is None:
             raise Broken(f"phase {phase} is over")
         scale = self._time_scale
         shaper = Delayed(Paced(self._bytes_per_s / scale), self._delay_s * scale) if scale else None
@@ -76,6 +76,8 @@ class Neighbours:
             await link.send(Header(phase=self._phase))
             header = await link.receive_header()
             tensors, wall_s = await receive_tensors(link, header)
+            if len(header.masses) != len(tensors):
+                raise MalformedFrame("it does not have a mass for each tensor")
         except Broken:
             self._links.pop(source, None)
             await peer.close()

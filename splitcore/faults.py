@@ -25,7 +25,7 @@ class NodeId(NamedTuple):
 
 
 class Fault(Section):
-    kind: Annotated[str, one_of("kind of fault", (*SUDDEN, "slow", "join", "leave"))] = "kill"
+    kind: Annotated[str, one_of("kind of fault", (*SUDDEN, "slow", "join", "leave"))]
     """`kill`, `pause`, `partition`, `slow`, `join` or `leave`."""
     node: Annotated[str, Field(pattern=r"^(device|edge)(-\d{1,6})?$")] = "device"
     """One node, such as `edge-0`. `device` or `edge` is each of them, or for `join` a new one."""

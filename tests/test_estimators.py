@@ -5,6 +5,7 @@ from controller.estimators.adaptive import Adaptive
 from controller.estimators.hypercube import Hypercube
 from controller.estimators.ucb import Ucb
 from splitcore.arrays import ByRole
+from splitcore.errors import SplitbedError
 from splitcore.planning import Timed
 
 
@@ -106,3 +107,13 @@ def test_corrections_find_what_each_block_costs_whatever_the_nodes_speeds():
         found = estimator.correct(dict.fromkeys(true, 1.0), steps)
     ratios = [found[term] / true[term] for term in terms]
     assert max(ratios) / min(ratios) < 1.1
+
+
+@pytest.mark.parametrize("speeds", ["np.zeros(len(c))", "np.full(len(c), np.nan)", "np.ones(9)"])
+def test_estimates_that_cannot_be_right_are_refused(simulate, tmp_path, speeds):
+    (tmp_path / "e.py").write_text(
+        "import numpy as np\nclass E:\n    def estimate(self, number, context):\n"
+        f"        return [({speeds}, np.ones(len(c))) for c in context]\n"
+    )
+    with pytest.raises(SplitbedError, match="each of the 4 devices needs a count, and a finite"):
+        simulate(estimator="e.py:E")

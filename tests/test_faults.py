@@ -103,7 +103,10 @@ def test_a_run_ends_when_everyone_has_left_for_good(simulate):
     ("fault", "message"),
     [
         ({"kind": "kill"}, "needs a round or a chance"),
-        ({"node": "edge-2", "round": 1}, "there is no edge-2; they count from 0 to 1"),
+        (
+            {"kind": "kill", "node": "edge-2", "round": 1},
+            "there is no edge-2; they count from 0 to 1",
+        ),
         ({"kind": "join", "node": "device-1", "round": 1}, "join makes a new node"),
         ({"kind": "kill", "round": 1}, "they are done through Docker"),
     ],

@@ -161,3 +161,13 @@ def test_what_cannot_be_viewed_is_refused_in_a_line(tmp_path, arguments, words):
     assert (done.exit_code, done.stderr.count("\n")) == (1, 1)
     assert words in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_devices_send_what_is_clipped_and_the_model_is_tested_behind_the_clip(live):
+    same = {"rounds": 25, "planner": "fixed", "train": {"optimizer": "adam", "lr": 0.01}}
+    same["scheme"] = "u-psl"
+    clipped, drowned = (
+        live(privacy={"clip_activations": 1, "clip_gradients": 1, "noise": noise}, **same)
+        for noise in (0, 3)
+    )
+    assert clipped.summary["accuracy"] > 0.5 > 0.2 > drowned.summary["accuracy"]

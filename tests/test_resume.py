@@ -43,7 +43,7 @@ CASES = {
     },
     "simulated faults": {
         "clock": "simulated",
-        "faults": [{"chance": 0.3, "rounds": 2}, {"kind": "join", "round": 2}],
+        "faults": [{"kind": "kill", "chance": 0.3, "rounds": 2}, {"kind": "join", "round": 2}],
     },
 }
 BY_THE_WALL = "wall_s", "cpu_s", "host_flops_per_s"

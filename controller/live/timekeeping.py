@@ -85,7 +85,7 @@ class Timekeeper:
             await self._repeat(phase, paces)
 
     async def welcome(self, script: Script, world: World, arrived: Sequence[Worker]) -> None:
-        """Time the devices that have come on hardware that is new, and fit the time scale to all."""
+        """Time the devices that have come on new hardware, and fit the time scale to all."""
         new = [w.index for w in arrived if not (w.node.role or self._hosts.knows(w.hardware))]
         if new and (edges := [w.index for w in self._roster.seats.edges if w.present]):
             phase = calibration.rehearsal(script, new, edges)

@@ -90,8 +90,11 @@ class Worker:
                 link = Link(peer.open(rpc.WEIGHTS, "Load"))
                 await send_tensors(link, weights)
                 await link.receive_header()
-        except (Broken, TimeoutError):
-            raise SplitbedError(f"{self.id} went silent while it was being configured") from None
+        except (Broken, TimeoutError) as error:
+            why = f": {error}" if str(error) else ""
+            raise SplitbedError(
+                f"{self.id} went silent while it was being configured{why}"
+            ) from None
         except SplitbedError as error:
             raise SplitbedError(f"{self.id}: {error}") from None
 

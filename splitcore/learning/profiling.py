@@ -2,7 +2,9 @@
 
 import hashlib
 import math
+import os
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -168,12 +170,16 @@ def _remembered_work(
     identity = repr((network.model, network.source, x.shape, flops, torch.__version__))
     folder = cache.root() / "work"
     file = folder / hashlib.sha256(identity.encode()).hexdigest()
+    with suppress(OSError):
+        if not file.exists():  # of two first runs at once, one wins
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile("w", dir=folder) as draft:
+                print(*map(repr, work), file=draft, flush=True)
+                os.chmod(draft.name, 0o644)
+                os.link(draft.name, file)
     with suppress(OSError, ValueError):
         if len(kept := [float(word) for word in file.read_text().split()]) == len(work):
             return kept
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        file.write_text(" ".join(map(repr, work)))
     return work
 
 

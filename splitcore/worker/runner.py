@@ -177,7 +177,7 @@ class Runner:
         await self._send_frame(tensors, self._carrier(step))
 
     async def _shape(self, step: Step) -> None:
-        if self._shaper is not None:
+        if self._shaper is not None and self._scale:
             await self._shaper.set_rate(math.inf if self._course.trace else step.pace / self._scale)
 
     def _carrier(self, step: Step) -> Carrier | None:

@@ -96,14 +96,14 @@ class Problem:
         devices, budget = seats.taken, self._budget
         times, edges = _seated(self._times, seats)
         shares, airtimes = budget.shares(times, edges)
+        # Shares that are fitted to a guess can be far worse than even ones.
+        blind = not self._situation.devices.counts.any()
+        guessed = blind | (self._situation.edges.counts[edges] == 0)
+        shares = np.where(guessed | (not budget.edges_shared), 0, shares)
+        airtimes = airtimes * (budget.medium_shared and not blind)
         cuts = [self._situation.cuts[o] for o in self._options[seats.choices[devices], devices]]
         return {
-            device: Assignment(
-                edge,
-                own,
-                share if budget.edges_shared else None,
-                airtime if budget.medium_shared else None,
-            )
+            device: Assignment(edge, own, share or None, airtime or None)
             for device, edge, own, share, airtime in zip(
                 *(each.tolist() for each in (devices, edges)),
                 cuts,
