@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: run test test-live lint proto bench
+.PHONY: run test test-live lint proto docs bench
 
 run: $(VENV)/.test  ## Train the quickstart scenario; ARGS="..." goes to `splitbed run`
 	$(BIN)/splitbed run $(ARGS)
@@ -25,9 +25,11 @@ proto: $(VENV)/.proto  ## Regenerate the gRPC code from proto/
 	PATH="$(abspath $(VENV))/proto/bin:$$PATH" python -m grpc_tools.protoc -Iproto \
 		--python_out=. --mypy_out=quiet:. proto/splitcore/wire/v1/*.proto
 
-bench: $(VENV)/.test  ## Time runs against a plain PyTorch loop, and time the planners
-	$(BIN)/python benchmarks/against_plain_loop.py $(ARGS)
-	$(BIN)/python benchmarks/planning.py
+docs: $(VENV)/.test  ## Regenerate the scenario reference
+	$(BIN)/python -m splitbed.reference.page docs/scenarios.md
+
+bench: $(VENV)/.flower  ## Every figure beside its target; ARGS="survey" or "--repeats 1"
+	FLOWER_PYTHON=$(VENV)/flower/bin/python $(BIN)/python benchmarks/all.py $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -45,4 +47,12 @@ $(VENV)/.dev: $(VENV)/.test
 $(VENV)/.proto: | $(BIN)/pip
 	$(PYTHON) -m venv $(VENV)/proto
 	$(VENV)/proto/bin/pip install --quiet grpcio-tools==1.80.0 mypy-protobuf==5.1.0
+	@touch $@
+
+# Flower's pins conflict with ours, so it has its own environment, which borrows our torch.
+SITE := -c 'import site; print(site.getsitepackages()[0])'
+$(VENV)/.flower: $(VENV)/.test
+	$(PYTHON) -m venv $(VENV)/flower
+	$(VENV)/flower/bin/pip install --quiet flwr==1.42.0
+	$(BIN)/python $(SITE) >"$$($(VENV)/flower/bin/python $(SITE))/splitbed.pth"
 	@touch $@

@@ -45,7 +45,8 @@ def datasets():
 def standing(private_cache):
     """Four devices and two edges. The controller starts last: order must not matter."""
     with Standing() as testbed:
-        for module in ["device_agent", "edge_server"] * 2 + ["device_agent"] * 2 + ["controller"]:
+        testbed.start("device_agent", "--count", "4")
+        for module in "edge_server", "edge_server", "controller":
             testbed.start(module)
         yield testbed
 

@@ -80,7 +80,7 @@ def test_a_slow_down_is_real_and_the_estimator_is_not_told(live):
 
 @pytest.mark.parametrize("scheme", ["sl", "u-psl", "sd-hfsl"])
 @pytest.mark.parametrize("estimator", ["adaptive", "hypercube", "oracle"])
-def test_random_faults_follow_from_the_seed_whichever_planner_runs(simulate, scheme, estimator):
+def test_random_faults_are_the_same_whichever_planner_runs(simulate, scheme, estimator):
     faults = [
         {"kind": "kill", "node": "device", "chance": 0.2, "rounds": 3},
         {"kind": "partition", "node": "edge", "chance": 0.2, "rounds": 2},
@@ -116,7 +116,7 @@ def test_a_fault_that_cannot_be_done_is_refused_before_the_run(live, fault, mess
         live(faults=fault)
 
 
-def test_a_native_device_joins_a_run_under_way_and_its_real_speed_is_learnt(tmp_path, monkeypatch):
+def test_a_native_device_joins_a_run_and_its_real_speed_is_learnt(tmp_path, monkeypatch):
     lines = []
 
     class Watcher:

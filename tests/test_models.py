@@ -25,7 +25,7 @@ def test_a_built_in_fits_the_data(name, task):
     assert MODELS[name](task)(task.blank(2)).shape == (2, task.classes)
 
 
-@pytest.mark.parametrize("name", MODELS.keys() - {"transformer"})
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"transformer"}))
 @pytest.mark.parametrize(("norm", "kind"), [("batch", nn.BatchNorm2d), ("group", nn.GroupNorm)])
 def test_a_built_in_takes_either_norm(name, norm, kind):
     kinds = [type(module) for module in MODELS[name](CIFAR, norm=norm).modules()]

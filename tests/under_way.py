@@ -1,5 +1,6 @@
 """Runs that a test can act on while they go."""
 
+import json
 import os
 import signal
 import subprocess
@@ -29,6 +30,9 @@ class Launched:
     def played(self):
         file = self.path / "rounds.jsonl"
         return file.read_text().count("\n") if file.exists() else 0
+
+    def latest(self):
+        return json.loads((self.path / "rounds.jsonl").read_bytes().split(b"\n")[-2])
 
     def play_more(self, rounds):
         until = self.played() + rounds
