@@ -9,12 +9,19 @@ WORKDIR /src
 COPY constraints.txt .
 RUN pip install --constraint constraints.txt --index-url https://download.pytorch.org/whl/cpu torch \
     && cd /opt/venv/lib/python3.11/site-packages/torch \
-    && rm -rf include test
+    && rm -rf include test && find bin -type f ! -name torch_shm_manager -delete
 
 # Dependencies have a layer of their own, so that editing the source rebuilds in seconds.
 COPY pyproject.toml .
 RUN python -c "import tomllib as t; print(*t.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" >requirements.txt \
     && pip install --constraint constraints.txt --requirement requirements.txt
+
+# The large libraries lose their tests and sources in C, and keep bytecode only for what is imported.
+RUN cd /opt/venv/lib/python3.11/site-packages \
+    && large="torch scipy sympy pandas sklearn networkx matplotlib fontTools" \
+    && find $large \( -name tests -o -name __pycache__ -o -name '*.c' \) -prune -exec rm -rf {} + \
+    && python -c "import torch._dynamo, torch.utils.flop_counter, scipy.optimize, scipy.stats, \
+pandas, matplotlib.figure, matplotlib.backends.backend_svg, matplotlib.backends.backend_agg"
 
 FROM build AS package
 COPY . .

@@ -21,7 +21,7 @@ from splitcore import heap
 from splitcore.arrays import ByRole
 from splitcore.errors import SplitbedError
 from splitcore.faults import NodeId
-from splitcore.process import compute
+from splitcore.process import compute, preload
 from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles
 from splitcore.wire.rpc import SILENCE_S
@@ -89,6 +89,7 @@ class Staging:
         return Checkpoint.of(facts, rounds.state(), rounds.fleet.states)
 
     async def _muster(self) -> ByRole[list[Member]]:
+        preload("splitcore.learning.building")
         await self._client.tell(Event(notice="waiting for devices and edges"))
         stated = self._given.device_count, self._given.edges.count
         wanted = ByRole(*(self._saved.facts["workers"] if self._saved else stated))

@@ -54,7 +54,7 @@ class Gauge:
         errors = []
         for device, directions in zip(devices, itertools.cycle(self._steady)):
             part = device["airtime"] * len(devices) if device["airtime"] else 1
-            for direction in directions:
+            for direction in () if device.get("native") else directions:
                 stated = device[f"{direction}link_bps"]
                 if stated and (achieved := device[f"achieved_{direction}_bps"]):
                     errors.append(achieved / (stated * part) - 1)
@@ -76,7 +76,7 @@ def _compute(devices: Sequence[Record]) -> list[float]:
     errors = []
     for device in devices:
         steps = [s for s in device["steps"] if s["resource"] == "device" and s.get("flops")]
-        if steps and device["flops_per_s"]:
+        if steps and device["flops_per_s"] and not device.get("native"):
             due_s = sum(step["flops"] for step in steps) / device["flops_per_s"]
             errors.append(sum(step["duration_s"] for step in steps) / due_s - 1)
     return errors

@@ -51,12 +51,16 @@ def warm_for_forking(*modules: str) -> None:
     os.environ.update(ONE_THREAD)
     heap.keep_freed_memory()
     gc.disable()
-    # The first backward pass from a given gradient would import this, and sympy with it. Running
-    # one here instead would start autograd's threads on a host with a GPU, and forbid forking.
-    for module in ("torch.fx.experimental.symbolic_shapes", *modules):
+    for module in modules:
         importlib.import_module(module)
     gc.freeze()  # or each child's collector would touch, and so copy, every page
     gc.enable()
+
+
+def preload(module: str) -> None:
+    """Start on an import that the first run will need, while there is nothing else to do."""
+    if module not in sys.modules:
+        _compute_thread.submit(importlib.import_module, module)
 
 
 def run_service(service: Coroutine[Any, Any, None], log_level: int = logging.INFO) -> NoReturn:
@@ -64,6 +68,7 @@ def run_service(service: Coroutine[Any, Any, None], log_level: int = logging.INF
     os.environ.update(ONE_THREAD)
     heap.keep_freed_memory()
     gc.set_threshold(20_000)  # a round makes thousands of short-lived tuples, and few cycles
+    sys.setswitchinterval(0.0005)  # or a computation could keep a stopwatch waiting for 5 ms
     logging.basicConfig(level=log_level, format="%(message)s")
     loop = precise_loop()
     asyncio.set_event_loop(loop)

@@ -6,6 +6,7 @@ what arrives as leaves, and the gradients of those leaves resume the sender's ba
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,6 +33,22 @@ def _entering(inputs: Tensors) -> Value:
     # Copies, because a block may open with an in-place operation, which a leaf does not allow.
     copies = [tensor.clone() if tensor.requires_grad else tensor for tensor in inputs.values()]
     return copies[0] if "" in inputs else tuple(copies)
+
+
+class _Resumed(torch.autograd.Function):
+    """A scalar whose backward pass hands these gradients to the outputs that it was made from.
+
+    Giving them to `backward` itself would import sympy, at a second and 40 MB for each worker.
+    """
+
+    @staticmethod
+    def forward(context: Any, gradients: list[Tensor], *outputs: Tensor) -> Tensor:
+        context.gradients = gradients
+        return torch.zeros(())
+
+    @staticmethod
+    def backward(context: Any, *_: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *context.gradients
 
 
 class Part:
@@ -92,12 +109,12 @@ class Part:
         blocks: Sequence[int],
         inputs: Tensors,
         roots: list[Tensor],
-        root_gradients: list[Tensor] | None,
+        given: list[Tensor] | None,
     ) -> Tensors:
         if not any(root.requires_grad for root in roots):
             return {}
         with self._network.using(blocks, self._weights):
-            torch.autograd.backward(roots, root_gradients)
+            torch.autograd.backward(roots if given is None else _Resumed.apply(given, *roots))
         gradients = {name: t.grad for name, t in inputs.items() if t.grad is not None}
         self._add_up({gradient.untyped_storage().data_ptr() for gradient in gradients.values()})
         return gradients

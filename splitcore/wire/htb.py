@@ -18,11 +18,11 @@ from typing import NamedTuple
 
 from splitcore.errors import SplitbedError
 from splitcore.wire.rpc import Broken
-from splitcore.wire.shaping import Paced, Shaper
+from splitcore.wire.shaping import Paced, Shaper, sleep_until
 
 _UNLIMITED_BYTES_PER_S = 100e9 / 8
-_BURST_S = 0.001
-"""How far a class may catch up after a late timer. It is also how early a transfer can end."""
+_BURST_S = 0.005
+"""How far a class may catch up after a late timer."""
 
 log = logging.getLogger(__name__)
 
@@ -142,7 +142,8 @@ class Htb:
             self._bytes_per_s = bytes_per_s
 
     async def carry(self, size: int, since: float) -> None:
-        pass
+        """The kernel lets a burst and a packet go on credit, so a frame's last bytes wait here."""
+        await sleep_until(since + size / self._bytes_per_s)
 
     async def close(self) -> None:
         on, number = self._on, self._number
@@ -164,7 +165,7 @@ class Htb:
 
     def _class(self, bytes_per_s: float) -> str:
         rate = min(bytes_per_s * self._overhead, _UNLIMITED_BYTES_PER_S)
-        burst = math.ceil(rate * _BURST_S)
+        burst = math.ceil(rate * _BURST_S) + self._packet_bytes
         return (
             f"class replace {self._on} parent 1: classid 1:{self._number} htb "
             f"rate {max(round(rate * 8), 8)}bit burst {burst} cburst {burst} quantum 65536"

@@ -21,7 +21,7 @@ CHUNK_BYTES = 2 * 2**20
 MAX_HEADER_BYTES = 16 * 2**20
 TRUSTED_BYTES = 64 * 2**20
 """Memory for a frame up to this size is set aside on its header's word alone."""
-_LAST_BYTES = 32 * 2**10
+_LAST_BYTES = 64
 """A shaped frame's last chunk is small, so that its real cost adds little to the shaped time."""
 
 _HEADER, _DATA = 0x0A, 0x12
@@ -52,9 +52,12 @@ class Link:
         while left := total - sent:
             size = min(left, CHUNK_BYTES)
             if shaper is not None:
+                # Each chunk sets out a little before its turn, so that the kernel never runs dry.
                 if left > _LAST_BYTES:
                     size = min(size, left - _LAST_BYTES)
-                await shaper.carry(total if size == left else sent, since=started)
+                await shaper.carry(
+                    total if size == left else max(sent - CHUNK_BYTES // 2, 0), since=started
+                )
             await self.stream.write(encode(None, _take(waiting, size)))
             sent += size
 

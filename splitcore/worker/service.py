@@ -1,7 +1,7 @@
 """A worker's life: listen, join the controller, and be configured for one run after another.
 
-Nothing here loads torch. A replica is up and counted within a moment, and pays for torch when its
-first run configures it.
+Nothing here loads torch. A replica is up and counted within a moment, and loads torch only once it
+has joined.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from google.protobuf.descriptor import ServiceDescriptor
 
 from splitcore import host
 from splitcore.errors import SplitbedError
-from splitcore.process import compute
+from splitcore.process import compute, preload
 from splitcore.wire import gate, rpc, transport
 from splitcore.wire.htb import Kernel
 from splitcore.wire.link import Link
@@ -164,6 +164,7 @@ class WorkerService(ABC, Generic[NodeT]):
                     membership = controller.open(rpc.CONTROLLER, "Join", member)
                     while await membership.read():
                         log.info("joined the controller at %s", controller.address)
+                        preload("splitcore.worker.node")
                 await asyncio.sleep(0.5)
         except SplitbedError as refusal:
             raise SplitbedError(f"{controller.address}: {refusal}") from None
