@@ -36,8 +36,10 @@ LEVERS = {
 EVERYTHING = [setting for lever in LEVERS.values() for setting in lever]
 PAPERS = {
     "sd-hfsl": ["planner=alternating", "estimator=hypercube"],
-    "u-psl": ["planner=lscra", "estimator=oracle"],
+    "u-psl": ["planner=lscra", "estimator=hypercube"],
 }
+"""On live clocks. U-PSL has no estimator, and with `oracle` LSCRA would take FLOPs for time, and so
+give small bodies shares that are far too small. That would flatter us."""
 
 
 def row(*cells):
@@ -76,6 +78,7 @@ def live(name, settings, arguments):
     options += ["--attach", arguments.attach] if arguments.attach else []
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "splitbed", "run", name, "--out", folder, *options]
+        command += "--no-report", "--no-dashboard"
         subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
         return list(map(json.loads, Path(folder, "rounds.jsonl").read_text().splitlines()))
 
@@ -173,8 +176,13 @@ def prediction(arguments):
 def realtime(arguments):
     heading("By the wall", "The paper's", "Everything", "Gain", "Shaper")
     name, short = str(HERE / "scenarios" / "sd-hfsl-mnist.yaml"), ["clock=realtime", "rounds=20"]
+    short += "devices.count=6", "edges.count=2", "world.radio.bandwidth=4.8 MHz"
     runs = [
-        live(name, [*short, "data=digits", "edges.speed=20 GFLOP/s", *ours], arguments)
+        live(
+            name,
+            [*short, "data=digits", "data.shards=6", "edges.speed=10 GFLOP/s", *ours],
+            arguments,
+        )
         for ours in (PAPERS["sd-hfsl"], EVERYTHING)
     ]
     seconds = [np.mean([line["latency_s"] for line in run]) for run in runs]

@@ -1,6 +1,7 @@
 """The control center's mind: estimates, the plan, what it predicts, and what it learns."""
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,8 @@ from splitcore.world import Conditions, World
 
 REGRET_DEVICES = 250
 """Beyond this many, the oracle's assignment would take longer than the round."""
+_OVERRUNS = 15
+"""The rounds over which a round's overrun is the median."""
 
 
 class Outlook(NamedTuple):
@@ -41,6 +44,8 @@ class Decision(NamedTuple):
     estimates: ByRole[Estimates]
     plan: Plan
     predicted_s: Mapping[int, float]
+    overrun: float = 1.0
+    """How much later than the latest of those the last device is expected to end."""
 
 
 class Decider:
@@ -48,6 +53,8 @@ class Decider:
         self._planner, self._estimator, self._files = planner, estimator, files
         self._discerning = estimator if isinstance(estimator, Discerning) else None
         self._waited = np.zeros(0, int)
+        self._overruns: list[float] = []
+        """The slowest of several devices that are planned to end together is later than planned."""
 
     def fit(self, cast: Cast, script: Script, world: World) -> None:
         """At the start, and whenever the cast grows."""
@@ -67,11 +74,12 @@ class Decider:
         self._waited = np.pad(self._waited, (0, cast.counts.devices - len(self._waited)))
 
     def state(self) -> dict[str, Any]:
-        return {"planner": self._planner, "estimator": self._estimator, "waited": self._waited}
+        plugins = {"planner": self._planner, "estimator": self._estimator}
+        return plugins | {"waited": self._waited, "overruns": self._overruns}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """The planner and the estimator have been thawed in place."""
-        self._waited = state["waited"]
+        self._waited, self._overruns = state["waited"], state["overruns"]
 
     def decide(self, outlook: Outlook) -> Decision:
         (number, present, placed, seen, courses), (believed, dispatcher) = outlook, self._belief
@@ -88,7 +96,8 @@ class Decider:
         speeds = ByRole(estimates.devices.flops_per_s, estimates.edges.flops_per_s)
         expected = Conditions(speeds, seen.uplink_bps, seen.downlink_bps)
         delays = {link: Course(course.delay_s) for link, course in courses.items()}
-        return Decision(estimates, plan, _forecast(believed, plan, placed, expected, delays))
+        predicted_s = _forecast(believed, plan, placed, expected, delays)
+        return Decision(estimates, plan, predicted_s, statistics.median(self._overruns or [1.0]))
 
     def regret(self, outlook: Outlook, plan: Plan, truth: Conditions) -> float | None:
         """SD-HFSL's eq. 33: what `matching` with `oracle` would have gained, on the same draws."""
@@ -108,7 +117,13 @@ class Decider:
         theirs, ours = (inverse_time(s for s in each.values() if s <= deadline_s) for each in ends)
         return theirs - ours
 
-    def learn(self, number: int, plan: Plan, trained: Mapping[int, Outcome]) -> None:
+    def learn(self, number: int, decision: Decision, trained: Mapping[int, Outcome]) -> None:
+        plan, statuses = decision.plan, {each.status for each in trained.values()}
+        if self._discerning and statuses == {"ok"} and decision.estimates.devices.counts.any():
+            ended_s = max(each.end_s for each in trained.values())
+            self._overruns = [*self._overruns, ended_s / max(decision.predicted_s.values())][
+                -_OVERRUNS:
+            ]
         self._waited += 1
         self._waited[[device for device, each in trained.items() if each.status == "ok"]] = 0
         with self._files.blamed(f"learning from round {number}"):

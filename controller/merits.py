@@ -33,6 +33,7 @@ class Played:
     estimates: ByRole[Estimates]
     plan: Plan
     predicted_s: Mapping[int, float]
+    overrun: float
     predicted_exchange_s: float
     overlaps: bool
     moved: Mapping[int, Outcome]
@@ -66,7 +67,10 @@ class Played:
     def predicted_round_s(self) -> float:
         if not self.plan:
             return self.latency_s
-        return min(max(self.predicted_s.values()), self.deadline_s) + self.predicted_exchange_s
+        return (
+            min(self.overrun * max(self.predicted_s.values()), self.deadline_s)
+            + self.predicted_exchange_s
+        )
 
     @cached_property
     def aggregated_samples(self) -> Counter[int]:

@@ -59,7 +59,7 @@ class Rounds:
         )
         courses = {link: course for link, course in courses.items() if link[0] not in natives}
         outlook = Outlook(number, roll.present, before, as_seen(truth, courses), courses)
-        estimates, plan, predicted_s = self._decider.decide(outlook)
+        plan = (decision := self._decider.decide(outlook)).plan
         regret = self._decider.regret(outlook, plan, truth)
         await self.fleet.inflict([each for each in roll.happened if each.kind in SUDDEN])
         stop = Interrupt() if roll.happened or self._decider.is_the_users else stop
@@ -80,7 +80,7 @@ class Rounds:
         self._placed = placed
         self.fleet.dismiss(self.attendance.held())
 
-        self._decider.learn(number, plan, trained)
+        self._decider.learn(number, decision, trained)
         largest = max((each.bytes for each in self._script.exchanges(plan, links)), default=0)
         played = Played(
             number=number,
@@ -89,9 +89,10 @@ class Rounds:
             roll=roll,
             restored=restored,
             conditions=outlook.seen,
-            estimates=estimates,
+            estimates=decision.estimates,
             plan=plan,
-            predicted_s=predicted_s,
+            predicted_s=decision.predicted_s,
+            overrun=decision.overrun,
             predicted_exchange_s=exchange_s(self.cast.scenario, largest),
             overlaps=self._script.overlaps,
             moved=moved,

@@ -1,13 +1,13 @@
-# sd-hfsl-paper's speeds, 0.8 MHz a device and edges as far apart, with weights charged.
+# sd-hfsl-paper's fleet and radio, with weights charged.
 scheme: sd-hfsl
-rounds: 200
+rounds: 100
 model: lenet
 data: mnist
-train: {batch_size: 64, lr: 0.03, server_momentum: 0.9, schedule: cosine, eval_every: 10, eval_samples: 4000}
-devices: {count: 6, speed: [1.25 GFLOP/s, 4.167 GFLOP/s]}
-edges: {count: 2, speed: [125 GFLOP/s, 416.7 GFLOP/s], capacity: 5, shared: false}
+train: {batch_size: 64, lr: 0.05, server_momentum: 0.9, schedule: cosine, eval_every: 10, eval_samples: 4000}
+devices: {count: 25, speed: [1.25 GFLOP/s, 4.167 GFLOP/s]}
+edges: {count: 5, speed: [125 GFLOP/s, 416.7 GFLOP/s], capacity: 5, shared: false}
 world:
-  radio: {area: 316 m, fading: rayleigh, bandwidth: 4.8 MHz}
+  radio: {area: 500 m, fading: rayleigh, bandwidth: 20 MHz}
   shared_medium: true
   speed_noise: 0.2
 deadline: 5 s

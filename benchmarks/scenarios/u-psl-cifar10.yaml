@@ -1,9 +1,9 @@
 # u-psl-paper's speeds and rates.
 scheme: u-psl
-rounds: 200
+rounds: 120
 model: cnn
 data: cifar10
-train: {batch_size: 32, lr: 0.02, momentum: 0.9, schedule: cosine, eval_every: 25}
+train: {batch_size: 32, lr: 0.02, momentum: 0.9, schedule: cosine, eval_every: 20}
 devices:
   count: 4
   speed: [8 GFLOP/s, 24 GFLOP/s]

@@ -4,7 +4,7 @@ rounds: 150
 scheme: sd-hfsl
 model: lenet
 data: {name: digits, partition: iid}
-train: {batch_size: 32, lr: 0.1, eval_every: 10, micro_batches: 4}
+train: {batch_size: 32, lr: 0.1, eval_every: 10, micro_batches: 2}
 devices:
   - {count: 6, speed: [0.3 GFLOP/s, 2 GFLOP/s], uplink: [10 Mbit/s, 40 Mbit/s], downlink: 60 Mbit/s}
 edges: {count: 2, speed: 10 GFLOP/s, topology: mesh, link: 1 Gbit/s}
