@@ -9,7 +9,7 @@ run: $(VENV)/.test  ## Train the quickstart scenario; ARGS="..." goes to `splitb
 	$(BIN)/splitbed run $(ARGS)
 
 test: $(VENV)/.test  ## Every test that needs no Docker
-	$(BIN)/pytest tests --ignore tests/live $(ARGS)
+	$(BIN)/pytest tests --ignore tests/live --numprocesses 2 --dist loadfile $(ARGS)
 
 test-live: $(VENV)/.test  ## The tests under compose; ADDRESS=HOST:PORT uses a stack that is up
 	SPLITBED_ADDRESS=$(ADDRESS) $(BIN)/pytest tests/live $(ARGS)

@@ -155,22 +155,18 @@ def _time_to(run, target):
 
 
 def prediction(arguments):
-    heading("Scenario", "Clock", "Median error with hypercube", "With adaptive")
-    quiet = ["rounds=30", "world.speed_noise=0", "world.link_noise=0", "world.context_rounds=99"]
-    for name, more in ("quickstart", []), ("quickstart", ["scheme=u-psl"]), ("fast", []):
+    """Rounds 11 to 35 of a world that stands still, so they differ only by the host's own noise."""
+    heading("Scenario", "Clock", "Median error", "Of the best constant, in hindsight")
+    quiet = ["rounds=35", "world.speed_noise=0", "world.link_noise=0", "world.context_rounds=99"]
+    quiet += ["train.eval_every=0", "deadline=none"]
+    cases = [("quickstart", []), ("quickstart", ["scheme=u-psl"]), ("fast", [])]
+    cases += [("fast", ["model=cnn", "devices.count=4", "devices.speed=4 GFLOP/s"])]
+    for name, more in cases:
         for clock in "virtual", "realtime":
-            errors = []
-            for estimator in "hypercube", "adaptive":
-                settings = [
-                    *quiet,
-                    *more,
-                    f"clock={clock}",
-                    "planner=joint",
-                    f"estimator={estimator}",
-                ]
-                run = live(name, settings, arguments)[10:]
-                errors.append(np.median([abs(r["predicted_s"] / r["latency_s"] - 1) for r in run]))
-            row(" ".join([name, *more]), clock, *(f"{error:.1%}" for error in errors))
+            run = live(name, [*quiet, *more, f"clock={clock}"], arguments)[10:]
+            predicted, took = np.array([(r["predicted_s"], r["latency_s"]) for r in run]).T
+            errors = (np.median(abs(guess / took - 1)) for guess in (predicted, np.median(took)))
+            row(", ".join([name, *more[:1]]), clock, *(f"{error:.1%}" for error in errors))
 
 
 def realtime(arguments):

@@ -67,8 +67,10 @@ class Membership:
         return found
 
     def latest(self) -> list[Member]:
-        """One to an address: a worker that was cut off joins again while its old call is open."""
-        return list({member.address: member for member in self._members.values()}.values())
+        """One to a process and to an address: a worker that was cut off joins again, maybe from
+        elsewhere, while its old call is open."""
+        by_process = {each.instance or each.address: each for each in self._members.values()}
+        return list({member.address: member for member in by_process.values()}.values())
 
     def _complete(self, wanted: ByRole[int], exact: bool) -> bool:
         found = _by_role(self.latest())

@@ -7,20 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from splitbed.api import load, run, sweep
+    from splitbed.api import load, resume, run, sweep
     from splitbed.results import Run
     from splitbed.sweeps.study import Sweep
     from splitcore.errors import SplitbedError
     from splitcore.scenario import Scenario
 
-__all__ = ["Run", "Scenario", "SplitbedError", "Sweep", "load", "run", "sweep"]
+__all__ = ["Run", "Scenario", "SplitbedError", "Sweep", "load", "resume", "run", "sweep"]
 
 _HOMES = {
     "Run": "splitbed.results",
     "Scenario": "splitcore.scenario",
     "SplitbedError": "splitcore.errors",
     "Sweep": "splitbed.sweeps.study",
-} | dict.fromkeys(("load", "run", "sweep"), "splitbed.api")
+} | dict.fromkeys(("load", "resume", "run", "sweep"), "splitbed.api")
 
 
 def __getattr__(name: str) -> object:

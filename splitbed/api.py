@@ -6,7 +6,7 @@ So nothing here may import a service. They run in processes of their own.
 
 import os
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,8 @@ from splitcore.errors import SplitbedError
 from splitcore.interrupt import Interrupted
 
 if TYPE_CHECKING:
+    from splitbed.launch import Watcher
+    from splitbed.run_folder import RunFolder
     from splitbed.sweeps.study import Sweep
 
 Place = str | os.PathLike[str]
@@ -32,22 +34,19 @@ def run(
     quiet: bool = False,
 ) -> Run:
     """Train a preset, a file, a dict or a Scenario, with changes such as {"train.lr": 0.05}."""
-    from splitbed.attended import attend
-    from splitbed.launch import Watchers, launch
-    from splitbed.report import write_pages
+    from splitbed.launch import launch
 
     with _as_a_library():
         chosen = scenario_from(scenario, as_settings(changes))
-        start = partial(launch, chosen, name_of(scenario), _path(out), attach)
-        if quiet:
-            write_pages((folder := start(Watchers())).path)
-        else:
-            folder = attend(start, dashboard_port=0, report=True, tensorboard=False)
-        if folder.summary["status"] == "failed":
-            raise SplitbedError(folder.summary["error"])
-        if folder.summary["status"] == "interrupted":
-            raise KeyboardInterrupt(f"the rounds so far are in {folder.path}")
-        return Run(folder.path)
+        return _followed(partial(launch, chosen, name_of(scenario), _path(out), attach), quiet)
+
+
+def resume(folder: Place, *, attach: str | None = None, quiet: bool = False) -> Run:
+    """Go on with a stopped run from its last checkpoint."""
+    from splitbed import resuming
+
+    with _as_a_library():
+        return _followed(partial(resuming.resume, Path(folder).expanduser(), attach), quiet)
 
 
 def load(folder: Place) -> Run:
@@ -72,6 +71,22 @@ def sweep(
     with _as_a_library():
         settings = as_settings(changes)
         return study(scenario, vary or {}, settings, seeds, baselines, target, jobs, _path(out))
+
+
+def _followed(start: "Callable[[Watcher], RunFolder]", quiet: bool) -> Run:
+    from splitbed.attended import attend
+    from splitbed.launch import Watchers
+    from splitbed.report import write_pages
+
+    if quiet:
+        write_pages((folder := start(Watchers())).path)
+    else:
+        folder = attend(start, dashboard_port=0, report=True, tensorboard=False)
+    if folder.summary["status"] == "failed":
+        raise SplitbedError(folder.summary["error"])
+    if folder.summary["status"] == "interrupted":
+        raise KeyboardInterrupt(f"the rounds so far are in {folder.path}")
+    return Run(folder.path)
 
 
 def _path(place: Place | None) -> Path | None:

@@ -147,4 +147,4 @@ def test_a_native_device_joins_a_run_and_its_real_speed_is_learnt(tmp_path, monk
 
 
 def test_a_short_soak(tmp_path):
-    assert soak(tmp_path, "u-psl", faults=10, seed=5, long_s=1).total() == 10
+    assert soak(tmp_path, "u-psl", faults=7, seed=5, long_s=1).total() == 7

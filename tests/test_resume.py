@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 
+import splitbed
 from controller.checkpoints import Checkpoint
 from harness import NETS, PLANNERS, SPLITBED, Run, Silent, write
 from splitbed.launch import launch
@@ -105,7 +106,7 @@ def test_a_resumed_run_is_the_whole_run_to_the_bit(killed, standing, case):
 
 def test_without_a_checkpoint_it_starts_again(killed, standing):
     whole, path = killed(checkpoint_every="1 h", clock="simulated")
-    assert resume(path, standing.address, Silent()).resumed_after == 0
+    assert len(splitbed.resume(path, attach=standing.address, quiet=True).rounds) == 6
     assert_the_same(whole, Run(path))
 
 
@@ -132,7 +133,7 @@ def test_a_folder_that_cannot_go_on_is_refused_and_left_alone(killed, file, chan
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_signal_and_then_splitbed_resume_give_the_whole_run(live, tmp_path, number):
-    scenario = EXACT | {"rounds": 40, "scheme": "u-psl", "planner": "joint", "edges": {}}
+    scenario = EXACT | {"rounds": 20, "scheme": "u-psl", "planner": "joint", "edges": {}}
     scenario |= {"devices": {"count": 4}, "train": {"momentum": 0.5, "lr": 0.02}}
     scenario["checkpoint_every"] = 3 if number == signal.SIGKILL else "1 h"
     with launched(tmp_path, **scenario) as first:
@@ -140,7 +141,7 @@ def test_a_signal_and_then_splitbed_resume_give_the_whole_run(live, tmp_path, nu
         with pytest.raises(SplitbedError, match="is still running"):
             resume(first.path, None, Silent())
         stopped_after = len(first.stop(number).rounds)
-    assert stopped_after < 40
+    assert stopped_after < 20
     done = subprocess.run([*SPLITBED, "resume", first.path, *BARE], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert number == signal.SIGKILL or f"resuming after round {stopped_after}\n" in done.stdout

@@ -33,13 +33,13 @@ _RETRY_S = 60
 _CALL_S = 60
 """For a node that a fault brings, or brings back."""
 
-_Key = tuple[str, str, int]
+_Key = tuple[str, str]
 
 log = logging.getLogger(__name__)
 
 
 def _key(member: Member) -> _Key:
-    return member.address, member.host, member.pid
+    return member.address, member.instance
 
 
 class Roster:

@@ -8,6 +8,8 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -94,9 +96,9 @@ def profile(network: Network, x: Tensor, label_bytes: int = 8, micro_batches: in
         raise SplitbedError(f"model: it has {length} blocks; group them into 1 to {MAX_BLOCKS}")
     if not network.trainable:
         raise SplitbedError("model: it has no parameter to train")
-    flops, outputs = _pass(network, x, _flops)
+    _, outputs = _pass(network, x, _cpu_seconds)
     seconds = _median_seconds(network, x)
-    work = _remembered_work(network, x, flops, seconds)
+    work = _work(network, x, seconds)
 
     blocks, counted = [], set[str]()
     for index, output in enumerate(outputs):
@@ -154,33 +156,40 @@ def _median_seconds(network: Network, x: Tensor) -> list[float]:
     return [statistics.median(readings) for readings in zip(*passes, strict=True)]
 
 
-def _remembered_work(
-    network: Network, x: Tensor, flops: list[float], seconds: list[float]
-) -> list[float]:
+def _work(network: Network, x: Tensor, seconds: list[float]) -> list[float]:
     """Give what the counter misses (pooling, norms, embeddings) the FLOPs that its time is worth.
 
-    A timing differs from run to run, and a seeded run should not, so the first one is kept.
+    A timing differs from run to run, and a seeded run should not, so the first one is kept. The
+    counter takes seconds to load, so it is not asked again of a model that its layers define.
     """
-    if all(flops):
-        return flops
+    homes = ("torch.nn.", "splitcore.")
+    defined = all(type(module).__module__.startswith(homes) for module in network.model.modules())
+    flops = None if defined else _pass(network, x, _flops)[0]
+    versions = torch.__version__, version("splitbed")
+    identity = repr((network.model, network.block_names, network.source, x.shape, flops, versions))
+    identity += repr(sorted(network.trainable))
+    file = cache.root() / "work" / hashlib.sha256(identity.encode()).hexdigest()
+    if len(kept := _numbers_in(file)) == len(seconds):
+        return kept
+
+    flops = flops or _pass(network, x, _flops)[0]
     counted_s = sum(s for s, count in zip(seconds, flops, strict=True) if count)
     flops_per_s = sum(flops) / counted_s if counted_s else 1e9
     work = [count or float(round(s * flops_per_s)) for s, count in zip(seconds, flops, strict=True)]
+    with suppress(OSError):  # of two first runs at once, one wins
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
+            print(*map(repr, work), file=draft, flush=True)
+            os.chmod(draft.name, 0o644)
+            os.link(draft.name, file)
+    return kept if len(kept := _numbers_in(file)) == len(work) else work
 
-    identity = repr((network.model, network.source, x.shape, flops, torch.__version__))
-    folder = cache.root() / "work"
-    file = folder / hashlib.sha256(identity.encode()).hexdigest()
-    with suppress(OSError):
-        if not file.exists():  # of two first runs at once, one wins
-            folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", dir=folder) as draft:
-                print(*map(repr, work), file=draft, flush=True)
-                os.chmod(draft.name, 0o644)
-                os.link(draft.name, file)
-    with suppress(OSError, ValueError):
-        if len(kept := [float(word) for word in file.read_text().split()]) == len(work):
-            return kept
-    return work
+
+def _numbers_in(file: Path) -> list[float]:
+    try:
+        return [float(word) for word in file.read_text().split()]
+    except (OSError, ValueError):
+        return []
 
 
 def _ties(network: Network) -> tuple[tuple[int, ...], ...]:

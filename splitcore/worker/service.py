@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import logging
 import os
+import secrets
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
@@ -153,6 +154,7 @@ class WorkerService(ABC, Generic[NodeT]):
             machine=host.machine(),
             cores=host.cores(),
             native=self._options.native,
+            instance=secrets.token_hex(8),
         )
         near, far = (rpc.split_address(each)[0] for each in (address, controller.address))
         if transport.is_loopback(near) and not transport.is_loopback(far):

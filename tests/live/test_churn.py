@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -97,7 +98,9 @@ def test_a_restarted_controller_resumes_by_itself_and_a_stop_saves(four):
     controller.start()
     wait_until(lambda: "resuming after round" in four.compose("logs", "controller"), 120)
     Launched(None, path).play_more(10)
+    began = time.monotonic()
     four.compose("stop")
+    assert time.monotonic() - began < 8
     done = Run(path)
     assert done.summary["status"] == "interrupted"
     assert [line["round"] for line in done.rounds] == list(range(1, len(done.rounds) + 1))

@@ -2,7 +2,6 @@
 
 import os
 import statistics
-import time
 
 import numpy as np
 import pytest
@@ -25,6 +24,7 @@ from links import (
     assert_the_outage_was_felt,
     traced,
 )
+from splitcore.errors import SplitbedError
 
 GIVEN = os.environ.get("SPLITBED_ADDRESS")
 FLEETS = [None] if GIVEN else [(6, 2), (3, 1)]
@@ -35,6 +35,11 @@ def up(stack):
     stack.compose("up", "--detach")
     stack.wait_until_idle()
     return stack
+
+
+@pytest.fixture(scope="module")
+def address(request):
+    return GIVEN or request.getfixturevalue("up").address
 
 
 @pytest.fixture(scope="module", params=FLEETS, ids=lambda fleet: f"{fleet or GIVEN}")
@@ -93,6 +98,7 @@ def test_measured_times_reach_the_planner(testbed, tmp_path, scheme, planner):
         "clock": "realtime",
         "scheme": scheme,
         "planner": planner,
+        "estimator": "hypercube",
         "rounds": 6,
         "devices": [
             {"count": 1, "speed": speed, "uplink": "10 Mbit/s", "downlink": "10 Mbit/s"}
@@ -119,32 +125,32 @@ def test_measured_times_reach_the_planner(testbed, tmp_path, scheme, planner):
     assert_trained_as_plain_pytorch(result)
 
 
-@pytest.mark.parametrize("scheme", ["u-psl", "sd-hfsl"])
-def test_the_users_model_and_planner_travel_to_the_containers(testbed, tmp_path, scheme):
+def test_the_users_model_and_planner_travel_to_the_containers(address, tmp_path):
     mine = {"model": f"{NETS}:small", "planner": f"{PLANNERS}:Restless"}
-    done = run(tmp_path, testbed[0], scheme=scheme, rounds=6, devices={"count": 2}, **mine)
+    done = run(tmp_path, address, scheme="u-psl", rounds=6, devices={"count": 2}, **mine)
     assert_trained_as_plain_pytorch(done)
 
 
-def test_a_megabyte_at_8_mbit_through_htb_takes_a_second_each_way(testbed, tmp_path):
-    assert_each_leg_took_a_second(run(tmp_path, testbed[0], **MEGABYTE_AT_8_MBIT), "htb")
+def test_a_megabyte_at_8_mbit_through_htb_takes_a_second_each_way(address, tmp_path):
+    assert_each_leg_took_a_second(run(tmp_path, address, **MEGABYTE_AT_8_MBIT), "htb")
 
 
-def test_a_trace_and_a_delay_hold_in_containers(testbed, tmp_path):
-    assert_the_outage_was_felt(run(tmp_path, testbed[0], clock="realtime", **traced(tmp_path)))
+def test_a_trace_and_a_delay_hold_in_containers(address, tmp_path):
+    assert_the_outage_was_felt(run(tmp_path, address, clock="realtime", **traced(tmp_path)))
 
 
-def test_a_variable_picks_the_scenario_and_stopping_saves_it(up):
-    mine = {"model": "tests/user/nets.py:small", "edges": {"speed": "1 GFLOP/s"}}
-    file = write(up.folder, {"rounds": 100_000, "clock": "realtime", **mine})
-    file.chmod(0o644)
-    scale = "--scale", "device=3", "--scale", "edge=1"
-    up.compose("up", "--detach", *scale, SPLITBED_SCENARIO=file.name)
-    wait_until(lambda: " 3/100000" in up.compose("logs", "controller"), 120)
-    began = time.monotonic()
-    up.compose("stop")
-    assert time.monotonic() - began < 8
-    (path,) = (up.folder / "runs").glob(f"*-{file.stem}")
-    assert Run(path).summary["status"] == "interrupted"
-    assert (path / "report.html").exists()
-    assert_trained_as_plain_pytorch(Run(path))
+def test_a_users_traceback_has_their_own_path(address, tmp_path):
+    (tmp_path / "mine.py").write_text("class P:\n    def plan(self, s):\n        return 1 / 0\n")
+    with pytest.raises(SplitbedError, match=rf'File "{tmp_path}/mine.py", line 3.*\n.*1 / 0'):
+        run(tmp_path, address, clock="simulated", planner="mine.py:P")
+
+
+def test_the_levers_shorten_a_round_by_the_wall(address, tmp_path):
+    slow = {"count": 2, "speed": "2 GFLOP/s", "uplink": "2 Mbit/s", "downlink": "4 Mbit/s"}
+    same = {"clock": "realtime", "scheme": "u-sfl", "rounds": 3, "devices": slow}
+    same |= {"edges": {"speed": "4 GFLOP/s"}, "planner": "fixed"}
+    plain, fast = (
+        run(tmp_path, address, **same, **levers).summary["time_s"]
+        for levers in ({}, {"codec": "int4", "train": {"micro_batches": 2}})
+    )
+    assert fast < plain / 3

@@ -95,19 +95,24 @@ class Budget(NamedTuple):
             low, high = tried[first - 1] if first else low, tried[first]
         return float(high)
 
-    def shares(self, times: Times, edges: Ints) -> tuple[Floats, Floats]:
-        """Of its edge and of the medium, for each device. Nothing is left over."""
-        limit_s = self.least_s(times, edges, passes=4)
+    def shares(self, times: Times, edges: Ints, slack: float = 0.0) -> tuple[Floats, Floats]:
+        """Of its edge and of the medium, for each device. Nothing is left over.
+
+        `slack` is the fraction of the time that may be given up to make small shares larger. At
+        the optimum they are so small that any error in a small step's cost holds the round up.
+        """
+        limit_s = self.least_s(times, edges, passes=4) * (1 + slack * (not self.medium_shared))
         (a, b, c), _ = self.demands(times, limit_s)
+        spare, even = 1 - np.bincount(edges, a)[edges], 1 / np.bincount(edges)[edges]
         if not self.medium_shared:
-            return _parts(a, edges), np.ones(len(edges))
-        spare = 1 - np.bincount(edges, a)[edges]
+            return _parts(a + spare * (_parts(a, edges) + even * bool(slack)) / 2, edges), even
         of_edge = _parts(a + spare * _parts(c, edges), edges)
         if self.takes_turns:
             b = c * c / np.maximum(of_edge - a, 1e-100)
         elif self.edges_shared:
             if len(times.fixed) > 1:
                 of_edge = _refined(times, edges, a, of_edge, limit_s)
+            of_edge += slack * (even - of_edge)
             settled = times._replace(fixed=times.fixed + times.edge / of_edge, edge=0 * times.edge)
             return of_edge, self._replace(edges_shared=False).shares(settled, edges)[1]
         return of_edge, _parts(b, 0 * edges)

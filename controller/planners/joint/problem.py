@@ -14,6 +14,7 @@ _MOST_TIMES = 600_000
 """Beyond this many, each device is offered only its likeliest cuts."""
 _LEAST_GAIN = 1e-3
 _MOST_PASSES = 12
+_MOST_SLACK = 0.01
 
 
 class Problem:
@@ -22,6 +23,7 @@ class Problem:
         self._situation, self._capacity = situation, situation.capacity
         medium = situation.even_airtime is not None
         self._budget = Budget(situation.shared, medium, situation.takes_turns)
+        self._doubt = min(situation.doubts.edges.max(), _MOST_SLACK) * situation.shared
         self._devices = np.arange(len(situation.devices.counts))
         self._options = self._shortlist(starts, barred)
         self._times = self._timed(self._options, slice(None))
@@ -95,7 +97,8 @@ class Problem:
     def _plan(self, seats: Seats) -> Plan:
         devices, budget = seats.taken, self._budget
         times, edges = _seated(self._times, seats)
-        shares, airtimes = budget.shares(times, edges)
+        spare = self._situation.deadline_s / budget.least_s(times, edges) - 1 if self._doubt else 0
+        shares, airtimes = budget.shares(times, edges, max(min(self._doubt, spare), 0))
         # Shares that are fitted to a guess can be far worse than even ones.
         blind = not self._situation.devices.counts.any()
         guessed = blind | (self._situation.edges.counts[edges] == 0)

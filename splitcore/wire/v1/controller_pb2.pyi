@@ -30,6 +30,7 @@ class Member(_message.Message):
     MACHINE_FIELD_NUMBER: _builtins.int
     CORES_FIELD_NUMBER: _builtins.int
     NATIVE_FIELD_NUMBER: _builtins.int
+    INSTANCE_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     """"device" or "edge"."""
     address: _builtins.str
@@ -41,6 +42,8 @@ class Member(_message.Message):
     cores: _builtins.int
     native: _builtins.bool
     """It runs at its own speed on its real link, with nothing emulated."""
+    instance: _builtins.str
+    """Drawn when its process starts."""
     def __init__(
         self,
         *,
@@ -51,10 +54,11 @@ class Member(_message.Message):
         machine: _builtins.str = ...,
         cores: _builtins.int = ...,
         native: _builtins.bool = ...,
+        instance: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "cores", b"cores", "host", b"host", "machine", b"machine", "native", b"native", "pid", b"pid", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "cores", b"cores", "host", b"host", "instance", b"instance", "machine", b"machine", "native", b"native", "pid", b"pid", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
