@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -61,13 +62,16 @@ def settle(
         if (status := report.status) != "ok":
             finished = [index for index in finished if not math.isnan(report.durations[index])]
         end_s = began[-1] + took[-1] if report.elapsed_s is None else start_s + report.elapsed_s
+        if began[-1] == math.inf and status == "ok":
+            status = "lost"  # it waited for a step of a lost device's, whose time nobody knows
+        if status != "ok" or end_s > deadline_s:
+            limit_s = min(deadline_s, sys.float_info.max)
+            finished = [index for index in finished if began[index] + took[index] <= limit_s]
         if status == "late" or end_s > deadline_s:
             status, end_s = "lost" if status == "lost" else "late", deadline_s
-            finished = [index for index in finished if began[index] + took[index] <= deadline_s]
         if status == "lost" and report.elapsed_s is None:
             # Nobody slept, so there is no telling when it fell silent.
-            ends = (began[index] + took[index] for index in finished)
-            heard_s = max((each for each in ends if each < math.inf), default=start_s)
+            heard_s = max((began[index] + took[index] for index in finished), default=start_s)
             end_s = deadline_s if deadline_s < math.inf else heard_s
         due = due_s.get(device, math.inf)
         due = (min(due, deadline_s) if due < math.inf else end_s) - start_s

@@ -1,14 +1,20 @@
 """Faults that a scenario asks for, and workers that come and go while a run is under way."""
 
+import math
 import signal
 
 import pytest
 
+from controller.fleet import Report
+from controller.outcomes import settle
 from harness import NETS, PLANNERS, Run, Standing, assert_trained_as_plain_pytorch
 from soak import soak
 from splitbed.launch import launch
 from splitbed.scenario_file import settled
 from splitcore.errors import SplitbedError
+from splitcore.profile import Profile
+from splitcore.script import Script
+from splitcore.steps import Assignment
 
 STORY = {
     "rounds": 12,
@@ -148,3 +154,14 @@ def test_a_native_device_joins_a_run_and_its_real_speed_is_learnt(tmp_path, monk
 
 def test_a_short_soak(tmp_path):
     assert soak(tmp_path, "u-psl", faults=7, seed=5, long_s=1).total() == 7
+
+
+def test_a_device_that_finished_beside_one_that_died_unheard_has_finite_times():
+    scenario = settled({"scheme": "u-psl", "train": {"local_steps": 2}}, [], "test")
+    block = {"forward_flops": 1, "backward_flops": 1, "output_bytes": 1, "weight_bytes": 1}
+    script = Script(scenario, Profile(blocks=[block] * 3), [1, 1])
+    phase = script.training(dict.fromkeys((0, 1), Assignment(0, (1, 2), 0.5)), {})
+    ones = [1.0] * len(phase.chains[0])
+    reports = {0: Report("lost", ()), 1: Report("ok", ones)}
+    survivor = settle(phase, reports, {0: ones, 1: ones}, {}, 0.0, math.inf)[1]
+    assert (survivor.status, survivor.end_s, len(survivor.finished)) == ("lost", 11, 11)

@@ -114,7 +114,8 @@ class Part:
         if not any(root.requires_grad for root in roots):
             return {}
         with self._network.using(blocks, self._weights):
-            torch.autograd.backward(roots if given is None else _Resumed.apply(given, *roots))
+            resumed: Any = _Resumed.apply
+            torch.autograd.backward(roots if given is None else resumed(given, *roots))
         gradients = {name: t.grad for name, t in inputs.items() if t.grad is not None}
         self._add_up({gradient.untyped_storage().data_ptr() for gradient in gradients.values()})
         return gradients

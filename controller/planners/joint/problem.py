@@ -14,7 +14,7 @@ _MOST_TIMES = 600_000
 """Beyond this many, each device is offered only its likeliest cuts."""
 _LEAST_GAIN = 1e-3
 _MOST_PASSES = 12
-_MOST_SLACK = 0.01
+_LEAST_SLACK, _MOST_SLACK = 0.005, 0.01
 
 
 class Problem:
@@ -23,7 +23,8 @@ class Problem:
         self._situation, self._capacity = situation, situation.capacity
         medium = situation.even_airtime is not None
         self._budget = Budget(situation.shared, medium, situation.takes_turns)
-        self._doubt = min(situation.doubts.edges.max(), _MOST_SLACK) * situation.shared
+        slack = max(situation.doubts.edges.max(), 0 if medium else _LEAST_SLACK)
+        self._slack = min(slack, _MOST_SLACK) * situation.shared
         self._devices = np.arange(len(situation.devices.counts))
         self._options = self._shortlist(starts, barred)
         self._times = self._timed(self._options, slice(None))
@@ -56,7 +57,7 @@ class Problem:
             round_s = self._least_s(biased, seats)
         shorter = self._shorten(biased, seats, round_s, must)
         in_time = round_s < deadline_s or self._least_s(self._times, shorter) <= deadline_s
-        return self._plan(shorter if in_time else seats)
+        return self._plan(self._hurried(biased, shorter if in_time else seats))
 
     def _admit(self, due: Ints) -> tuple[Seats, Mask]:
         limit_s = self._situation.deadline_s
@@ -91,14 +92,41 @@ class Problem:
                 break
         return seats
 
+    def _hurried(self, times: Times, seats: Seats) -> Seats:
+        """Devices take their quickest cuts where that costs the round nothing.
+
+        The search gives them whichever ask least of the edge, however narrowly those make it. That
+        is fragile, since a link may fade, and the straggler's may recover.
+        """
+        if (
+            not self._budget.edges_shared
+            or self._budget.medium_shared
+            or self._situation.moves_blocks
+        ):
+            return seats
+        devices = seats.taken
+        edges = seats.edges[devices]
+        index = ..., devices, edges
+        seconds = (times.fixed[index] + times.edge[index] * np.bincount(edges)[edges]).max(axis=0)
+        gains = seconds[seats.choices[devices], np.arange(len(devices))] - seconds.min(axis=0)
+        eager = np.argsort(-gains)[: np.count_nonzero(gains > 0)]
+        limit_s = len(eager) and self._least_s(self._times, seats) * (1 + _LEAST_GAIN)
+        while len(eager):
+            tried = Seats(seats.edges, seats.choices.copy())
+            tried.choices[devices[eager]] = seconds.argmin(axis=0)[eager]
+            if self._least_s(self._times, tried) <= min(limit_s, self._situation.deadline_s):
+                return tried
+            eager = eager[: len(eager) // 2]
+        return seats
+
     def _least_s(self, times: Times, seats: Seats) -> float:
         return self._budget.least_s(*_seated(times, seats))
 
     def _plan(self, seats: Seats) -> Plan:
         devices, budget = seats.taken, self._budget
         times, edges = _seated(self._times, seats)
-        spare = self._situation.deadline_s / budget.least_s(times, edges) - 1 if self._doubt else 0
-        shares, airtimes = budget.shares(times, edges, max(min(self._doubt, spare), 0))
+        spare = self._situation.deadline_s / budget.least_s(times, edges) - 1 if self._slack else 0
+        shares, airtimes = budget.shares(times, edges, max(min(self._slack, spare), 0))
         # Shares that are fitted to a guess can be far worse than even ones.
         blind = not self._situation.devices.counts.any()
         guessed = blind | (self._situation.edges.counts[edges] == 0)
