@@ -1,5 +1,6 @@
 """Containers that come, go and fail while a run is under way."""
 
+import shutil
 import signal
 import subprocess
 import time
@@ -42,6 +43,8 @@ def four(stack):
     scale(stack, 4)
     yield stack
     stack.compose("down", "--timeout", "0")
+    for folder in (stack.folder / "runs").iterdir():
+        shutil.rmtree(folder)
 
 
 def test_a_scenarios_faults_are_done_to_containers_and_undone(four, tmp_path):
