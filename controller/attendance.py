@@ -53,9 +53,8 @@ class Attendance:
             for role, nodes in enumerate(self._fleet.present())
             if not nodes and not faults.may_come(self._faults, number - 1, self.afflicted, role)
         ]:
-            if (
-                left_s := until - time.monotonic()
-            ) <= 0 or self._cast.scenario.clock == "simulated":
+            left_s = until - time.monotonic()
+            if left_s <= 0 or self._cast.scenario.clock == "simulated":
                 waited = f", and none came in {patience_s:g} s" if left_s <= 0 < patience_s else ""
                 raise NobodyLeft(f"every {missing[0]} is lost{waited}")
             if await self._fleet.anyone_coming(self.held(), left_s):
@@ -69,10 +68,10 @@ class Attendance:
         sudden = {node for kind, node in happened if kind in SUDDEN}
         await self._fleet.inflict([each for each in happened if each.kind == "leave"])
         self._fleet.dismiss(away | (held := self.held() - sudden))
-        called = [
+        coming = (
             h for h in happened if h.kind == "join" or (h.kind == "return" and h.node in away)
-        ]
-        called = [each for each in called if each.node not in held]
+        )
+        called = [each for each in coming if each.node not in held]
         roles = [node.role for kind, node in called if kind == "join"]
         if roles := roles + await self._fleet.strangers(held):
             back = (n.number for kind, n in called if (kind, n.role) == ("return", 0))

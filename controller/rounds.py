@@ -46,18 +46,15 @@ class Rounds:
         await self.fleet.fit(self._script, self._world, None)
 
     async def play(self, number: int, stop: Interrupt) -> Played:
-        """A stop drops the round only while that leaves no trace of it."""
+        """A stop drops the round only if that leaves no trace. Otherwise the round ends first."""
         async with stop.allowed():
             await self.attendance.wait_for_someone(number)
         roll = await self.attendance.call(number)
         restored = await self._welcome(roll.arrived)
         began, world, before = time.monotonic(), self._world, self._placed
         world.slowed, natives = self.attendance.slowed(), self.fleet.natives()
-        truth, courses = (
-            self.fleet.conditions(world.conditions(number)),
-            world.courses(self._time_s),
-        )
-        courses = {link: course for link, course in courses.items() if link[0] not in natives}
+        truth = self.fleet.conditions(world.conditions(number))
+        courses = {at: c for at, c in world.courses(self._time_s).items() if at[0] not in natives}
         outlook = Outlook(number, roll.present, before, as_seen(truth, courses), courses)
         plan = (decision := self._decider.decide(outlook)).plan
         regret = self._decider.regret(outlook, plan, truth)

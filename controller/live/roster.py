@@ -128,10 +128,8 @@ class Roster:
         """Configure them. Unless all are needed, one that fails is left out for a while."""
         # A worker holds a whole model while it warms up, so no more do than can make progress.
         turns = {each.machine: asyncio.Semaphore(each.cores + 1) for each in members.values()}
-        self._job.scenario_json, groups = (
-            cast.scenario.model_dump_json(),
-            cast.scenario.device_groups(),
-        )
+        self._job.scenario_json = cast.scenario.model_dump_json()
+        groups = cast.scenario.device_groups()
 
         async def configure(node: NodeId, member: Member) -> None:
             await self[node].close()
