@@ -57,6 +57,7 @@ def simulating_s():
     """From the line that says that the run has started to the end of the command."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "splitbed", "run", "sd-hfsl-paper", "--out", folder]
+        command.append("--no-report")
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as launcher:
             marks = [time.perf_counter() for line in launcher.stdout if "clock" in line]
         seconds = time.perf_counter() - marks[0]

@@ -152,12 +152,11 @@ class Htb:
             await _tc(self._class(math.inf), *unmatch, f"class del {on} classid 1:{number}")
 
     def _leaf(self) -> str:
-        """TCP hands down up to 64 KB at once, and HTB would let all of it go on credit. A TBF that
-        limits nothing cuts such packets to size first."""
-        return (
-            f"qdisc replace {self._on} parent 1:{self._number} handle {self._number}: tbf "
-            f"rate 100gbit burst {self._packet_bytes + 100} limit 16mb"
-        )
+        """A container's interface has no queue length, so the default leaf would drop packets.
+
+        TCP's 64 KB packets pass whole. Cutting them to size would cost more than a small host has.
+        """
+        return f"qdisc replace {self._on} parent 1:{self._number} handle {self._number}: bfifo limit 16mb"
 
     def _match(self) -> str:
         address, port = self._peer

@@ -218,9 +218,11 @@ def _assignment(cost: Floats, capacity: Ints, count: int, must: Mask, most: int)
 
 
 def _in_turn(cost: Floats, room: Ints, count: int, must: Mask, order: Ints) -> Ints | None:
-    """The neediest of the chosen pick first. The others fill in for any that find no room."""
+    """Of the chosen, those with the fewest edges pick first. The others fill in for any that find no room."""
     edges, closed = np.full(len(cost), IDLE), np.zeros(len(room))
-    for device in [*order[:count][::-1].tolist(), *order[count:].tolist()]:
+    chosen = order[:count][::-1]
+    chosen = chosen[np.argsort(np.isfinite(cost[chosen]).sum(axis=1), kind="stable")]
+    for device in [*chosen.tolist(), *order[count:].tolist()]:
         free = cost[device] + closed
         if count and free[edge := free.argmin()] < np.inf:
             edges[device], count, room[edge] = edge, count - 1, room[edge] - 1

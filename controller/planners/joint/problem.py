@@ -13,7 +13,8 @@ from splitcore.planning import Assignment, Plan, Situation
 _MOST_TIMES = 600_000
 """Beyond this many, each device is offered only its likeliest cuts."""
 _LEAST_GAIN = 1e-3
-_MOST_PASSES = 12
+_MOST_PASSES, _EFFORT = 12, 2_400_000
+"""Passes, and passes times the times in each."""
 _LEAST_SLACK, _MOST_SLACK = 0.005, 0.01
 
 
@@ -81,7 +82,7 @@ class Problem:
     def _shorten(self, times: Times, seats: Seats, round_s: float, must: Mask) -> Seats:
         """Seats that take less at a time just below the best so far end sooner than that."""
         count = len(seats.taken)
-        for _ in range(_MOST_PASSES):
+        for _ in range(min(max(_EFFORT // times.fixed.size, 3), _MOST_PASSES)):
             limit_s = round_s * (1 - _LEAST_GAIN)
             found = Packing(self._budget, times, self._capacity, limit_s).pack(count, must, seats)
             if found is None:
