@@ -27,9 +27,12 @@ CASES = {
     "cifar10": ("cifar10", []),
     "ham10000": ("ham10000", []),
     **{
-        f"fleet-{model}-{scheme}": ("fleet", [f"model={model}", f"scheme={scheme}"])
+        f"fleet-{model}-{scheme}": (
+            "fleet",
+            [f"model={model}", f"scheme={scheme}", f"planner={planner}"],
+        )
         for model in ("alexnet", "vgg16", "resnet18")
-        for scheme in ("sd-hfsl", "u-psl")
+        for scheme, planner in (("sd-hfsl", "alternating"), ("u-psl", "lscra"))
     },
 }
 

@@ -118,9 +118,10 @@ class Dispatcher:
         plan, (devices, edges) = {}, present
         # A scheme that never cuts takes any planner's association, and ignores its cuts.
         never_cuts = not any(self._script.scheme.cut_counts)
-        if not isinstance(proposed, Mapping) or not all(
-            isinstance(each, tuple) and len(each) == 4 for each in proposed.values()
-        ):
+        kinds = set(map(type, proposed.values())) if isinstance(proposed, Mapping) else {object}
+        if not all(issubclass(kind, tuple) for kind in kinds) or set(
+            map(len, proposed.values())
+        ) - {4}:
             raise ValueError(
                 f"a plan is a dict from each device to its Assignment, not {proposed!r:.60}"
             )

@@ -142,32 +142,32 @@ def _add_device(
 
 
 def _add_steps(line: Line, outcome: Outcome, overlaps: bool) -> None:
-    chain, details, steps = outcome.chain, outcome.report.details, line["steps"]
-    cut_short = outcome.cut_short()
+    chain, details, steps = outcome.chain, dict(outcome.report.details), line["steps"]
+    starts, durations, cut_short = outcome.starts, outcome.durations, outcome.cut_short()
     for index in sorted((*outcome.finished, *cut_short)) if cut_short else outcome.finished:
-        step, seconds = chain[index], cut_short.get(index) or outcome.durations[index]
-        resource, detail = step.resource, details.get(index)
+        name, resource, amount, _, _, leg, _, _, micro_batch, _, _ = chain[index]
+        seconds, detail = durations[index], details.get(index) if details else None
         entry = {
-            "name": step.name,
+            "name": name,
             "resource": resource,
-            "start_s": outcome.starts[index],
+            "start_s": starts[index],
             "duration_s": seconds,
         }
         if index in cut_short:
-            entry["cut_short"] = True
+            entry.update(duration_s=(seconds := cut_short[index]), cut_short=True)
         elif resource in _BYTE_KEYS:
-            entry["bytes"] = size = detail.bytes if detail else round(step.amount)
+            entry["bytes"] = size = detail.bytes if detail else round(amount)
             line[_BYTE_KEYS[resource]] += size
             if detail and detail.shaper:
                 entry["shaper"] = detail.shaper
         else:
-            entry["flops"] = step.amount
+            entry["flops"] = amount
             if detail:
                 entry["cpu_s"] = detail.cpu_s
         if overlaps:
-            entry["micro_batch"] = step.micro_batch
-        if step.leg:
-            entry["leg"] = step.leg
+            entry["micro_batch"] = micro_batch
+        if leg:
+            entry["leg"] = leg
         line[_TIME_KEYS[resource]] += seconds
         steps.append(entry)
 

@@ -78,7 +78,9 @@ class Rounds:
         self.fleet.dismiss(self.attendance.held())
 
         self._decider.learn(number, decision, trained)
-        largest = max((each.bytes for each in self._script.exchanges(plan, links)), default=0)
+        charged = self.cast.scenario.emulation.charge_weights
+        planned = self._script.exchanges(plan, links) if charged else ()
+        largest = max((each.bytes for each in planned), default=0)
         played = Played(
             number=number,
             context=world.context_index(number),

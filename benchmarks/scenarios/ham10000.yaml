@@ -5,3 +5,5 @@ data: {name: ham10000, path: ham10000}
 train: {batch_size: 32, optimizer: adam, lr: 0.0005, schedule: cosine, eval_every: 150}
 devices: {count: 2}
 edges: {count: 1}
+planner: lscra
+estimator: hypercube
