@@ -156,7 +156,8 @@ class Htb:
 
         TCP's 64 KB packets pass whole. Cutting them to size would cost more than a small host has.
         """
-        return f"qdisc replace {self._on} parent 1:{self._number} handle {self._number}: bfifo limit 16mb"
+        place = f"parent 1:{self._number} handle {self._number}:"
+        return f"qdisc replace {self._on} {place} bfifo limit 16mb"
 
     def _match(self) -> str:
         address, port = self._peer

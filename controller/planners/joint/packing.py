@@ -218,7 +218,7 @@ def _assignment(cost: Floats, capacity: Ints, count: int, must: Mask, most: int)
 
 
 def _in_turn(cost: Floats, room: Ints, count: int, must: Mask, order: Ints) -> Ints | None:
-    """Of the chosen, those with the fewest edges pick first. The others fill in for any that find no room."""
+    """Of the chosen, those with the fewest edges pick first. The others take what is left."""
     edges, closed = np.full(len(cost), IDLE), np.zeros(len(room))
     chosen = order[:count][::-1]
     chosen = chosen[np.argsort(np.isfinite(cost[chosen]).sum(axis=1), kind="stable")]
