@@ -38,6 +38,6 @@ COPY --from=build /opt/venv /opt/venv
 COPY --from=package /opt/splitbed /opt/venv
 COPY deploy/controller.sh /usr/local/bin/splitbed-controller
 ENV PATH=/opt/venv/bin:$PATH PYTHONSAFEPATH=1 PYTHONUNBUFFERED=1 HOME=/tmp \
-    SPLITBED_TOKEN_FILE=/run/splitbed/token
+    SPLITBED_TOKEN_FILE=/run/splitbed/token GLIBC_TUNABLES=glibc.malloc.tcache_count=0
 USER splitbed
 CMD ["splitbed", "--help"]

@@ -63,7 +63,7 @@ class Device(Node):
     def __init__(self, configuration: Configuration, token: str, shapers: ShaperSource) -> None:
         super().__init__(configuration)
         self._token, self._shapers = token, shapers
-        self._loan = Loan()
+        self._loan = Loan(self.scenario.device_count)
         self._unplaced = self.scheme.private_parts
         self._uplinks: dict[int, Uplink] = {}
         self._held_by_phase: dict[int, Weights] = {}
@@ -128,7 +128,7 @@ class Device(Node):
         if blocks:
             self.weights, self._unplaced = self.network.select(self.weights, blocks), False
             return_freed_memory()
-            self._loan = Loan()
+            self._loan = Loan(self.scenario.device_count)
 
     def _commit(self, last_taken_part_in: int) -> None:
         """The commit costs no message: the controller's next one says whether we were in it."""

@@ -16,6 +16,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from splitcore import heap
 from splitcore.errors import SplitbedError
 from splitcore.process import ONE_THREAD
 from splitcore.scenario import Scenario
@@ -109,7 +110,7 @@ async def _start(fleet: tuple[int, int]) -> _Testbed:
             [sys.executable, "-P", "-m", "splitbed.nursery", *map(str, (theirs.fileno(), *fleet))],
             stdin=subprocess.PIPE,
             pass_fds=[theirs.fileno()],
-            env=os.environ | ONE_THREAD | {token.VARIABLE: secret},
+            env=heap.TUNABLES | os.environ | ONE_THREAD | {token.VARIABLE: secret},
             start_new_session=True,
         )
     testbed = _Testbed(fleet, nursery, ours, "", secret)

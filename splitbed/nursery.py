@@ -22,6 +22,7 @@ from splitbed import blackout
 from splitcore import heap
 from splitcore.process import run_service, warm_for_forking
 
+_SHARED = "edge_server.edge", "edge_server.service", "device_agent.device", "device_agent.service"
 _SIGNALS = {
     "kill": [signal.SIGKILL],
     "leave": [signal.SIGKILL],
@@ -37,7 +38,7 @@ def main(line: socket.socket, devices: int, edges: int, *, fork: bool) -> NoRetu
     heap.keep_freed_memory()  # before any thread has an arena of its own
     _allow_many_connections()
     if fork and devices + edges:
-        warm_for_forking("edge_server.edge", "edge_server.service", "device_agent.device")
+        warm_for_forking(*_SHARED)
     start = _fork if fork else _spawn
     ours, theirs = socket.socketpair()
     with ours:

@@ -10,8 +10,12 @@ import resource
 from pathlib import Path
 from typing import Any
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_WORTH_LENDING_BYTES = 64 * 2**20
+TUNABLES = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+"""For a process yet to start. Cached scraps between large tensors keep their memory from reuse."""
+
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = 1, -1, -3, -8
+_MOST_KEPT_BYTES = 64 * 2**20
+_MOST_KEPT_BY_ALL_BYTES = 4 * 2**30
 _PIECE_BYTES = 2**20
 
 _glibc: Any = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -22,6 +26,7 @@ def keep_freed_memory() -> None:
         _glibc.mallopt(_M_MMAP_THRESHOLD, 2**30)
         _glibc.mallopt(_M_TRIM_THRESHOLD, 2**30)
         _glibc.mallopt(_M_ARENA_MAX, 1)
+        _glibc.mallopt(_M_MXFAST, 0)
 
 
 def return_freed_memory() -> None:
@@ -33,11 +38,12 @@ def return_freed_memory() -> None:
 class Loan:
     """A large working set, given back to the host between spells of work and faulted in before."""
 
-    def __init__(self) -> None:
+    def __init__(self, fleet_size: int) -> None:
+        self._most_bytes = min(_MOST_KEPT_BYTES, _MOST_KEPT_BY_ALL_BYTES // fleet_size)
         self._resting_bytes, self._lent_bytes = _resident_bytes(), 0
 
     def lend(self) -> None:
-        if (held := _resident_bytes()) - self._resting_bytes > _WORTH_LENDING_BYTES:
+        if (held := _resident_bytes()) - self._resting_bytes > self._most_bytes:
             return_freed_memory()
             self._resting_bytes = _resident_bytes()
             self._lent_bytes += held - self._resting_bytes

@@ -10,6 +10,7 @@ import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -42,11 +43,11 @@ def fingerprint(data: Data) -> str:
 
 
 def load(data: Data, fingerprint: str, files: UserFiles, say: Say = lambda _: None) -> Dataset:
-    if data.name == "digits":
-        return digits.load()
     source = repr((data.name, data.path, data.image_size, data.arguments))
     entry = cache.entry(hashlib.sha256(source.encode()).hexdigest(), fingerprint)
-    return cache.open_entry(entry) or cache.keep(_decode(data, fingerprint, files, say), entry)
+    dataset = cache.open_entry(entry) or cache.keep(_decode(data, fingerprint, files, say), entry)
+    # The digits are enlarged by arithmetic, which two processors may round differently.
+    return replace(dataset, digest="") if data.name == "digits" else dataset
 
 
 def outline(data: Data) -> Dataset | None:
@@ -60,6 +61,8 @@ def outline(data: Data) -> Dataset | None:
 
 
 def _decode(data: Data, fingerprint: str, files: UserFiles, say: Say) -> Dataset:
+    if data.name == "digits":
+        return digits.load()
     path = _locate(data, Path(data.path), fingerprint) if data.path else None
     if file_of(data.name):
         from splitcore.data import factory  # which needs torch

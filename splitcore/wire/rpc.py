@@ -33,8 +33,11 @@ SILENCE_S = 12
 _NEVER_MS = 2**31 - 2
 _EVERYWHERE = {
     "grpc.max_receive_message_length": 256 * 2**20,
-    # gRPC tunes its windows with pings and settings of its own, and would hang up when their
-    # answers wait a minute behind tensors on a slow link.
+    # A fixed window. Tuning it takes pings, which cost CPU and stall a link's first transfers.
+    "grpc.http2.bdp_probe": 0,
+    "grpc.http2.lookahead_bytes": 16 * 2**20,
+    "grpc.http2.max_frame_size": 4 * 2**20,
+    # gRPC would hang up when an answer of its own waits a minute behind tensors on a slow link.
     "grpc.http2.ping_timeout_ms": _NEVER_MS,
     "grpc.http2.settings_timeout": _NEVER_MS,
 }
