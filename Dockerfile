@@ -4,12 +4,13 @@ RUN python -m venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /src
 
-# The CPU build comes first, or the dependencies would bring gigabytes of CUDA. Its C++ headers and
-# test programs are never used.
-COPY constraints.txt .
+# The CPU build comes first, or the dependencies would bring gigabytes of CUDA. Its C++ headers, test
+# programs and symbol names are never used.
+COPY constraints.txt deploy/strip.py ./
 RUN pip install --constraint constraints.txt --index-url https://download.pytorch.org/whl/cpu torch \
     && cd /opt/venv/lib/python3.11/site-packages/torch \
-    && rm -rf include test && find bin -type f ! -name torch_shm_manager -delete
+    && rm -rf include test && find bin -type f ! -name torch_shm_manager -delete \
+    && python /src/strip.py lib/libtorch_cpu.so lib/libtorch_python.so
 
 # Dependencies have a layer of their own, so that editing the source rebuilds in seconds.
 COPY pyproject.toml .

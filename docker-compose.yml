@@ -15,7 +15,9 @@ x-service: &service
 x-token: &token token:/run/splitbed
 x-data: &data ${SPLITBED_DATA:-./data}:/data:ro
 
-x-health: &health {interval: 10s, timeout: 10s, retries: 6, start_period: 60s}
+# A service is healthy if it opens an HTTP/2 connection. Starting Python in every container, to
+# ask more, would take enough CPU to disturb the links.
+x-health: &health {interval: 30s, timeout: 10s, retries: 2, start_period: 60s}
 
 x-worker: &worker
   <<: *service
@@ -25,7 +27,7 @@ x-worker: &worker
   volumes: [*token, *data, "cache:/cache:ro"]
   healthcheck:
     <<: *health
-    test: [CMD, python, -m, splitcore.wire.probe, "127.0.0.1:50052"]
+    test: [CMD, bash, -c, "read -rN1 </dev/tcp/127.0.0.1/50052"]
 
 services:
   controller:
@@ -56,7 +58,7 @@ services:
     depends_on: [device, edge]
     healthcheck:
       <<: *health
-      test: [CMD, python, -m, splitcore.wire.probe, "127.0.0.1:50051"]
+      test: [CMD, bash, -c, "read -rN1 </dev/tcp/127.0.0.1/50051"]
 
   edge:
     <<: *worker

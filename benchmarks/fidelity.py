@@ -4,8 +4,10 @@ from stack import Stack
 from table import CHANGE, SHARE, Figure
 from watching import PLAIN
 
+from controller.live.calibration import for_transfers
 from splitbed.doctor import probes
 from splitbed.scenario_file import read_scenario
+from splitcore import host
 
 
 def paced(smoke):
@@ -21,20 +23,26 @@ def htb(smoke):
 
 
 def _links(shaper, count, address):
-    """Transfers of 50 ms, where a fixed delay counts most, and of 400 ms."""
-    transfers = []
-    for seconds, rounds in (probes.SHORTEST_TRANSFER_S, 8), (0.4, 2):
-        played = probes.play(probes.links(count, seconds, rounds), address)
-        if (busy := {line["participants"] for line in played}) != {count}:
-            raise RuntimeError(f"{busy} links were busy, not {count}")
-        transfers += probes.transfers(played)
-    if (used := {transfer.shaper for transfer in transfers}) != {shaper}:
-        raise RuntimeError(f"the links were shaped by {used}, not {shaper}")
-    for direction in "up", "down":
-        median, worst = probes.median_and_worst([t for t in transfers if t.direction == direction])
-        what = f"error of {direction}link transfers, {count} links of 1-300 Mbit/s at once"
-        yield Figure(f"{what}, median", median, SHARE, probes.LINK_MEDIAN)
-        yield Figure(f"{what}, worst", worst, SHARE, probes.LINK_WORST)
+    """Transfers of 50 ms, where a fixed delay counts most, and of 400 ms.
+
+    The probe's nodes are absurdly fast, to keep its links busy, so `auto` is given its links alone.
+    """
+    for by_default in True, False:
+        transfers = []
+        for seconds, rounds in (probes.SHORTEST_TRANSFER_S, 8), (0.4, 2):
+            scale = max(by_default * for_transfers(seconds, count / host.cores()), 1)
+            played = probes.play(probes.links(count, seconds, rounds, scale), address)
+            if (busy := {line["participants"] for line in played}) != {count}:
+                raise RuntimeError(f"{busy} links were busy, not {count}")
+            transfers += probes.transfers(played)
+        if (used := {transfer.shaper for transfer in transfers}) != {shaper}:
+            raise RuntimeError(f"the links were shaped by {used}, not {shaper}")
+        slowed = "slowed as by default" if by_default else "not slowed"
+        for way in "up", "down":
+            median, worst = probes.median_and_worst([t for t in transfers if t.direction == way])
+            what = f"error of {way}link transfers, {count} links of 1-300 Mbit/s at once, {slowed}"
+            yield Figure(f"{what}, median", median, SHARE, probes.LINK_MEDIAN)
+            yield Figure(f"{what}, worst", worst, SHARE, probes.LINK_WORST)
 
 
 def compute(smoke):

@@ -30,12 +30,8 @@ class Edge(Node):
         super().__init__(configuration)
         charged = self.scenario.emulation.charge_weights
         link_bps = self.scenario.edges.link if charged else math.inf
-        self.neighbours = Neighbours(
-            token,
-            link_bps,
-            charged * self.scenario.edges.delay,
-            self.processor,
-        )
+        delay_s = charged * self.scenario.edges.delay
+        self.neighbours = Neighbours(token, link_bps, delay_s, self.processor)
         self._size = sum(tensor.nbytes for tensor in self.network.initial.values())
         self._phase = 0
         self._sessions: dict[int, Session] = {}

@@ -12,7 +12,7 @@ from splitcore.learning.processor import Processor
 from splitcore.wire import rpc
 from splitcore.wire.link import Link, MalformedFrame
 from splitcore.wire.rpc import Broken, Peer
-from splitcore.wire.shaping import Delayed, Paced
+from splitcore.wire.shaping import Paced
 from splitcore.wire.tensors import receive_tensors, send_tensors
 from splitcore.wire.v1.steps_pb2 import Measurement, Place
 from splitcore.wire.v1.tensors_pb2 import Header
@@ -20,13 +20,7 @@ from splitcore.worker.runner import transferred
 
 
 class Neighbours:
-    def __init__(
-        self,
-        token: str,
-        link_bps: float,
-        delay_s: float,
-        processor: Processor,
-    ) -> None:
+    def __init__(self, token: str, link_bps: float, delay_s: float, processor: Processor) -> None:
         self._token, self._processor = token, processor
         self._bytes_per_s, self._delay_s = link_bps / 8, delay_s
         self._links: dict[int, tuple[Peer, Link, int]] = {}
@@ -56,7 +50,7 @@ class Neighbours:
         if self._phase != phase or self._offer is None:
             raise Broken(f"phase {phase} is over")
         scale = self._time_scale
-        shaper = Delayed(Paced(self._bytes_per_s / scale), self._delay_s * scale) if scale else None
+        shaper = Paced(self._bytes_per_s / scale) if scale else None
         header = Header(masses=[mass for _, mass in self._offer.values()])
         await send_tensors(link, unweighed(self._offer), header, shaper)
 
@@ -85,6 +79,9 @@ class Neighbours:
         size = sum(tensor.nbytes for tensor in tensors.values())
         tensors = self._processor.placed(tensors)
         cluster = dict(zip(tensors, zip(tensors.values(), header.masses, strict=True), strict=True))
-        return cluster, transferred(
-            size, self._bytes_per_s, wall_s, self._time_scale, header, delay_s=self._delay_s
-        )
+        measured = transferred(size, self._bytes_per_s, wall_s, self._time_scale, header)
+        if size and self._delay_s:
+            await asyncio.sleep(self._delay_s * self._time_scale)
+            measured.duration_s += self._delay_s
+            measured.due_s += self._delay_s
+        return cluster, measured

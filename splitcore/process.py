@@ -50,17 +50,25 @@ def warm_for_forking(*modules: str) -> None:
     """Load torch and these modules once, for children that will share their pages."""
     os.environ.update(ONE_THREAD)
     heap.keep_freed_memory()
-    gc.disable()
-    for module in modules:
-        importlib.import_module(module)
-    gc.freeze()  # or each child's collector would touch, and so copy, every page
-    gc.enable()
+    _load(*modules)
 
 
 def preload(module: str) -> None:
     """Start on an import that the first run will need, while there is nothing else to do."""
     if module not in sys.modules:
-        _compute_thread.submit(importlib.import_module, module)
+        _compute_thread.submit(_load, module)
+
+
+def _load(*modules: str) -> None:
+    """The collector is kept off what they make. Going through it would stall a stopwatch for 50 ms,
+    and copy every page that a forked child shares."""
+    gc.disable()
+    try:
+        for module in modules:
+            importlib.import_module(module)
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def run_service(service: Coroutine[Any, Any, None], log_level: int = logging.INFO) -> NoReturn:

@@ -63,20 +63,30 @@ def test_any_tensors_survive_any_chunking(sent, chunk_bytes, shaped):
     assert [t.requires_grad for t in arrived.values()] == [t.requires_grad for t in sent.values()]
 
 
-@given(st.integers(1, 2**60), st.binary(min_size=1, max_size=300))
-def test_a_message_is_the_chunk_that_protobuf_would_write(phase, data):
+@given(st.integers(1, 2**60), st.binary(min_size=1, max_size=300), st.integers(0, 2**63))
+def test_a_message_is_the_chunk_that_protobuf_would_write(phase, data, after_ns):
     header = Header(phase=phase)
-    message = Chunk(header=header, data=data).SerializeToString()
-    assert encode(header, [memoryview(data)]) == message
-    assert decode(message) == (header, data)
+    message = Chunk(header=header, data=data, sent_after_ns=after_ns).SerializeToString()
+    assert encode(header, [memoryview(data)], after_ns) == message
+    assert decode(message) == (header, data, after_ns / 1e9)
 
 
-@given(st.binary(max_size=40), st.sampled_from([b"", b"\x0a", b"\x12", b"\x0a\x04"]))
+def test_a_receiver_that_comes_late_does_not_shorten_a_shaped_transfer():
+    async def read_afterwards():
+        link = Link(Loop())
+        await send_tensors(link, {"x": torch.zeros(25)}, shaper=Paced(bytes_per_s=1000))
+        return (await receive_tensors(link, await link.receive_header()))[1]
+
+    assert asyncio.run(read_afterwards()) >= 0.1
+
+
+@given(st.binary(max_size=40), st.sampled_from([b"", b"\x0a", b"\x12", b"\x18", b"\x0a\x04"]))
 def test_noise_is_refused_or_read_as_protobuf_reads_it(noise, opening):
     with suppress(MalformedFrame):
-        header, data = decode(opening + noise)
+        header, data, after_s = decode(opening + noise)
         chunk = Chunk.FromString(opening + noise)
         assert (header or Header(), data) == (chunk.header, chunk.data)
+        assert after_s == chunk.sent_after_ns / 1e9
 
 
 def frame(*specs, data=b"1234"):

@@ -5,15 +5,17 @@ import math
 import statistics
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from splitcore import timeline
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES, Cuts
 from splitcore.script import Script
-from splitcore.steps import Assignment, Phase, Step
-from splitcore.world import World
+from splitcore.steps import LINKS, Assignment, Phase, Step
+from splitcore.world import Conditions, World
 
 WINDOW = 5
 """Rounds over which a machine's speed is the median."""
@@ -23,6 +25,10 @@ _LINK_BYTES_PER_S = 300e6
 """What one core can safely push through gRPC, both ends included."""
 _SHORTEST_ROUND_S = 0.2
 """A chain's messages and timers cost a few milliseconds, which must stay small beside it."""
+_WAIT_S = 0.00125
+"""How long a transfer's end may wait for a core, at worst, for each device that shares it."""
+_LINK_ERROR, _SHORTEST_TRANSFER_S = 0.05, 0.05
+"""That wait is kept within this share of every transfer that is at least this long."""
 
 
 class HostSpeeds:
@@ -80,8 +86,28 @@ def rehearsal(script: Script, devices: Sequence[int], edges: Sequence[int]) -> P
     )
 
 
+class Spans(NamedTuple):
+    """Emulated seconds, beside which the host's own delays have to be small."""
+
+    round_s: float = math.inf
+    transfer_s: float = math.inf
+    """The shortest."""
+
+    @classmethod
+    def of(cls, phase: Phase, conditions: Conditions) -> "Spans":
+        seconds = timeline.modelled(phase, timeline.paces(phase, conditions))
+        transfers = [
+            each
+            for device, chain in phase.chains.items()
+            for step, each in zip(chain, seconds[device], strict=True)
+            if step.resource in LINKS and each
+        ]
+        ends = timeline.lay(phase, seconds, 0, {}).ends()
+        return cls(max(ends.values()), min(transfers, default=math.inf))
+
+
 def time_scale(
-    scenario: Scenario, world: World, host_flops_per_s: float, cores: int, round_s: float
+    scenario: Scenario, world: World, host_flops_per_s: float, cores: int, spans: Spans
 ) -> float:
     """The least slow-down at which the host keeps up even if every node is busy at once."""
     if scenario.emulation.time_scale != "auto":
@@ -100,5 +126,11 @@ def time_scale(
     # A node computes on one thread, and the nodes together have the host's cores.
     compute = max(devices.max(), edges.max(), (devices.sum() + edges.sum()) / cores)
     transfer = max(*links, backhaul, sum(links) / cores)
-    needed = _HEADROOM * max(compute / host_flops_per_s, transfer / _LINK_BYTES_PER_S)
-    return math.ceil(10 * max(1.0, needed, _SHORTEST_ROUND_S / round_s)) / 10
+    busy = _HEADROOM * max(compute / host_flops_per_s, transfer / _LINK_BYTES_PER_S)
+    punctual = for_transfers(spans.transfer_s, len(devices) / cores)
+    return math.ceil(10 * max(1.0, busy, punctual, _SHORTEST_ROUND_S / spans.round_s)) / 10
+
+
+def for_transfers(shortest_s: float, devices_per_core: float) -> float:
+    """The time scale at which waiting for a core hardly lengthens a transfer."""
+    return _WAIT_S * devices_per_core / (_LINK_ERROR * max(shortest_s, _SHORTEST_TRANSFER_S))

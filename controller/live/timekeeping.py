@@ -1,12 +1,11 @@
 """Keeping a live fleet's time true: its hosts' speeds, its real links and its time scale."""
 
-import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from controller.fleet import Report
 from controller.live import calibration
-from controller.live.calibration import HostSpeeds
+from controller.live.calibration import HostSpeeds, Spans
 from controller.live.natives import RealLinks
 from controller.live.roster import Roster
 from controller.live.workers import Worker
@@ -29,7 +28,7 @@ class Timekeeper:
         self.time_scale: float | None = None
         self._roster, self._rehearse = roster, rehearse
         self._hosts, self._links = HostSpeeds(profile), RealLinks()
-        self._round_s = math.inf
+        self._spans = Spans()
 
     def timing(self, worker: Worker) -> Timing:
         speed = self._hosts.flops_per_s(worker.hardware)
@@ -68,21 +67,20 @@ class Timekeeper:
         if not (devices and edges):
             return
         phase, first = calibration.rehearsal(script, devices, edges), world.conditions(1)
-        paces = timeline.paces(phase, first)
-        self._round_s = max(timeline.forecast(phase, first, 0, {}).values())
+        paces, self._spans = timeline.paces(phase, first), Spans.of(phase, first)
         began = time.monotonic()
         await self._rehearse(phase, paces)
-        if time.monotonic() - began > _REHEARSAL_S:
-            # The rest only times the hosts, and one device of each kind on each edge does that.
-            seats = self._roster.seats.devices
-            kinds = {(seats[d].hardware, a.edge): d for d, a in phase.plan.items()}
-            phase = script.training({d: phase.plan[d] for d in sorted(kinds.values())}, {})
+        quick = time.monotonic() - began < _REHEARSAL_S
+        # The rest only times the hosts, and one device of each kind on each edge does that.
+        seats = self._roster.seats.devices
+        kinds = {(seats[d].hardware, a.edge): d for d, a in phase.plan.items()}
+        sample = script.training({d: phase.plan[d] for d in sorted(kinds.values())}, {})
         self._hosts = HostSpeeds(script.profile)
-        await self._repeat(phase, paces)
+        await self._repeat(sample, paces)
         if script.scenario.clock == "realtime":
             # A core that has just slept is slower, so rehearse with short sleeps too.
-            self.time_scale = _REHEARSAL_S / calibration.WINDOW / 2 / self._round_s
-            await self._repeat(phase, paces)
+            self.time_scale = _REHEARSAL_S / calibration.WINDOW / 2 / self._spans.round_s
+            await self._repeat(phase if quick else sample, paces)
 
     async def welcome(self, script: Script, world: World, arrived: Sequence[Worker]) -> None:
         """Time the devices that have come on new hardware, and fit the time scale to all."""
@@ -98,7 +96,7 @@ class Timekeeper:
         if not self.natives():
             cores = min((worker.member.cores for worker in self._roster if worker.life), default=1)
             speed = self.host_flops_per_s()
-            self.time_scale = calibration.time_scale(scenario, world, speed, cores, self._round_s)
+            self.time_scale = calibration.time_scale(scenario, world, speed, cores, self._spans)
         elif scenario.emulation.time_scale in ("auto", 1):
             self.time_scale = 1.0
         else:

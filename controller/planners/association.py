@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from splitcore.arrays import Floats, Ints
 from splitcore.errors import SplitbedError
@@ -70,7 +70,7 @@ def kuhn_munkres(situation: Situation, utility: Callable[[float], Floats]) -> In
             worth = by_rank[:, ranks, slot_edges]
         else:
             worth = utility(1.0)[:, slot_edges] / (1 + ranks * situation.takes_turns)
-        devices, taken = linear_sum_assignment(worth, maximize=True)
+        devices, taken = scipy.optimize.linear_sum_assignment(worth, maximize=True)
         useful = worth[devices, taken] > 0
         edges = np.full(count, IDLE)
         edges[devices[useful]] = slot_edges[taken[useful]]

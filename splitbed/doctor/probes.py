@@ -32,10 +32,7 @@ _ALWAYS: Given = {
     "planner": {"name": "fixed", "cuts": [1, 4]},
     "estimator": "hypercube",
     "codec": "fp32",
-    "data": {
-        "name": "digits",
-        "shards": 1,
-    },  # so that a batch's size does not depend on the fleet's
+    "data": {"name": "digits", "shards": 1},  # so that batches do not shrink as the fleet grows
     "train": {"batch_size": 32, "lr": 0.001, "eval_every": 0},
 }
 
@@ -66,7 +63,7 @@ class _Kept:
         self.rounds.append(record)
 
 
-def links(count: int, seconds: float, rounds: int) -> Given:
+def links(count: int, seconds: float, rounds: int, time_scale: float = 1) -> Given:
     """Links from 1 to 300 Mbit/s, all busy at once with transfers of just over this long."""
     width = 4 * round(2500 * seconds)  # at 1 Mbit/s, that makes a batch of about three
     rates = [300 ** (step / max(count - 1, 1)) for step in range(count)]
@@ -85,7 +82,7 @@ def links(count: int, seconds: float, rounds: int) -> Given:
             for mbps in rates
         ],
         "edges": {"count": 2, "speed": "1000 GFLOP/s"},
-        "emulation": {"time_scale": 1, "compute": "modelled"},
+        "emulation": {"time_scale": time_scale, "compute": "modelled"},
     }
 
 

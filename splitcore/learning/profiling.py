@@ -23,7 +23,7 @@ from splitcore.profile import MAX_BLOCKS, Block, Profile
 from splitcore.recipe import Train
 
 _TIMED_PASSES = 5
-_ENOUGH_CPU_S = 2.0
+_LEAST_CPU_S, _ENOUGH_CPU_S = 0.06, 2.0
 
 Shape = tuple[int, ...]
 Meter = Callable[[list[float]], AbstractContextManager[None]]
@@ -151,7 +151,7 @@ def _training_seconds(network: Network, batches: Sequence[Tensor]) -> float:
 
 def _median_seconds(network: Network, x: Tensor) -> list[float]:
     passes: list[list[float]] = []
-    while len(passes) < _TIMED_PASSES and sum(map(sum, passes)) < _ENOUGH_CPU_S:
+    while sum(map(sum, passes)) < (_ENOUGH_CPU_S if len(passes) < _TIMED_PASSES else _LEAST_CPU_S):
         passes.append(_pass(network, x, _cpu_seconds)[0])
     return [statistics.median(readings) for readings in zip(*passes, strict=True)]
 

@@ -111,7 +111,7 @@ class Kernel:
 
 
 class Htb:
-    name = "htb"
+    name, queues = "htb", True
 
     def __init__(self, kernel: Kernel, number: int, peer: tuple[str, int]) -> None:
         self._kernel, self._number, self._peer = kernel, number, peer

@@ -1,10 +1,11 @@
 """Frames over a long-lived stream: a small protobuf header, then raw bytes.
 
-Each message is a valid `Chunk`, but its two fields are framed by hand, so that tensor bytes are
+Each message is a valid `Chunk`, but its fields are framed by hand, so that tensor bytes are
 copied once on the way out and once on the way in.
 
 On a shaped link the header goes ahead alone. The receiver starts its own stopwatch on it, and so
-times the transfer without comparing clocks with the sender.
+times the transfer without comparing clocks with the sender. A busy receiver starts late, so the
+last chunk says how long the sender has been at it, and the transfer took at least that.
 """
 
 import time
@@ -15,7 +16,7 @@ from google.protobuf.message import DecodeError
 
 from splitcore.wire.rpc import Refused, Stream
 from splitcore.wire.shaping import Carrier
-from splitcore.wire.v1.tensors_pb2 import Header
+from splitcore.wire.v1.tensors_pb2 import Chunk, Header
 
 CHUNK_BYTES = 2 * 2**20
 MAX_HEADER_BYTES = 16 * 2**20
@@ -24,8 +25,10 @@ TRUSTED_BYTES = 64 * 2**20
 _LAST_BYTES = 64
 """A shaped frame's last chunk is small, so that its real cost adds little to the shaped time."""
 
-_HEADER, _DATA = 0x0A, 0x12
-"""Chunk's fields 1 and 2, both length-delimited."""
+_HEADER, _DATA, _SENT_AFTER = 0x0A, 0x12, 0x18
+"""The tags of Chunk's fields."""
+_TAIL_BYTES = 11
+"""The most that the last field can take."""
 _TOO_LONG = "it has more bytes than its header states"
 
 
@@ -38,33 +41,39 @@ class Link:
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
         self._unread: deque[memoryview] = deque()
-        self._opened_at = 0.0
+        self._opened_at = self._sent_after_s = 0.0
 
     async def send(
         self, header: Header, buffers: Sequence[memoryview] = (), shaper: Carrier | None = None
     ) -> None:
         waiting, total = deque(buffers), sum(len(buffer) for buffer in buffers)
         if shaper is not None:
-            header.shaper = shaper.name
-        started = time.monotonic()
-        sent = 0 if shaper else min(total, CHUNK_BYTES)
-        await self.stream.write(encode(header, _take(waiting, sent)))
-        while left := total - sent:
-            size = min(left, CHUNK_BYTES)
-            if shaper is not None:
-                # Each chunk sets out a little before its turn, so that the kernel never runs dry.
-                if left > _LAST_BYTES:
-                    size = min(size, left - _LAST_BYTES)
-                await shaper.carry(
-                    total if size == left else max(sent - CHUNK_BYTES // 2, 0), since=started
-                )
+            return await self._send_shaped(header, waiting, total, shaper)
+        for sent in range(0, total or 1, CHUNK_BYTES):
+            data = _take(waiting, min(total - sent, CHUNK_BYTES))
+            await self.stream.write(encode(None if sent else header, data))
+
+    async def _send_shaped(
+        self, header: Header, waiting: deque[memoryview], total: int, shaper: Carrier
+    ) -> None:
+        header.shaper, started = shaper.name, time.monotonic()
+        await self.stream.write(encode(header, []))
+        bulk = max(total - _LAST_BYTES, 0)
+        for sent in range(0, bulk, CHUNK_BYTES):
+            size = min(bulk - sent, CHUNK_BYTES)
+            # A queue must never run dry. Otherwise the bulk keeps clear of other frames' headers.
+            turn = max(sent - CHUNK_BYTES // 2, 0) if shaper.queues else sent + size // 4
+            await shaper.carry(turn, since=started)
             await self.stream.write(encode(None, _take(waiting, size)))
-            sent += size
+        if total:
+            await shaper.carry(total, since=started)
+            after_ns = round(1e9 * (time.monotonic() - started))
+            await self.stream.write(encode(None, _take(waiting, total - bulk), after_ns))
 
     async def receive_header(self) -> Header:
         message = await self.stream.read()
         self._opened_at = time.monotonic()
-        header, data = decode(message)
+        header, data, self._sent_after_s = decode(message)
         if header is None or self._unread:
             raise MalformedFrame(_TOO_LONG)
         if data:
@@ -79,7 +88,7 @@ class Link:
             arrived += len(self._unread[-1])
 
     async def receive_into(self, buffers: Sequence[memoryview]) -> float:
-        """Fill the buffers with the open frame. Returns the wall seconds since its header."""
+        """Fill the buffers with the open frame. Returns the wall seconds that it took."""
         for buffer in buffers:
             while buffer:
                 if not self._unread:
@@ -89,10 +98,10 @@ class Link:
                 buffer = buffer[len(data) :]
         if self._unread:
             raise MalformedFrame(_TOO_LONG)
-        return time.monotonic() - self._opened_at
+        return max(time.monotonic() - self._opened_at, self._sent_after_s)
 
     async def _read_on(self) -> None:
-        header, data = decode(await self.stream.read())
+        header, data, self._sent_after_s = decode(await self.stream.read())
         if header is not None or not data:
             raise MalformedFrame("it has fewer bytes than its header states")
         self._unread.append(data)
@@ -109,29 +118,34 @@ def _take(waiting: deque[memoryview], size: int) -> list[memoryview]:
     return taken
 
 
-def encode(header: Header | None, data: Sequence[memoryview]) -> bytes:
+def encode(header: Header | None, data: Sequence[memoryview], sent_after_ns: int = 0) -> bytes:
     fields: list[bytes | memoryview] = []
     if header is not None:
         serialized = header.SerializeToString()
         fields += _prefix(_HEADER, len(serialized)), serialized
     if data:
         fields += _prefix(_DATA, sum(len(piece) for piece in data)), *data
+    if sent_after_ns:
+        fields.append(_prefix(_SENT_AFTER, sent_after_ns))
     return b"".join(fields)
 
 
-def decode(message: bytes) -> tuple[Header | None, memoryview]:
+def decode(message: bytes) -> tuple[Header | None, memoryview, float]:
+    """The chunk's three fields, with the last in seconds."""
     serialized, rest = _field(_HEADER, memoryview(message))
     data, rest = _field(_DATA, rest)
-    if rest:
-        raise MalformedFrame("it is not a Chunk")
     if len(serialized or b"") > MAX_HEADER_BYTES:
         raise MalformedFrame(f"its header is over {MAX_HEADER_BYTES // 2**20} MiB")
     if len(data or b"") > CHUNK_BYTES:
         raise MalformedFrame(f"it has a chunk of over {CHUNK_BYTES // 2**20} MiB")
     try:
-        return None if serialized is None else Header.FromString(bytes(serialized)), data or rest
+        sent_after_ns = Chunk.FromString(bytes(rest[:_TAIL_BYTES])).sent_after_ns if rest else 0
+        header = None if serialized is None else Header.FromString(bytes(serialized))
     except DecodeError:
-        raise MalformedFrame("its header does not parse") from None
+        raise MalformedFrame("it does not parse") from None
+    if rest and rest != _prefix(_SENT_AFTER, sent_after_ns):
+        raise MalformedFrame("it is not a Chunk")
+    return header, data or memoryview(b""), sent_after_ns / 1e9
 
 
 def _prefix(tag: int, length: int) -> bytes:

@@ -9,6 +9,8 @@ from typing import Protocol
 
 class Carrier(Protocol):
     name: str
+    queues: bool
+    """It holds written bytes to the rate. Otherwise they cross at once."""
 
     async def carry(self, size: int, since: float) -> None:
         """Return when a frame begun at `since` may have this many bytes on the other side."""
@@ -24,7 +26,7 @@ class Shaper(Carrier, Protocol):
 class Paced:
     """Shaping inside the process, which needs no privilege: chunks are held until they are due."""
 
-    name = "paced"
+    name, queues = "paced", False
 
     def __init__(self, bytes_per_s: float = math.inf) -> None:
         self._bytes_per_s = bytes_per_s
@@ -51,24 +53,13 @@ class Native(Paced):
 class Held:
     """Pacing by any rule: `seconds(size, since)` is the wall time that so many bytes take."""
 
-    name = "paced"
+    name, queues = "paced", False
 
     def __init__(self, seconds: Callable[[int, float], float]) -> None:
         self._seconds = seconds
 
     async def carry(self, size: int, since: float) -> None:
         await sleep_until(since + self._seconds(size, since))
-
-
-class Delayed:
-    """A frame's bytes set out this much later than they would."""
-
-    def __init__(self, carrier: Carrier, wall_s: float) -> None:
-        self.name, self._carrier, self._wall_s = carrier.name, carrier, wall_s
-
-    async def carry(self, size: int, since: float) -> None:
-        await sleep_until(since + self._wall_s)
-        await self._carrier.carry(size, since + self._wall_s)
 
 
 async def sleep_until(moment: float) -> None:

@@ -222,15 +222,9 @@ class Runner:
 
 
 def transferred(
-    size: int,
-    bytes_per_s: float,
-    wall_s: float,
-    time_scale: float,
-    header: Header,
-    step: int = 0,
-    delay_s: float = 0.0,
+    size: int, bytes_per_s: float, wall_s: float, time_scale: float, header: Header, step: int = 0
 ) -> Measurement:
-    due_s = size / bytes_per_s + (delay_s if size else 0.0)
+    due_s = size / bytes_per_s
     duration_s = wall_s / time_scale if time_scale and bytes_per_s < math.inf else due_s
     return Measurement(
         step=step, duration_s=duration_s, due_s=due_s, bytes=size, shaper=header.shaper

@@ -7,7 +7,7 @@ searched with a wide beam, and many by moves and swaps from a start.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from controller.planners.association import IDLE
 from controller.planners.joint.budget import Budget, Times
@@ -210,7 +210,7 @@ def _assignment(cost: Floats, capacity: Ints, count: int, must: Mask, most: int)
         np.where(must, np.inf, -1)[:, None], (len(cost), len(cost) - count)
     )
     try:
-        _, taken = linear_sum_assignment(np.hstack([cost[:, slots], sitting_out]))
+        _, taken = scipy.optimize.linear_sum_assignment(np.hstack([cost[:, slots], sitting_out]))
     except ValueError:  # scipy's word for there being none
         return None
     edges = np.append(slots, np.full(len(cost) - count, IDLE))[taken]

@@ -113,7 +113,10 @@ class Chunk(_message.Message):
 
     HEADER_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
+    SENT_AFTER_NS_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
+    sent_after_ns: _builtins.int
+    """On the last chunk of a shaped frame: the wall time since its sender began the frame."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     def __init__(
@@ -121,10 +124,11 @@ class Chunk(_message.Message):
         *,
         header: Global___Header | None = ...,
         data: _builtins.bytes = ...,
+        sent_after_ns: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "header", b"header"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "header", b"header", "sent_after_ns", b"sent_after_ns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
