@@ -1,6 +1,6 @@
 """Fidelity, speed and size, each beside its target, as a Markdown table.
 
-    python benchmarks/all.py [NAME...] [--repeats N] [--smoke]
+    python benchmarks/all.py [NAME...] [--repeats N] [--through INTERFACE] [--smoke]
 
 What a ratio compares is measured back to back, anew in each repeat. One repeat of everything takes
 about ten minutes on two quiet cores. `survey` takes longer, and runs only when it is named.
@@ -12,11 +12,13 @@ import os
 import platform
 import sys
 import time
+from functools import partial
 
 import fidelity
 import size
 import speed
 import torch
+from interfaces import INTERFACES
 from survey import SURVEYS
 from table import HEADER, rows
 
@@ -36,7 +38,6 @@ TARGETS = {
     "simulated": size.simulated,
     "compose": size.compose,
 }
-BENCHMARKS = TARGETS | SURVEYS
 
 
 def chosen():
@@ -44,6 +45,7 @@ def chosen():
     known = [*TARGETS, "survey", *SURVEYS]
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
     parser.add_argument("--repeats", type=int, default=3, help="by default, 3")
+    parser.add_argument("--through", choices=INTERFACES, default="cli", help="for the survey")
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, to see that it runs")
     arguments = parser.parse_args()
     if wrong := [name for name in arguments.names if name not in known]:
@@ -53,7 +55,7 @@ def chosen():
     names = [
         each for n in arguments.names or TARGETS for each in (SURVEYS if n == "survey" else [n])
     ]
-    return names, arguments.repeats, arguments.smoke
+    return names, arguments.repeats, arguments.through, arguments.smoke
 
 
 def measured(benchmark, repeats, smoke):
@@ -68,7 +70,7 @@ def measured(benchmark, repeats, smoke):
 
 
 def main():
-    names, repeats, smoke = chosen()
+    names, repeats, through, smoke = chosen()
     # The plain loop gets what the services get: one thread, and an allocator that keeps its memory.
     torch.set_num_threads(1)
     heap.keep_freed_memory()
@@ -79,10 +81,12 @@ def main():
     )
     print(f"\n{HEADER}", flush=True)
     began, failed = time.monotonic(), []
-    for name in names:
-        results = list(measured(BENCHMARKS[name], repeats, smoke))
-        print(*rows(name, results, judge=not smoke), sep="\n", flush=True)
-        failed += [name] if any(isinstance(each, Exception) for each in results) else []
+    with INTERFACES[through]() as way:
+        for name in names:
+            benchmark = TARGETS.get(name) or partial(SURVEYS[name], way)
+            results = list(measured(benchmark, repeats, smoke))
+            print(*rows(name, results, judge=not smoke), sep="\n", flush=True)
+            failed += [name] if any(isinstance(each, Exception) for each in results) else []
     print(f"\nThat took {time.monotonic() - began:.0f} s.")
     sys.exit(f"could not measure: {', '.join(failed)}" if failed else 0)
 

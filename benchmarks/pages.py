@@ -7,14 +7,12 @@ import argparse
 import json
 import shutil
 import subprocess
-import sys
 import time
 
 from playwright.sync_api import sync_playwright
 from table import CHANGE, HEADER, SECONDS, Figure, rows
-from watching import round_ends, scratch, splitbed_run, started
+from watching import SPLITBED, round_ends, scratch, splitbed_run, started
 
-SPLITBED = [sys.executable, "-P", "-m", "splitbed"]
 QUIET = "gpu", "quic", "background-networking", "component-update", "sync"
 
 
@@ -30,7 +28,7 @@ def report(smoke):
         "planner": "matching",
     }
     with scratch() as folder:
-        _seconds([*splitbed_run(given, run := folder / "run"), "--no-report"])
+        _seconds(splitbed_run(given, run := folder / "run"))
         seconds = _seconds([*SPLITBED, "report", run])
         what = f"{rounds:,} rounds of {devices} devices"
         yield Figure(f"`splitbed report`, {what}", seconds, SECONDS, 10)

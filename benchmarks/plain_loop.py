@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional
 from watching import MARGIN
 
-from splitbed.launch import make_job
+from splitbed.job import make_job
 from splitcore.data import digits
 from splitcore.data.partition import partition
 from splitcore.learning.building import build_network

@@ -1,4 +1,4 @@
-"""The project's compose file, up under a name, an image, a port and a runs folder of its own."""
+"""The project's compose file, up under a name, an image, a port and folders of its own."""
 
 import os
 import socket
@@ -33,6 +33,7 @@ class Stack(ExitStack):
         self._name, self._engine = f"splitbed-bench-{os.getpid()}", docker.from_env()
         with ExitStack() as cleanup:
             self._runs = cleanup.enter_context(scratch())
+            self.data = cleanup.enter_context(scratch())
             self._override = self._runs / "override.yml"
             text = OVERRIDE.format(image=IMAGE, address=self.address, runs=self._runs)
             self._override.write_text(text)
@@ -75,7 +76,7 @@ class Stack(ExitStack):
         files = "--file", ROOT / "docker-compose.yml", "--file", self._override
         done = subprocess.run(
             ["docker", "compose", "--project-name", self._name, *files, *arguments],
-            env=os.environ | variables,
+            env=os.environ | {"SPLITBED_DATA": str(self.data)} | variables,
             capture_output=True,
             text=True,
             timeout=PATIENCE_S,

@@ -19,6 +19,7 @@ import psutil
 
 from splitbed.scenario_file import to_yaml
 
+SPLITBED = [sys.executable, "-P", "-m", "splitbed"]
 MARGIN = 2
 """The fewest rounds left out at each end, where a testbed is starting or leaving."""
 PATIENCE_S = 900
@@ -36,28 +37,23 @@ class Cost(NamedTuple):
     """PSS in bytes by process id, after the last steady round."""
 
 
+def scenario_file(given, out):
+    (file := out.with_suffix(".yaml")).write_text(to_yaml(json.loads(json.dumps(PLAIN | given))))
+    return file
+
+
 def splitbed_run(given, out, *, report=False):
     """The command that runs this scenario into a new folder.
 
     A report's libraries load during the first rounds, where they would pass for a round's cost.
     """
-    (file := out.with_suffix(".yaml")).write_text(to_yaml(json.loads(json.dumps(PLAIN | given))))
-    return [
-        sys.executable,
-        "-P",
-        "-m",
-        "splitbed",
-        "run",
-        file,
-        "--out",
-        out,
-        *(() if report else ["--no-report"]),
-    ]
+    pages = "--report" if report else "--no-report"
+    return [*SPLITBED, "run", scenario_file(given, out), "--out", out, pages]
 
 
 @contextmanager
-def scratch():
-    with tempfile.TemporaryDirectory(prefix="splitbed-bench-") as folder:
+def scratch(parent=None):
+    with tempfile.TemporaryDirectory(prefix="splitbed-bench-", dir=parent) as folder:
         yield Path(folder)
 
 

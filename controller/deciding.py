@@ -11,7 +11,8 @@ from controller.cast import Cast
 from controller.dispatch import Dispatcher
 from controller.estimators.oracle import Oracle, told
 from controller.merits import inverse_time
-from controller.outcomes import Outcome, observed_speeds, timed_steps
+from controller.observations import observed_speeds, timed_steps
+from controller.outcomes import Outcome
 from controller.planners.alternating import Matching
 from splitcore import timeline
 from splitcore.arrays import ByRole
@@ -121,9 +122,8 @@ class Decider:
         plan, statuses = decision.plan, {each.status for each in trained.values()}
         if self._discerning and statuses == {"ok"} and decision.estimates.devices.counts.any():
             ended_s = max(each.end_s for each in trained.values())
-            self._overruns = [*self._overruns, ended_s / max(decision.predicted_s.values())][
-                -_OVERRUNS:
-            ]
+            overrun = ended_s / max(decision.predicted_s.values())
+            self._overruns = [*self._overruns, overrun][-_OVERRUNS:]
         self._waited += 1
         self._waited[[device for device, each in trained.items() if each.status == "ok"]] = 0
         with self._files.blamed(f"learning from round {number}"):

@@ -1,19 +1,17 @@
-"""Between the round loop and a planner: what it is shown, and the check on what it answers."""
+"""Between the round loop and a planner: the situation that it is shown."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from operator import index
+from collections.abc import Sequence
 
 import numpy as np
 
 from controller import costing
+from controller.rules import Rules
 from splitcore.arrays import ByRole, Floats, Ints
-from splitcore.errors import SplitbedError
 from splitcore.planning import Costs, Estimates, Past, Planner, Situation
 from splitcore.scenario import Scenario
 from splitcore.script import Script, exchange_s
-from splitcore.steps import Assignment, Plan
+from splitcore.steps import Plan
 from splitcore.world import Conditions
 
 
@@ -21,11 +19,8 @@ class Dispatcher:
     def __init__(self, scenario: Scenario, script: Script, delay_s: Floats) -> None:
         self._scenario, self._script = scenario, script
         self._delay_s = delay_s if delay_s.any() else None
-        self._shared = scenario.edges.shared and not script.scheme.takes_turns
-        self._cuts = script.legal_cuts()
-        if not self._cuts:
-            raise SplitbedError(f"model: it has no legal cuts; {self._rule()}")
-        self._option = {cuts: option for option, cuts in enumerate(self._cuts)}
+        self._rules = rules = Rules(scenario, script)
+        self._cuts, self._option = rules.cuts, rules.option
 
         sizes, of_device = np.unique(script.batch_sizes, return_inverse=True)
         totals = costing.totals(script, self._cuts, sizes.tolist())
@@ -34,9 +29,8 @@ class Dispatcher:
         self._totals.flags.writeable = False
         self._routes: Floats | None = None
         if script.overlaps:
-            self._routes = costing.routes(script, self._cuts, sizes.tolist(), totals)[
-                :, :, of_device
-            ]
+            routes = costing.routes(script, self._cuts, sizes.tolist(), totals)
+            self._routes = routes[:, :, of_device]
             self._routes.flags.writeable = False
         linked = scenario.edges.count > 1 and scenario.edges.topology not in ("none", ())
         exchanged = (script.weight_bytes(script.exchanged_blocks(cuts)) for cuts in self._cuts)
@@ -45,14 +39,7 @@ class Dispatcher:
 
     def plan(self, planner: Planner, situation: Situation, present: ByRole[list[int]]) -> Plan:
         """The planner's plan, by device id and edge id, with every share filled in."""
-        proposed = planner.plan(situation)
-        try:
-            return self._with_shares(self._checked(proposed, present))
-        except (ValueError, TypeError) as problem:
-            name = self._scenario.planner.name
-            kinds = "devices and edges are whole numbers, and cuts a tuple such as (1, 4)"
-            said = kinds if isinstance(problem, TypeError) else problem
-            raise SplitbedError(f"planner {name}, round {situation.round}: {said}") from None
+        return self._rules.vetted(planner.plan(situation), present, situation.round)
 
     def situation(
         self,
@@ -78,7 +65,7 @@ class Dispatcher:
             uplink_bps=conditions.uplink_bps[devices][:, edges].copy(),
             downlink_bps=conditions.downlink_bps[devices][:, edges].copy(),
             capacity=np.full(len(present.edges), min(scenario.edges.capacity or count, count)),
-            shared=self._shared,
+            shared=self._rules.shared,
             deadline_s=scenario.deadline or math.inf,
             takes_turns=self._script.scheme.takes_turns,
             delay_s=None if self._delay_s is None else self._delay_s[devices].copy(),
@@ -113,78 +100,3 @@ class Dispatcher:
                 for step in self._script.moves(self._cuts[origin], cuts):
                     moves[int(step.resource == "down"), option] += step.amount * step.charged
         return self._moves[origin]
-
-    def _checked(self, proposed: Plan, present: ByRole[list[int]]) -> Plan:
-        plan, (devices, edges) = {}, present
-        # A scheme that never cuts takes any planner's association, and ignores its cuts.
-        never_cuts = not any(self._script.scheme.cut_counts)
-        kinds = set(map(type, proposed.values())) if isinstance(proposed, Mapping) else {object}
-        if not all(issubclass(kind, tuple) for kind in kinds) or set(
-            map(len, proposed.values())
-        ) - {4}:
-            raise ValueError(
-                f"a plan is a dict from each device to its Assignment, not {proposed!r:.60}"
-            )
-        for row, (column, cuts, share, airtime) in sorted(proposed.items()):
-            if not (0 <= index(row) < len(devices) and 0 <= index(column) < len(edges)):
-                raise ValueError(f"there is no device {row} or no edge {column} to put it on")
-            if (option := self._option.get(() if never_cuts else tuple(cuts))) is None:
-                raise ValueError(f"cuts {np.asarray(cuts).tolist()} are not legal; {self._rule()}")
-            plan[devices[row]] = Assignment(
-                edges[column], self._cuts[option], _fraction(share), _fraction(airtime)
-            )
-        capacity = self._scenario.edges.capacity or math.inf
-        for edge, load in Counter(assignment.edge for assignment in plan.values()).items():
-            if load > capacity:
-                raise ValueError(f"edge-{edge} has {load} devices, over its capacity of {capacity}")
-        if any(assignment.airtime for assignment in plan.values()):
-            if not self._scenario.world.shared_medium:
-                raise ValueError(
-                    "a rate is a ceiling; to share out airtime, set world.shared_medium"
-                )
-            even = 1 / self._scenario.device_count
-            if sum(assignment.airtime or even for assignment in plan.values()) > 1 + 1e-9:
-                raise ValueError("the devices' airtime adds up to more than all of it")
-        return plan
-
-    def _with_shares(self, plan: Plan) -> Plan:
-        """What the planner has not allocated goes evenly to the others that use the edge."""
-        decodes = self._script.decodes_updates
-        left: dict[int, float] = {}
-        takers: Counter[int] = Counter()
-        for edge, cuts, share, _ in plan.values() if self._shared else ():
-            if cuts or decodes:
-                left[edge] = left.get(edge, 1.0) - (share or 0.0)
-                takers[edge] += share is None
-        for edge, rest in left.items():
-            if rest < (1e-9 if takers[edge] else -1e-9):
-                raise ValueError(f"the shares of edge-{edge} add up to more than all of it")
-        even = {edge: left[edge] / count for edge, count in takers.items() if count}
-        return {
-            device: Assignment(
-                edge, cuts, (share or even.get(edge, 1.0)) if cuts or decodes else None, airtime
-            )
-            for device, (edge, cuts, share, airtime) in plan.items()
-        }
-
-    def _rule(self) -> str:
-        profile = self._script.profile
-        length = len(profile.blocks)
-        form = (
-            "[i, j] with 1 <= i < j" if 2 in self._script.scheme.cut_counts else "[i] with 1 <= i"
-        )
-        rule = f"the model has {length} blocks, so {self._scenario.scheme} cuts at {form}"
-        rule += f" <= {length - 1}"
-        if (privacy := self._scenario.privacy).least_head > 1 or privacy.least_tail > 1:
-            rule += f", with a head of {privacy.least_head} or more and a tail of "
-            rule += f"{privacy.least_tail} or more for privacy"
-        if profile.tied:
-            groups = " and ".join(str(list(group)) for group in profile.tied)
-            rule += f", and needs blocks {groups}, which share weights, on one side"
-        return rule
-
-
-def _fraction(share: float | None) -> float | None:
-    if share is not None and not 0 < share <= 1 + 1e-9:
-        raise ValueError(f"a share must be above 0 and at most 1, not {share}")
-    return None if share is None else float(share)

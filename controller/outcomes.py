@@ -1,19 +1,14 @@
-"""From reports to verdicts: who met the deadline, when each step ran, and what that teaches."""
+"""From reports to verdicts: who met the deadline, and when each step ran."""
 
 import itertools
 import math
 import sys
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from controller.fleet import Report, Status
-from splitcore.arrays import ByRole
 from splitcore.courses import Courses
-from splitcore.planning import Timed
-from splitcore.schemes import Blocks
-from splitcore.script import Script
-from splitcore.steps import LINKS, Chain, Phase, Plan, Step
+from splitcore.steps import LINKS, Chain, Phase
 from splitcore.timeline import PerStep, dependants, lay
 
 
@@ -104,67 +99,3 @@ def _due_ends(
         known = [details[i].due_s if i in details else math.nan for i in range(len(chain))]
         due[device] = _completed(chain, known, paces[device])
     return lay(phase, due, start_s, courses).ends()
-
-
-def observed_speeds(
-    plan: Plan, outcomes: Mapping[int, Outcome], believed: Script
-) -> ByRole[Mapping[int, float]]:
-    """FLOPs over seconds, for each node that computed. A late device's finished steps count.
-
-    A node that finished nothing was no faster than the step that the deadline cut short, and is
-    taken to be that fast. Otherwise it would stay unexplored, and cost every round its deadline.
-    """
-    flops: list[dict[int, float]] = [defaultdict(float), defaultdict(float)]
-    seconds: list[dict[int, float]] = [defaultdict(float), defaultdict(float)]
-    bounds: list[dict[int, float]] = [{}, {}]
-
-    def work(step: Step) -> float:
-        if not believed.corrections:
-            return step.amount
-        return step.units * believed.flops(step.name, step.blocks, step.leg)
-
-    for device, outcome in outcomes.items():
-        nodes = _nodes(device, plan)
-        for index in outcome.finished:
-            if (step := outcome.chain[index]).resource in nodes and step.amount and step.charged:
-                role, node, part = nodes[step.resource]
-                flops[role][node] += work(step)
-                seconds[role][node] += outcome.durations[index] * part
-        for index, took in outcome.cut_short().items():
-            if (step := outcome.chain[index]).resource in nodes and step.amount:
-                role, node, part = nodes[step.resource]
-                bounds[role][node] = min(
-                    work(step) / (took * part), bounds[role].get(node, math.inf)
-                )
-    return ByRole(
-        *(
-            bound | {node: done[node] / time[node] for node in done if time[node]}
-            for bound, done, time in zip(bounds, flops, seconds, strict=True)
-        )
-    )
-
-
-def timed_steps(plan: Plan, outcomes: Mapping[int, Outcome], script: Script) -> list[Timed]:
-    """The finished computations, with those of one kind on one node added up."""
-    sums: defaultdict[tuple[int, int, str, Blocks, str], list[float]] = defaultdict(lambda: [0, 0])
-    for device, outcome in outcomes.items():
-        nodes = _nodes(device, plan)
-        for index in outcome.finished:
-            if (step := outcome.chain[index]).resource in nodes and step.amount and step.charged:
-                role, node, part = nodes[step.resource]
-                total = sums[role, node, step.name, step.blocks, step.leg]
-                total[0] += step.units
-                total[1] += outcome.durations[index] * part
-    return [
-        Timed(
-            role, node, {t: units * f for t, f in script.work(name, blocks, leg).items()}, seconds
-        )
-        for (role, node, name, blocks, leg), (units, seconds) in sums.items()
-        if seconds
-    ]
-
-
-def _nodes(device: int, plan: Plan) -> dict[str, tuple[int, int, float]]:
-    """By resource: the role and the node that compute, and the device's share of that node."""
-    edge, _, share, _ = plan[device]
-    return {"device": (0, device, 1.0), "edge": (1, edge, share or 1.0)}

@@ -23,7 +23,6 @@ def simulate(scenario: Scenario, workload: Workload, keep: Callable[[Played], T]
     files = UserFiles({})
     cast, decider = Cast(scenario, workload), plugins.decider(scenario, files)
     rounds = Rounds(cast, read_traces(scenario, files), decider, SimulatedFleet(cast))
-
     kept: list[T] = []
 
     async def play() -> None:

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from splitbed.results import Run
 from splitbed.stated import Source, as_settings, name_of, scenario_from
+from splitbed.watcher import Watcher
 from splitcore.errors import SplitbedError
 from splitcore.interrupt import Interrupted
 
 if TYPE_CHECKING:
-    from splitbed.launch import Watcher
     from splitbed.run_folder import RunFolder
     from splitbed.sweeps.study import Sweep
 
@@ -75,11 +75,10 @@ def sweep(
 
 def _followed(start: "Callable[[Watcher], RunFolder]", quiet: bool) -> Run:
     from splitbed.attended import attend
-    from splitbed.launch import Watchers
     from splitbed.report import write_pages
 
     if quiet:
-        write_pages((folder := start(Watchers())).path)
+        write_pages((folder := start(Watcher())).path)
     else:
         folder = attend(start, dashboard_port=0, report=True, tensorboard=False)
     if folder.summary["status"] == "failed":

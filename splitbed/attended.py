@@ -5,18 +5,17 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from splitbed.dashboard import dashboard
-from splitbed.launch import Watcher, Watchers
 from splitbed.progress import Progress
 from splitbed.report import REPORT
 from splitbed.report.following import Follower
 from splitbed.report.tensorboard import TensorBoard
 from splitbed.run_folder import RunFolder
+from splitbed.watcher import Watcher, Watchers
 from splitcore.errors import one_line
 
 
 def attend(
     start: Callable[[Watcher], RunFolder],
-    *,
     dashboard_port: int | None,
     report: bool,
     tensorboard: bool,

@@ -6,13 +6,12 @@ not measure is None.
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from splitbed.run_files import Record
 from splitcore.units import DELAY
-
-Record = dict[str, Any]
 
 _LAG_WORTH_SAYING = 0.05
 

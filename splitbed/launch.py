@@ -5,15 +5,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 from splitbed.aside import run_aside
 from splitbed.attach import attached
 from splitbed.containers import Containers
+from splitbed.job import make_job
 from splitbed.local import local_testbed
-from splitbed.run_folder import Record, RunFolder
-from splitcore import usercode
-from splitcore.data.sources import fingerprint
+from splitbed.run_folder import RunFolder
+from splitbed.watcher import Watcher
 from splitcore.errors import SplitbedError, one_line
 from splitcore.interrupt import Interrupt, Interrupted
 from splitcore.scenario import Scenario
@@ -21,37 +20,9 @@ from splitcore.wire import rpc
 from splitcore.wire.pieces import pieces
 from splitcore.wire.rpc import Broken, Peer, Stream
 from splitcore.wire.v1.controller_pb2 import Command, Fault, Start, Stop
-from splitcore.wire.v1.worker_pb2 import Job
 
 Inflict = Callable[[Fault], None]
 Send = Callable[[Command], Awaitable[None]]
-
-
-class Watcher(Protocol):
-    def notice(self, text: str) -> None: ...
-
-    def started(self, folder: RunFolder) -> None: ...
-
-    def round(self, record: Record) -> None: ...
-
-
-class Watchers:
-    """Several as one."""
-
-    def __init__(self, *watchers: Watcher) -> None:
-        self._watchers = watchers
-
-    def notice(self, text: str) -> None:
-        for watcher in self._watchers:
-            watcher.notice(text)
-
-    def started(self, folder: RunFolder) -> None:
-        for watcher in self._watchers:
-            watcher.started(folder)
-
-    def round(self, record: Record) -> None:
-        for watcher in self._watchers:
-            watcher.round(record)
 
 
 def launch(
@@ -86,18 +57,6 @@ def carry_out(
     testbed = _standing(scenario, attach) if attach else local_testbed(scenario, workers)
     start = Start(job=folder.job, exact_fleet=not attach, resume=folder.resumes)
     run_aside(_launch(testbed, start, folder, watcher, stop, abandon), on_signal)
-
-
-def make_job(scenario: Scenario) -> Job:
-    job = Job(scenario_json=scenario.model_dump_json())
-    for key, file in scenario.user_files():
-        try:
-            job.files.update(usercode.gather(Path(file)))
-        except (SplitbedError, OSError) as error:
-            raise SplitbedError(f"{key}: {error}") from None
-    if not scenario.model_is_profile:
-        job.data_fingerprint = fingerprint(scenario.data)
-    return job
 
 
 @asynccontextmanager

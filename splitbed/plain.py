@@ -2,9 +2,8 @@
 
 Nothing is split here. A replay takes from a run's records only who trained where, at which cuts,
 and which edges heard each other. It shares with the services only their inputs: the model, the
-loss, the shards, the learning rate, and each micro-batch's rows, seed and portion.
- Means are summed in the
-services' order, because Adam or a deep network soon magnifies a different rounding.
+loss, the shards, the learning rate, and each micro-batch's rows, seed and portion. Means are
+summed in the services' order, because Adam or a deep network soon magnifies a different rounding.
 """
 
 import copy

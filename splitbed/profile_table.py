@@ -8,7 +8,7 @@ import torch
 from rich import box
 from rich.table import Table
 
-from splitbed.launch import make_job
+from splitbed.job import make_job
 from splitbed.scenario_file import read_scenario, settled
 from splitcore import heap
 from splitcore.data import sources

@@ -9,16 +9,10 @@ from rich import progress
 from rich.console import Console
 
 from splitbed.fidelity import in_words
-from splitbed.run_folder import Record, RunFolder
-
-SPENT = {
-    "compute_s": "device compute",
-    "edge_s": "edge compute",
-    "up_s": "uplink",
-    "down_s": "downlink",
-    "exchange_s": "edge exchange",
-    "waiting_s": "waiting",
-}
+from splitbed.run_files import Record
+from splitbed.run_folder import RunFolder
+from splitbed.watcher import Watcher
+from splitbed.words import SPENT, counted
 
 
 class _Bar:
@@ -74,7 +68,7 @@ class Tally(_Bar):
             self._say(f"{self._what}: {self._done:,} of {self._total:,}")
 
 
-class Progress(_Bar):
+class Progress(_Bar, Watcher):
     _rounds, _every_round, _quiet_until, _resumed_after = 0, True, 0.0, 0
 
     def notice(self, text: str) -> None:
@@ -136,10 +130,6 @@ class Progress(_Bar):
 
     def state(self, label: str, text: str) -> None:
         self._say(f"  {label:<16}{text}")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _round_line(record: Record, rounds: int) -> str:

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
-from pydantic_core import from_json
 
+from splitbed.run_files import Record, read_rounds, read_summary
 from splitbed.scenario_file import read_scenario
 from splitcore.errors import SplitbedError, unknown
 from splitcore.scenario import Scenario
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from torch import Tensor, nn
 
-_Row = dict[str, Any]
-
 
 class Run:
     """The tables' columns are the keys of rounds.jsonl, which docs/run-folders.md explains."""
@@ -26,6 +24,7 @@ class Run:
     def __init__(self, path: Path) -> None:
         if not (path / "rounds.jsonl").is_file():
             raise SplitbedError(f"{path} is not a run's folder: it has no rounds.jsonl")
+        read_summary(path)  # which refuses a later format
         self.path = path.absolute()
 
     def __repr__(self) -> str:
@@ -36,10 +35,9 @@ class Run:
         return f"<Run {self.path.name}: {', '.join(facts)}>"
 
     @property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Record:
         """Empty until the run has ended."""
-        file = self.path / "summary.json"
-        return json.loads(file.read_bytes()) if file.exists() else {}
+        return read_summary(self.path)
 
     @cached_property
     def scenario(self) -> Scenario:
@@ -103,21 +101,15 @@ class Run:
 
         return rebuilt(self.scenario, self.weights(node), self.summary["data"])
 
-    def _lines(self) -> Iterator[_Row]:
-        with (self.path / "rounds.jsonl").open("rb") as file:
-            for number, line in enumerate(file, 1):
-                try:
-                    if line.endswith(b"\n"):  # or else it is still being written
-                        yield from_json(line)
-                except ValueError:
-                    raise SplitbedError(f"{file.name}, line {number} is damaged") from None
+    def _lines(self) -> Iterator[Record]:
+        return (record for _, record in read_rounds(self.path))
 
 
-def _without(row: _Row, *keys: str) -> _Row:
+def _without(row: Record, *keys: str) -> Record:
     return {key: value for key, value in row.items() if key not in keys}
 
 
-def _table(rows: Iterable[_Row]) -> pd.DataFrame:
+def _table(rows: Iterable[Record]) -> pd.DataFrame:
     """A column with nothing in it is of numbers, so that arithmetic on it gives NaN."""
     table = pd.json_normalize(list(rows))
     return table.astype(dict.fromkeys(table.columns[table.isna().all()], float))

@@ -1,13 +1,14 @@
 """Going on with a run that has stopped, from its last checkpoint."""
 
-import json
 import os
 from pathlib import Path
-from typing import Any
 
-from splitbed.launch import Watcher, carry_out, make_job
-from splitbed.run_folder import FORMAT, RunFolder
+from splitbed.job import make_job
+from splitbed.launch import carry_out
+from splitbed.run_files import read_summary
+from splitbed.run_folder import RunFolder
 from splitbed.scenario_file import change_paths, read_scenario
+from splitbed.watcher import Watcher
 from splitcore.errors import SplitbedError
 from splitcore.scenario import Scenario
 
@@ -20,10 +21,7 @@ def resume(path: Path, attach: str | None, watcher: Watcher) -> RunFolder:
         raise SplitbedError(
             f"{path} is not a run's folder: it needs scenario.yaml and rounds.jsonl"
         )
-    summary = _summary(path / "summary.json")
-    if summary.get("format", FORMAT) > FORMAT:
-        raise SplitbedError(f"{path} is of a later splitbed; upgrade to resume it")
-    if summary.get("status") == "finished":
+    if read_summary(path).get("status") == "finished":
         raise SplitbedError(f"{path} has finished, so there is nothing to resume")
     scenario = read_scenario(str(file))
     if "checkpoint_every" not in scenario.model_fields_set:
@@ -37,14 +35,6 @@ def resume(path: Path, attach: str | None, watcher: Watcher) -> RunFolder:
         folder.keep_rounds(facts["round"] if facts else 0)
         carry_out(scenario, workers, folder, attach, watcher)
     return folder
-
-
-def _summary(file: Path) -> dict[str, Any]:
-    try:
-        summary: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {}
-    except ValueError:
-        raise SplitbedError(f"{file} is damaged; delete it to resume") from None
-    return summary
 
 
 def _check_unchanged(now: Scenario, then: Scenario, file: Path) -> None:

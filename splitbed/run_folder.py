@@ -10,30 +10,18 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, Self
+from typing import BinaryIO, Literal, Self
 
 from pydantic_core import from_json
 
 from splitbed.checkpoint_file import CheckpointFile
 from splitbed.fidelity import Errors, Gauge, fidelity
+from splitbed.run_files import FORMAT, Record
 from splitbed.scenario_file import change_paths, to_yaml
 from splitcore.errors import SplitbedError
+from splitcore.files import replace
 from splitcore.wire.v1.controller_pb2 import Started
 from splitcore.wire.v1.worker_pb2 import Job
-
-FORMAT = 1
-
-Record = dict[str, Any]
-
-
-def replace(file: Path, content: bytes) -> None:
-    """A reader sees the old file or the new one, never half of one."""
-    draft = file.with_name(f".{file.name}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class RunFolder:

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import torch
 from safetensors.torch import load_file
 
-from controller.workload import prepare
-from splitbed.launch import make_job
 from splitbed.plain import Replay
+from splitbed.preparing import prepared
+from splitbed.run_files import read_rounds
 from splitbed.scenario_file import read_scenario
 from splitcore.errors import SplitbedError
 from splitcore.scenario import Scenario
-from splitcore.usercode import UserFiles
 
 
 class Difference(NamedTuple):
@@ -40,19 +39,14 @@ def compare(folder: Path, given: Scenario | None = None) -> Verdict:
     scenario = read_scenario(str(folder / "scenario.yaml"))
     if given:
         scenario = given.for_fleet(scenario.device_count, scenario.edges.count)
-    job = make_job(scenario)
-    files = UserFiles(job.files)
-    try:
-        workload = prepare(scenario, files, job.data_fingerprint)
+    records = [record for _, record in read_rounds(folder)]
+    nodes = (node for record in records for node in (*record["devices"], *record["edges"]))
+    with prepared(scenario) as workload:
         assert workload.material is not None
-        records = list(map(json.loads, (folder / "rounds.jsonl").read_bytes().splitlines()))
-        nodes = (node for record in records for node in (*record["devices"], *record["edges"]))
-        with files.blamed("training in plain PyTorch"):
+        with workload.material.files.blamed("training in plain PyTorch"):
             replay = Replay(scenario, workload, {node.get("restored_from") for node in nodes})
             for record in records:
                 replay.play(record)
-    finally:
-        files.close()
 
     initial = workload.material.network.model.state_dict()
     found: dict[bool, list[Difference]] = {True: [], False: []}

@@ -3,38 +3,27 @@
 import itertools
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, model_serializer, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from splitcore.errors import nearest, unknown
 from splitcore.faults import Fault
 from splitcore.fields import (
-    Amount,
     Choice,
     Count,
-    Delay,
-    Delays,
     Duration,
     Interval,
     Listed,
     NoneByName,
-    Positive,
-    Rate,
     Section,
-    Span,
-    Speeds,
     Wait,
     Whole,
     as_number,
     one_of,
 )
+from splitcore.nodes import DeviceGroup, Edges, Name
 from splitcore.recipe import Data, Train
 from splitcore.schemes import SCHEMES
+from splitcore.sending import CODEC_NAMES, Codec, Privacy
 from splitcore.surroundings import (
-    Distance,
-    Link,
-    Multiple,
-    Positions,
-    Share,
     Surroundings,
     TraceFile,
 )
@@ -43,116 +32,11 @@ from splitcore.usercode import file_of
 MAX_NODES = 100_000
 MAX_PAIRS = 2_000_000
 
-Processor = Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
-
 
 def _time_scale(value: object) -> object:
     if value != "auto" and not 0 < as_number(value) < 1e6:
         raise ValueError(f"write auto or a number above zero, not {value!r}")
     return value
-
-
-Name = Annotated[
-    Annotated[
-        str,
-        Field(max_length=200, coerce_numbers_to_str=True),
-        WithJsonSchema({"type": ["string", "number"]}),
-    ]
-    | None,
-    NoneByName,
-]
-
-
-class DeviceGroup(Section):
-    """One group, or a list of groups. Ids are `device-0`, `device-1` and so on, in order."""
-
-    name: Name = None
-    """What tables and pictures call the group."""
-    count: Count = 6
-    """How many devices. A local run starts at most 1,000 devices and edges. A simulation takes
-    100,000 devices, and 2,000,000 pairs of a device and an edge. `alternating` and `matching` take
-    5,000 devices."""
-    speed: Speeds = Span(1e9, 5e9)
-    """A speed, or a range of them."""
-    uplink: Link = Span(5e6, 30e6)
-    """A rate, a range, a trace or `radio`. See [Links](world.md#links)."""
-    downlink: Link = Span(60e6, 60e6)
-    """Likewise, or `{times_uplink: [2, 10]}`."""
-    delay: Delays = Span(0, 0)
-    """One way, on each transfer. It may be a range."""
-    positions: Positions = None
-    """`[[x, y], ...]` places the group's first devices, in metres. The rest lie anywhere. See
-    [Radio](world.md#radio)."""
-    batch_size: Annotated[Count | None, NoneByName] = None
-    """Instead of `train.batch_size`."""
-    processor: Processor = "cpu"
-    """`cpu`, `cuda` or `cuda:N`. See [Clocks](clocks.md#on-a-gpu)."""
-
-    @model_validator(mode="after")
-    def _uplink_stands_alone(self) -> Self:
-        if isinstance(self.uplink, Multiple):
-            raise ValueError("times_uplink is for the downlink")
-        return self
-
-
-def _topology(given: object) -> object:
-    if isinstance(given, str) and given not in (names := ("mesh", "ring", "range", "none")):
-        raise ValueError(unknown("topology", given, names))
-    if not isinstance(given, str) and not (
-        isinstance(given, list | tuple) and all(map(_is_edge_link, given))
-    ):
-        raise ValueError(f"write a name, or links such as [[0, 1], [1, 2, 0.9]], not {given!r:.60}")
-    return given
-
-
-def _is_edge_link(link: object) -> bool:
-    match link:
-        case [int(one), int(other)]:
-            return 0 <= min(one, other) < max(one, other)
-        case [one, other, int(reliability) | float(reliability)]:
-            return _is_edge_link([one, other]) and 0 <= reliability <= 1
-    return False
-
-
-class Edges(Section):
-    count: Annotated[Count, Field(le=1000)] = 2
-    """How many edge servers."""
-    speed: Speeds = Span(100e9, 100e9)
-    """A speed, or a range of them."""
-    capacity: Annotated[Count | None, NoneByName] = None
-    """The most devices that one takes in a round."""
-    shared: bool = True
-    """Whether an edge's devices divide its speed. They do so evenly, unless the planner allocates
-    it. If false, each has all of it."""
-    topology: Annotated[str | tuple[tuple[int | float, ...], ...], BeforeValidator(_topology)] = (
-        "mesh"
-    )
-    """`mesh`, `ring`, `range`, `none`, or a list of links. It says which edges exchange models. See
-    [Links between edges](world.md#links-between-edges)."""
-    range: Annotated[Distance | None, NoneByName] = None
-    """How far a link reaches under `topology: range`."""
-    reliability: Share = 1.0
-    """The chance that one direction of a link holds in a round."""
-    link: Rate = 1e9
-    """The rate between neighbouring edges."""
-    delay: Delay = 0.0
-    """One way, between neighbouring edges."""
-    switch: Delay = 0.0
-    """What a device loses in a round in which it changes edge."""
-    positions: Positions = None
-    """As for devices."""
-    processor: Processor = "cpu"
-    """As for devices."""
-
-    @model_validator(mode="after")
-    def _links_fit(self) -> Self:
-        if (self.topology == "range") != (self.range is not None):
-            raise ValueError("topology: range goes with a range, such as 200 m")
-        if not isinstance(self.topology, str) and any(
-            max(x[:2]) >= self.count for x in self.topology
-        ):
-            raise ValueError(f"topology: the edges are numbered 0 to {self.count - 1}")
-        return self
 
 
 class Emulation(Section):
@@ -166,65 +50,6 @@ class Emulation(Section):
     regret: bool | Literal["auto"] = "auto"
     """Whether each round's [regret](methods.md#merits) is worked out. `auto` is for up to 250
     devices."""
-
-
-_CODECS = "fp32", "fp16", "bf16", "int8", "int4", "topk"
-_Leg = Annotated[Choice | None, Field(examples=list(_CODECS))]
-
-
-class Codec(Choice):
-    """One codec for everything, unless a leg names another, as in `codec: {name: fp16, updates:
-    int8}`."""
-
-    activations: _Leg = None
-    """For activations, instead of the one that `name` says."""
-    gradients: _Leg = None
-    """Likewise for their gradients."""
-    updates: _Leg = None
-    """Likewise for model updates."""
-
-    @property
-    def legs(self) -> dict[str, Choice]:
-        own = Choice(name=self.name, **self.options)
-        return {leg: getattr(self, leg) or own for leg in ("activations", "gradients", "updates")}
-
-    @model_validator(mode="before")
-    @classmethod
-    def _lossless_unless_named(cls, given: object) -> object:
-        if not isinstance(given, dict):
-            return given
-        for key in given.keys() - cls.model_fields.keys():
-            if nearest(key, cls.model_fields, cutoff=0.8):
-                raise ValueError(unknown("key", key, cls.model_fields))
-        return {"name": "fp32"} | given
-
-    @model_serializer
-    def _to_bare_name(self) -> Any:
-        stated = {leg: c.model_dump() for leg, c in self.legs.items() if getattr(self, leg)}
-        return (
-            {"name": self.name, **self.options, **stated} if self.options or stated else self.name
-        )
-
-
-class Privacy(Section):
-    least_head: Count = 1
-    """The fewest blocks that a split device keeps before its first cut."""
-    least_tail: Count = 1
-    """The fewest that it keeps after its second."""
-    clip_activations: Annotated[Positive | None, NoneByName] = None
-    """The largest L2 norm of one sample's activations, as a device sends them."""
-    clip_gradients: Annotated[Positive | None, NoneByName] = None
-    """Likewise for the gradient of one sample's own loss."""
-    noise: Amount = 0.0
-    """Gaussian noise on each clipped value, as a multiple of its clipping norm."""
-
-    @model_validator(mode="after")
-    def _noise_has_a_scale(self) -> Self:
-        if self.noise and not (self.clip_activations or self.clip_gradients):
-            raise ValueError(
-                "noise is a multiple of a norm; set clip_activations or clip_gradients"
-            )
-        return self
 
 
 def _stated(given: object) -> object:
@@ -271,7 +96,7 @@ class Scenario(Section):
     deadline: Annotated[Duration | None, NoneByName] = None
     """A device that is not done by then adds nothing to the round. A round with nobody scheduled
     lasts this long."""
-    codec: Codec = Field(default=Codec(name="fp32"), examples=list(_CODECS))
+    codec: Codec = Field(default=Codec(name="fp32"), examples=list(CODEC_NAMES))
     """A built-in or `FILE.py:CLASS`. It encodes tensors for the links. See
     [Speed-ups](speedups.md)."""
     privacy: Privacy = Privacy()

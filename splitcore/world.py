@@ -60,12 +60,8 @@ class World:
             self._draw([self._stated_span(link) for link in each], Purpose.NODE, kind)[:, None]
             for kind, each in enumerate(links.values(), _UPLINK)
         ]
-        self._by_radio = [
-            np.array([link == "radio" for link in each])[:, None] for each in links.values()
-        ]
-        self._is_multiple = np.array([isinstance(link, Multiple) for link in links["down"]])[
-            :, None
-        ]
+        self._by_radio = [np.array([[link == "radio"] for link in each]) for each in links.values()]
+        self._is_multiple = np.array([[isinstance(link, Multiple)] for link in links["down"]])
         self.delay_s = self._draw([group.delay for group in groups], Purpose.NODE, _DELAY)
         self._courses = self._first_courses(links)
 

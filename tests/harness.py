@@ -19,6 +19,7 @@ from safetensors.torch import load_file
 from splitbed.launch import launch
 from splitbed.scenario_file import read_scenario, to_yaml
 from splitbed.verify import compare
+from splitbed.watcher import Watcher
 from splitcore.errors import SplitbedError
 
 ROOT = Path(__file__).parent.parent
@@ -65,14 +66,6 @@ def assert_trained_as_plain_pytorch(run):
     assert verdict.change > 1e-4, "nothing was learnt"
 
 
-class Silent:
-    def notice(self, text): ...
-
-    def started(self, folder): ...
-
-    def round(self, record): ...
-
-
 def write(folder, scenario):
     file = folder / f"{secrets.token_hex(4)}.yaml"
     file.write_text(to_yaml(scenario))
@@ -82,7 +75,7 @@ def write(folder, scenario):
 def run(folder, attach=None, **scenario):
     """Run a scenario to its end, or raise the error that the user would see."""
     file = write(folder, scenario)
-    done = launch(read_scenario(str(file)), "test", file.with_suffix(""), attach, Silent())
+    done = launch(read_scenario(str(file)), "test", file.with_suffix(""), attach, Watcher())
     if done.summary["status"] != "finished":
         raise SplitbedError(done.summary["error"])
     return Run(done.path)

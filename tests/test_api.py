@@ -16,7 +16,7 @@ from manual import blocks
 from splitbed.scenario_file import read_scenario
 from splitbed.stated import as_settings, scenario_from
 from splitcore.data import digits
-from splitcore.scenario import DeviceGroup
+from splitcore.nodes import DeviceGroup
 from splitcore.surroundings import Radio, Surroundings
 
 PROFILE = ROOT / "tests" / "user" / "profile.json"

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Silent
 from splitbed.launch import launch
 from splitbed.scenario_file import read_scenario
+from splitbed.watcher import Watcher
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def start(standing, tmp_path, monkeypatch):
 
     def start(name, rounds=3, watcher=None):
         scenario = read_scenario("quickstart", ["clock=simulated", f"rounds={rounds}"])
-        return launch(scenario, name, tmp_path / name, standing.address, watcher or Silent())
+        return launch(scenario, name, tmp_path / name, standing.address, watcher or Watcher())
 
     return start
 
@@ -31,7 +31,7 @@ def test_runs_start_from_several_threads_at_once(start, caplog):
 
 
 def test_ctrl_c_inside_a_running_loop_ends_the_run_in_order_and_gives_the_handler_back(start):
-    class Impatient(Silent):
+    class Impatient(Watcher):
         def round(self, record):
             if record["round"] == 2:
                 os.kill(os.getpid(), signal.SIGINT)

@@ -17,7 +17,8 @@ from splitcore.errors import SplitbedError
 from splitcore.learning.building import build_network
 from splitcore.learning.models import Task
 from splitcore.learning.veil import veiled
-from splitcore.scenario import Privacy, Scenario
+from splitcore.scenario import Scenario
+from splitcore.sending import Privacy
 from splitcore.usercode import UserFiles
 
 CORRELATION, FROM_GRADIENTS = "distance correlation", "labels from gradients"

@@ -14,10 +14,11 @@ import torch
 
 import splitbed
 from controller.checkpoints import Checkpoint
-from harness import NETS, PLANNERS, SPLITBED, Run, Silent, write
+from harness import NETS, PLANNERS, SPLITBED, Run, write
 from splitbed.launch import launch
 from splitbed.resuming import resume
 from splitbed.scenario_file import read_scenario
+from splitbed.watcher import Watcher
 from splitcore.errors import SplitbedError
 from under_way import BARE, launched
 
@@ -70,7 +71,7 @@ def assert_the_same(one, other):
         assert one.summary[key] == other.summary[key]
 
 
-class Copying(Silent):
+class Copying(Watcher):
     """Leaves a copy of the folder as a kill in round 5 would, with that round half written."""
 
     def started(self, folder):
@@ -99,7 +100,7 @@ def killed(standing, tmp_path, monkeypatch):
 @pytest.mark.parametrize("case", CASES)
 def test_a_resumed_run_is_the_whole_run_to_the_bit(killed, standing, case):
     whole, path = killed(**CASES[case])
-    assert resume(path, standing.address, Silent()).resumed_after == 3
+    assert resume(path, standing.address, Watcher()).resumed_after == 3
     assert_the_same(whole, Run(path))
     assert not (path / "checkpoint.zip").exists()
 
@@ -125,10 +126,10 @@ def test_a_folder_that_cannot_go_on_is_refused_and_left_alone(killed, file, chan
     (path / file).write_bytes(change((path / file).read_bytes()))
     before = {each: each.read_bytes() for each in path.iterdir()}
     with pytest.raises(SplitbedError, match=message):
-        resume(path, None, Silent())
+        resume(path, None, Watcher())
     assert before == {each: each.read_bytes() for each in path.iterdir()}
     with pytest.raises(SplitbedError, match="has finished"):
-        resume(whole.path, None, Silent())
+        resume(whole.path, None, Watcher())
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
@@ -139,7 +140,7 @@ def test_a_signal_and_then_splitbed_resume_give_the_whole_run(live, tmp_path, nu
     with launched(tmp_path, **scenario) as first:
         first.play_more(2)
         with pytest.raises(SplitbedError, match="is still running"):
-            resume(first.path, None, Silent())
+            resume(first.path, None, Watcher())
         stopped_after = len(first.stop(number).rounds)
     assert stopped_after < 20
     done = subprocess.run([*SPLITBED, "resume", first.path, *BARE], capture_output=True, text=True)
@@ -161,7 +162,7 @@ def test_a_full_disk_harms_neither_the_checkpoint_nor_the_records(killed, standi
     )
     assert (done.returncode, done.stderr) == (1, f"error: cannot write {path}: File too large\n")
     assert records(Run(path)) == records(whole)[: len(records(Run(path)))]
-    assert resume(path, standing.address, Silent()).resumed_after >= 3
+    assert resume(path, standing.address, Watcher()).resumed_after >= 3
     assert_the_same(whole, Run(path))
 
 

@@ -7,6 +7,7 @@ which a restarted container or pod keeps.
 import asyncio
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import safetensors.torch
@@ -40,6 +41,11 @@ log = logging.getLogger(__name__)
 
 def _key(member: Member) -> _Key:
     return member.address, member.instance
+
+
+def _marks(member: Member) -> tuple[str, ...]:
+    """The more of these two members share, the surer it is that they are one."""
+    return member.role, member.host, member.address
 
 
 class Roster:
@@ -112,16 +118,18 @@ class Roster:
         self, members: Sequence[Member], held: Collection[NodeId], open_to_all: Sequence[NodeId]
     ) -> tuple[dict[NodeId, Member], list[Member]]:
         """Members by the empty seats that they take, and the strangers that are left."""
-        left, found = list(members), dict[NodeId, Member]()
+        left, found = dict(enumerate(members)), dict[NodeId, Member]()
         empty = [worker.node for worker in self if worker.lost] if members else []
         free = [node for node in dict.fromkeys([*open_to_all, *empty]) if node not in held]
         for nodes, likeness in (empty, 3), (free, 2), (open_to_all, 1):
+            alike: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+            for place in reversed(left):
+                alike[_marks(left[place])[:likeness]].append(place)
             for node in (each for each in nodes if each not in found and self[each].lost):
-                marks = [(m.role, m.host, m.address)[:likeness] for m in (self[node].member, *left)]
-                if marks[0] in marks[1:]:
-                    found[node] = left.pop(marks.index(marks[0], 1) - 1)
+                if places := alike[_marks(self[node].member)[:likeness]]:
+                    found[node] = left.pop(places.pop())
         kept_for = {(self[node].member.role, self[node].member.host) for node in held}
-        strangers = [member for member in left if (member.role, member.host) not in kept_for]
+        strangers = [each for each in left.values() if (each.role, each.host) not in kept_for]
         return {node: member for node, member in found.items() if node not in held}, strangers
 
     async def seat(self, cast: Cast, members: Mapping[NodeId, Member], *, all_needed: bool) -> None:

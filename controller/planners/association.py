@@ -70,7 +70,10 @@ def kuhn_munkres(situation: Situation, utility: Callable[[float], Floats]) -> In
             worth = by_rank[:, ranks, slot_edges]
         else:
             worth = utility(1.0)[:, slot_edges] / (1 + ranks * situation.takes_turns)
-        devices, taken = scipy.optimize.linear_sum_assignment(worth, maximize=True)
+        # The solver seats one row after another. Those worth most are seldom unseated again.
+        order = np.argsort(-worth.max(axis=1), kind="stable")
+        rows, taken = scipy.optimize.linear_sum_assignment(worth[order], maximize=True)
+        devices = order[rows]
         useful = worth[devices, taken] > 0
         edges = np.full(count, IDLE)
         edges[devices[useful]] = slot_edges[taken[useful]]

@@ -43,12 +43,8 @@ def run(
 
     with plain_errors():
         chosen = read_scenario(scenario, settings or [])
-        folder = attend(
-            partial(launch, chosen, Path(scenario).stem, out, attach),
-            dashboard_port=dashboard_port if dashboard else None,
-            report=report,
-            tensorboard=tensorboard,
-        )
+        start = partial(launch, chosen, Path(scenario).stem, out, attach)
+        folder = attend(start, dashboard_port if dashboard else None, report, tensorboard)
         exit_unless_finished(folder.summary)
 
 
@@ -66,10 +62,6 @@ def resume(
     from splitbed.attended import attend
 
     with plain_errors():
-        done = attend(
-            partial(resuming.resume, folder, attach),
-            dashboard_port=dashboard_port if dashboard else None,
-            report=report,
-            tensorboard=tensorboard,
-        )
+        start = partial(resuming.resume, folder, attach)
+        done = attend(start, dashboard_port if dashboard else None, report, tensorboard)
         exit_unless_finished(done.summary)

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from splitbed.attach import WAIT_S, attached
 from splitbed.report.following import Showing
 from splitbed.report.history import Recorder
-from splitbed.run_folder import Record
+from splitbed.run_files import Record
 from splitcore.errors import SplitbedError
 from splitcore.wire import rpc
 from splitcore.wire.rpc import Broken, Peer

@@ -13,8 +13,9 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from splitbed.launch import launch
-from splitbed.run_folder import Record, RunFolder
+from splitbed.run_files import Record
 from splitbed.scenario_file import settled
+from splitbed.watcher import Watcher
 from splitcore.errors import SplitbedError
 from splitcore.interrupt import Interrupted
 
@@ -51,13 +52,9 @@ def play(given: Given, attach: str | None = None) -> list[Record]:
     return kept.rounds
 
 
-class _Kept:
+class _Kept(Watcher):
     def __init__(self) -> None:
         self.rounds: list[Record] = []
-
-    def notice(self, text: str) -> None: ...
-
-    def started(self, folder: RunFolder) -> None: ...
 
     def round(self, record: Record) -> None:
         self.rounds.append(record)

@@ -12,7 +12,7 @@ from torch.nn import functional
 from splitcore.learning.network import Network, Value, Weights
 from splitcore.learning.part import Tensors, named
 from splitcore.learning.veil import veiled
-from splitcore.scenario import Privacy
+from splitcore.sending import Privacy
 
 MAX_WIDTH = 8192
 """A sample with more numbers than this is projected down to this many."""

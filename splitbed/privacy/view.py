@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,17 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from controller.workload import Material, prepare
-from splitbed.launch import make_job
+from controller.workload import Material
+from splitbed.preparing import prepared
 from splitbed.privacy import leakage
 from splitbed.privacy.subject import Subject
 from splitbed.privacy.traffic import Sight, Traffic, as_rows, per_sample
 from splitcore.arrays import Ints
 from splitcore.data.dataset import IGNORED
 from splitcore.errors import SplitbedError
-from splitcore.scenario import Privacy
 from splitcore.seeds import model_seed
-from splitcore.usercode import UserFiles
+from splitcore.sending import Privacy
 
 CORRELATION = "distance correlation"
 GUESSES = {
@@ -73,10 +71,8 @@ class _Batch(NamedTuple):
 
 def look(subject: Subject, samples: int, known: int | None, say: Callable[[str], None]) -> View:
     scenario = subject.scenario
-    job = make_job(scenario)
     say("loading the data and the model")
-    with closing(UserFiles(job.files)) as files:
-        workload = prepare(scenario, files, job.data_fingerprint, say)
+    with prepared(scenario, say) as workload:
         assert workload.material is not None
         network = workload.material.network
         firsts, seconds = subject.cuts(workload.profile)
@@ -97,7 +93,7 @@ def look(subject: Subject, samples: int, known: int | None, say: Callable[[str],
             forms[SENT] = scenario.privacy
         for form, privacy in forms.items():
             say(f"attacking {len(labels):,} samples, {form}")
-            with files.blamed("running the model"):
+            with workload.material.files.blamed("running the model"):
                 gathered = _gather(traffic, batches, scenario.seed, privacy)
             view.smashed[form] = gathered.pictured
             view.readings += _read(gathered, form, inputs, labels, known)
@@ -140,9 +136,8 @@ def _gather(traffic: Traffic, batches: list[_Batch], seed: int, privacy: Privacy
                 raise SplitbedError(f"model: what crosses cut {sight.cut} is not finite")
             if sight.kind == "activations":
                 smashed[sight.cut].append(rows if batch.tokens is None else as_rows(tensors))
-                pictured[sight.cut] += max(tensors, key=torch.numel)[
-                    : PICTURED - len(pictured[sight.cut])
-                ].clone()
+                wanted = PICTURED - len(pictured[sight.cut])
+                pictured[sight.cut] += max(tensors, key=torch.numel)[:wanted].clone()
     return _Gathered(
         {sight: torch.cat(rows) for sight, rows in attacked.items()},
         {cut: torch.cat(rows) for cut, rows in smashed.items()},

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from splitbed.report.history import History
 from splitbed.report.reading import read_history
 from splitbed.report.trace import trace
-from splitbed.run_folder import replace
+from splitcore.files import replace
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from splitbed import palette
+from splitbed import palette, words
 from splitbed.plotting import line_look
-from splitbed.progress import SPENT
-from splitbed.report import series, words
+from splitbed.report import series
 from splitbed.report.charts import AGAINST
 from splitbed.report.drawing import Chart, Key, swatch
 from splitbed.report.history import History
 from splitbed.report.page import card, render, tiles
+from splitbed.words import SPENT
 from splitcore.arrays import Floats
 
 Runs = Mapping[str, History]

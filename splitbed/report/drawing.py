@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from splitbed.plotting import save, settings, tidy
-from splitbed.report.words import printable
+from splitbed.words import printable
 
 Key = Sequence[tuple[str, Artist]]
 """The entries of a legend."""

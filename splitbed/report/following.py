@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from splitbed.report import write_history
 from splitbed.report.history import History, Recorder
-from splitbed.run_folder import Record, RunFolder
+from splitbed.run_files import Record
+from splitbed.run_folder import RunFolder
+from splitbed.watcher import Watcher
 
 
 class Showing(NamedTuple):
@@ -19,8 +21,8 @@ class Showing(NamedTuple):
     """What the testbed is waiting for, if anything."""
 
 
-class Follower:
-    """A watcher for `launch`. Nothing that goes wrong in it can end the run."""
+class Follower(Watcher):
+    """Nothing that goes wrong in it can end the run."""
 
     def __init__(self, *, will_write: bool) -> None:
         self._notice = ""

@@ -10,10 +10,10 @@ from matplotlib.collections import PathCollection
 from matplotlib.path import Path
 
 from splitbed import palette
-from splitbed.fidelity import Record
-from splitbed.progress import SPENT
 from splitbed.report.drawing import Key, swatch
 from splitbed.report.history import number_of, slowest_devices
+from splitbed.run_files import Record
+from splitbed.words import SPENT
 
 MOST_ROWS = 250
 _NAMED_ROWS = 25

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splitbed.fidelity import Errors, Gauge, Record, fidelity
+from splitbed.fidelity import Errors, Gauge, fidelity
+from splitbed.run_files import Record
 from splitcore.arrays import Floats
 
 WHOLE_STEPS = 12_000

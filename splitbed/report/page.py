@@ -11,14 +11,14 @@ from weakref import WeakKeyDictionary
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from splitbed import words
 from splitbed.fidelity import in_words
-from splitbed.progress import counted
-from splitbed.report import words
 from splitbed.report.charts import charts_of
 from splitbed.report.drawing import Chart, svg
 from splitbed.report.history import History
 from splitbed.report.topology import topology
 from splitbed.scenario_file import to_yaml
+from splitbed.words import counted
 
 _templates = Environment(
     loader=PackageLoader("splitbed.report"),

@@ -8,9 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
-from splitbed import palette
+from splitbed import palette, words
 from splitbed.plotting import whole_numbers
-from splitbed.report import words
 from splitbed.report.drawing import Key, swatch
 from splitbed.report.history import History, Place, number_of
 from splitbed.report.series import label_x, stack

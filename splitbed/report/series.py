@@ -9,12 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from splitbed import palette
+from splitbed import palette, words
 from splitbed.plotting import whole_numbers
-from splitbed.progress import SPENT
-from splitbed.report import words
 from splitbed.report.drawing import Key, swatch
 from splitbed.report.history import History
+from splitbed.words import SPENT
 from splitcore.arrays import Floats
 
 _POINTS = 250

@@ -2,7 +2,9 @@
 
 from typing import Any, Self
 
-from splitbed.run_folder import Record, RunFolder
+from splitbed.run_files import Record
+from splitbed.run_folder import RunFolder
+from splitbed.watcher import Watcher
 from splitcore.errors import SplitbedError
 
 _TAGS = {
@@ -12,8 +14,8 @@ _TAGS = {
 }
 
 
-class TensorBoard:
-    """A watcher for `launch`. The step is the round."""
+class TensorBoard(Watcher):
+    """The step is the round."""
 
     def __init__(self) -> None:
         try:
@@ -31,9 +33,6 @@ class TensorBoard:
     def __exit__(self, *_: object) -> None:
         if self._writer:
             self._writer.close()
-
-    def notice(self, text: str) -> None:
-        pass
 
     def started(self, folder: RunFolder) -> None:
         self._writer = self._open(str(folder.path.resolve() / "tensorboard"))

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from splitbed import palette
-from splitbed.fidelity import Record
 from splitbed.report.history import number_of
+from splitbed.run_files import Record
 
 MOST_DEVICES = 400
 _ROW_DEVICES, _ROW_EDGES, _ROW_WIDTH = 8, 6, 380

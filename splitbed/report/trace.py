@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from splitbed.fidelity import Record
 from splitbed.report.history import History, number_of, slowest_devices
+from splitbed.run_files import Record
 
 MOST_DEVICES = 1000
 _PLACING = {"name", "resource", "start_s", "duration_s"}

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from splitbed.sweeps.intervals import interval as interval
+from splitbed.sweeps.intervals import interval
 from splitcore.arrays import Floats
 
 Verdict = Literal["holds", "fails", "unclear"]

@@ -9,7 +9,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from splitbed.plotting import line_look, save, tidy, whole_numbers
-from splitbed.reproduce.findings import Chart, Claim, Findings, Pictures, interval
+from splitbed.reproduce.findings import Chart, Claim, Findings, Pictures
+from splitbed.sweeps.intervals import interval
 
 
 def publish(findings: Findings, folder: Path, table_name: str) -> None:

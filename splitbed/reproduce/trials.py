@@ -10,7 +10,8 @@ import numpy as np
 
 from controller.merits import Played
 from controller.simulation import simulate
-from controller.workload import prepare, without_data
+from controller.workload import without_data
+from splitbed.preparing import prepared
 from splitbed.progress import Tally
 from splitbed.sweeps.identity import identity
 from splitbed.sweeps.pool import Pool
@@ -19,7 +20,6 @@ from splitcore.arrays import Floats
 from splitcore.errors import SplitbedError
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
-from splitcore.usercode import UserFiles
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -33,7 +33,8 @@ class Trials(NamedTuple):
 
 
 def profile_of(scenario: Scenario) -> Profile:
-    return prepare(scenario, UserFiles({}), "").profile
+    with prepared(scenario) as workload:
+        return workload.profile
 
 
 def run_trials(

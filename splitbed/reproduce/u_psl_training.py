@@ -9,14 +9,12 @@ import torch
 from safetensors.torch import load_file
 from torch.nn import functional
 
-from controller.workload import prepare
-from splitbed.launch import make_job
+from splitbed.preparing import prepared
 from splitbed.reproduce.findings import Curve, Findings, Pictures, all_of, clears, listed, whether
 from splitbed.reproduce.training import Trained, data_at, if_any_learnt, train
 from splitbed.scenario_file import read_scenario
 from splitcore.errors import SplitbedError
 from splitcore.scenario import Scenario
-from splitcore.usercode import UserFiles
 
 _SCHEMES = "U-PSL", "PSL", "SFL", "U-SFL"
 _PARTITIONS = {"IID": "iid", "non-IID": "dirichlet"}
@@ -105,7 +103,8 @@ def _figure_3(found: Findings, case: str, runs: Mapping[str, Trained]) -> None:
 
 
 def _figure_4(found: Findings, scenario: Scenario, run: Trained) -> None:
-    material = prepare(scenario, UserFiles({}), make_job(scenario).data_fingerprint).material
+    with prepared(scenario) as workload:
+        material = workload.material
     assert material is not None
     network = material.network
     network.model.load_state_dict(load_file(run.folder / "model.safetensors"))

@@ -9,17 +9,17 @@ from pathlib import Path
 import numpy as np
 
 import splitcore
+from splitbed.job import user_files
 from splitcore.data import sources
-from splitcore.errors import SplitbedError
 from splitcore.scenario import Scenario
-from splitcore.usercode import UserFiles, file_of, gather
+from splitcore.usercode import UserFiles, file_of
 
 
 def identity(scenario: Scenario, data: str = "") -> str:
     """Changes with the scenario but for its name, with its files, and with splitbed's own code."""
     stated = scenario.model_dump_json(exclude={"name"}) + data
     digest = hashlib.sha256(_code_digest() + stated.encode())
-    for _, content in sorted(_user_files(scenario).items()):
+    for _, content in sorted(user_files(scenario).items()):
         digest.update(hashlib.sha256(content).digest())
     return digest.hexdigest()[:20]
 
@@ -33,23 +33,13 @@ def data_digest(scenario: Scenario) -> str:
         return sources.fingerprint(data)
     from splitcore.data import factory  # which needs torch
 
-    with closing(UserFiles(_user_files(scenario))) as files:
+    with closing(UserFiles(user_files(scenario))) as files:
         made = factory.read(data, Path(data.path) if data.path else None, files, lambda _: None)
     digest = hashlib.sha256()
     for array in made.train.x, made.train.y, made.test.x, made.test.y:
         digest.update(f"{array.dtype}{array.shape}".encode())
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
-
-
-def _user_files(scenario: Scenario) -> dict[str, bytes]:
-    found: dict[str, bytes] = {}
-    for key, file in scenario.user_files():
-        try:
-            found |= gather(Path(file))
-        except (SplitbedError, OSError) as error:
-            raise SplitbedError(f"{key}: {error}") from None
-    return found
 
 
 @functools.cache

@@ -20,11 +20,13 @@ from numpy.typing import NDArray
 from splitbed.launch import launch
 from splitbed.local import drop_kept, keeping_warm
 from splitbed.progress import Tally
-from splitbed.run_folder import Record, RunFolder
+from splitbed.run_files import Record
 from splitbed.sweeps.identity import data_digest, identity
 from splitbed.sweeps.pool import Key, Pool, tell
+from splitbed.watcher import Watcher
 from splitcore import host
 from splitcore.errors import SplitbedError
+from splitcore.files import replace
 from splitcore.scenario import Scenario
 from splitcore.usercode import file_of
 
@@ -127,11 +129,7 @@ def _make(wanted: Wanted, folder: Path, name: str, data: str) -> Kept:
     """In a process of the pool."""
     scenario, noting = wanted.scenario, _Noting()
     words = re.findall(r"[a-z0-9][a-z0-9.]*", wanted.label.lower())
-    place = (
-        folder
-        / "runs"
-        / "-".join(["-".join(words)[:80] or "run", f"seed{scenario.seed}", name[:8]])
-    )
+    place = folder / "runs" / f"{'-'.join(words)[:80] or 'run'}-seed{scenario.seed}-{name[:8]}"
     shutil.rmtree(place, ignore_errors=True)
     _check_unchanged(identity(scenario, data), name)
     with keeping_warm():
@@ -143,8 +141,7 @@ def _make(wanted: Wanted, folder: Path, name: str, data: str) -> Kept:
     _check_unchanged(identity(scenario, data_digest(scenario)), name)
     result = {"summary": summary, "rounds": noting.rounds, "folder": place.name}
     (folder / "results").mkdir(exist_ok=True)
-    (draft := folder / "results" / f".{name}").write_text(json.dumps(result))
-    draft.replace(draft.with_name(f"{name}.json"))
+    replace(folder / "results" / f"{name}.json", json.dumps(result).encode())
     if not wanted.whole:
         shutil.rmtree(place)
     noting.flush()
@@ -158,16 +155,12 @@ def _check_unchanged(now: str, before: str) -> None:
         raise SplitbedError("its files or its data have changed since the sweep began; start again")
 
 
-class _Noting:
+class _Noting(Watcher):
     """Keeps each round's figures, and tells the pool now and then how many more there are."""
 
     def __init__(self) -> None:
         self.rounds: list[list[float | None]] = []
         self._told, self._quiet_until = 0, 0.0
-
-    def notice(self, text: str) -> None: ...
-
-    def started(self, folder: RunFolder) -> None: ...
 
     def round(self, record: Record) -> None:
         self.rounds.append([record[key] for key in _COLUMNS])

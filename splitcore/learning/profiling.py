@@ -2,9 +2,7 @@
 
 import hashlib
 import math
-import os
 import statistics
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -17,6 +15,7 @@ from torch import Tensor
 
 from splitcore.data import cache
 from splitcore.errors import SplitbedError
+from splitcore.files import write_once
 from splitcore.learning.network import Network, precision_of
 from splitcore.learning.part import Part, Tensors
 from splitcore.profile import MAX_BLOCKS, Block, Profile
@@ -176,12 +175,9 @@ def _work(network: Network, x: Tensor, seconds: list[float]) -> list[float]:
     counted_s = sum(s for s, count in zip(seconds, flops, strict=True) if count)
     flops_per_s = sum(flops) / counted_s if counted_s else 1e9
     work = [count or float(round(s * flops_per_s)) for s, count in zip(seconds, flops, strict=True)]
-    with suppress(OSError):  # of two first runs at once, one wins
+    with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
-            print(*map(repr, work), file=draft, flush=True)
-            os.chmod(draft.name, 0o644)
-            os.link(draft.name, file)
+        write_once(file, " ".join(map(repr, work)), 0o644)
     return kept if len(kept := _numbers_in(file)) == len(work) else work
 
 

@@ -48,7 +48,8 @@ class Link:
     ) -> None:
         waiting, total = deque(buffers), sum(len(buffer) for buffer in buffers)
         if shaper is not None:
-            return await self._send_shaped(header, waiting, total, shaper)
+            await self._send_shaped(header, waiting, total, shaper)
+            return
         for sent in range(0, total or 1, CHUNK_BYTES):
             data = _take(waiting, min(total - sent, CHUNK_BYTES))
             await self.stream.write(encode(None if sent else header, data))

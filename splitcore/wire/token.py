@@ -3,13 +3,12 @@
 import os
 import secrets
 import stat
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
 from splitcore.errors import SplitbedError
+from splitcore.files import write_once
 
 VARIABLE = "SPLITBED_TOKEN"
 FILE_VARIABLE = "SPLITBED_TOKEN_FILE"
@@ -41,10 +40,5 @@ def _stored() -> str:
 def _create(file: Path) -> None:
     """Services start in any order, so the file appears whole, and the first one wins."""
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
-        draft.write(secrets.token_urlsafe(32))
-        draft.flush()
-        if file.parent.stat().st_mode & stat.S_ISGID:  # a folder that a group shares
-            os.chmod(draft.name, 0o640)
-        with suppress(FileExistsError):
-            os.link(draft.name, file)
+    for_a_group = file.parent.stat().st_mode & stat.S_ISGID
+    write_once(file, secrets.token_urlsafe(32), 0o640 if for_a_group else 0o600)

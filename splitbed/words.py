@@ -4,6 +4,14 @@ from collections.abc import Sequence
 
 NOTHING = "\N{EN DASH}"
 
+SPENT = {
+    "compute_s": "device compute",
+    "edge_s": "edge compute",
+    "up_s": "uplink",
+    "down_s": "downlink",
+    "exchange_s": "edge exchange",
+    "waiting_s": "waiting",
+}
 LEGS = {
     "send_activations": "activations, up",
     "return_activations": "activations, down",
@@ -39,6 +47,10 @@ def duration(seconds: float | None) -> str:
     if seconds is None:
         return NOTHING
     return f"{figures(1e3 * seconds)} ms" if 0 < seconds < 1 else f"{figures(seconds)} s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def percent(share: float | None) -> str:

@@ -1,0 +1,41 @@
+"""Reading a run's folder, whether the run ended, was killed or is still going."""
+
+from collections.abc import Container, Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from splitcore.errors import SplitbedError
+
+FORMAT = 1
+
+Record = dict[str, Any]
+
+
+def read_summary(folder: Path) -> Record:
+    """Empty until the run has ended."""
+    if not (file := folder / "summary.json").exists():
+        return {}
+    summary = _parsed(file.read_bytes(), str(file), "; delete it to go on without it")
+    if isinstance(found := summary.get("format"), int) and found > FORMAT:
+        raise SplitbedError(f"{folder} was written by a newer splitbed; upgrade to open it")
+    return summary
+
+
+def read_rounds(folder: Path, only: Container[int] | None = None) -> Iterator[tuple[int, Record]]:
+    """Each after its line's number, which is the round's."""
+    with (folder / "rounds.jsonl").open("rb", buffering=2**20) as lines:
+        for number, line in enumerate(lines, 1):
+            # A line with no end is one that is being written, or was when the run was killed.
+            if line.endswith(b"\n") and (only is None or number in only):
+                yield number, _parsed(line, f"{lines.name}, line {number},")
+
+
+def _parsed(text: bytes, place: str, advice: str = "") -> Record:
+    try:
+        if isinstance(record := from_json(text), dict):
+            return record
+        raise ValueError("it is no mapping")
+    except ValueError as problem:
+        raise SplitbedError(f"{place} is damaged ({problem}){advice}") from None
