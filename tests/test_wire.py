@@ -110,7 +110,7 @@ def frame(*specs, data=b"1234"):
         (lambda: frame({"shape": [9]}), "fewer bytes"),
         (lambda: frame({"dtype": "uint8"}), "more bytes"),
         (lambda: frame({"name": "x" * 2**24}), "header is over 16 MiB"),
-        (lambda: frame({"shape": [2**20]}, data=bytes(2**22)), "chunk of over 2 MiB"),
+        (lambda: frame({"shape": [2**21]}, data=bytes(2**23)), "chunk of over 4 MiB"),
     ],
 )
 def test_a_frame_that_lies_or_is_over_a_limit_is_refused(message, complaint):

@@ -19,6 +19,7 @@ from splitcore.wire.shaping import Carrier
 from splitcore.wire.v1.tensors_pb2 import Chunk, Header
 
 CHUNK_BYTES = 2 * 2**20
+"""A chunk may be up to twice this, so that what is left over needs no message of its own."""
 MAX_HEADER_BYTES = 16 * 2**20
 TRUSTED_BYTES = 64 * 2**20
 """Memory for a frame up to this size is set aside on its header's word alone."""
@@ -50,9 +51,9 @@ class Link:
         if shaper is not None:
             await self._send_shaped(header, waiting, total, shaper)
             return
-        for sent in range(0, total or 1, CHUNK_BYTES):
-            data = _take(waiting, min(total - sent, CHUNK_BYTES))
-            await self.stream.write(encode(None if sent else header, data))
+        sizes = [CHUNK_BYTES] * max(total // CHUNK_BYTES - 1, 0)
+        for index, size in enumerate([*sizes, total - sum(sizes)]):
+            await self.stream.write(encode(None if index else header, _take(waiting, size)))
 
     async def _send_shaped(
         self, header: Header, waiting: deque[memoryview], total: int, shaper: Carrier
@@ -137,8 +138,8 @@ def decode(message: bytes) -> tuple[Header | None, memoryview, float]:
     data, rest = _field(_DATA, rest)
     if len(serialized or b"") > MAX_HEADER_BYTES:
         raise MalformedFrame(f"its header is over {MAX_HEADER_BYTES // 2**20} MiB")
-    if len(data or b"") > CHUNK_BYTES:
-        raise MalformedFrame(f"it has a chunk of over {CHUNK_BYTES // 2**20} MiB")
+    if len(data or b"") > 2 * CHUNK_BYTES:
+        raise MalformedFrame(f"it has a chunk of over {2 * CHUNK_BYTES // 2**20} MiB")
     try:
         sent_after_ns = Chunk.FromString(bytes(rest[:_TAIL_BYTES])).sent_after_ns if rest else 0
         header = None if serialized is None else Header.FromString(bytes(serialized))

@@ -11,6 +11,7 @@ from splitcore.learning.processor import Processor
 from splitcore.learning.profiling import warm_up
 from splitcore.process import compute
 from splitcore.scenario import Scenario
+from splitcore.scheduling import take_long_turns
 from splitcore.schemes import SCHEMES
 from splitcore.steps import micro_sizes
 from splitcore.usercode import UserFiles
@@ -24,6 +25,7 @@ class Node:
     def __init__(self, configuration: Configuration) -> None:
         self.index = configuration.index
         self.scenario = Scenario.model_validate_json(configuration.job.scenario_json)
+        take_long_turns(self.scenario.clock == "virtual")
         self.scheme = SCHEMES[self.scenario.scheme]
         self.weights: Weights = {}
         self.traces = {
