@@ -5,6 +5,7 @@ Elsewhere nothing here has any effect.
 """
 
 import ctypes
+import os
 import platform
 import resource
 from pathlib import Path
@@ -14,8 +15,10 @@ TUNABLES = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
 """For a process yet to start. Cached scraps between large tensors keep their memory from reuse."""
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = 1, -1, -3, -8
-_MOST_KEPT_BYTES = 64 * 2**20
-_MOST_KEPT_BY_ALL_BYTES = 4 * 2**30
+_KEPT_BY_EACH_BYTES, _KEPT_BY_ALL_BYTES = 64 * 2**20, 2**30
+"""Faulting memory in costs as much as computing on it, so a working set within either is kept..."""
+_MOST_OF_THE_HOST = 0.25
+"""...unless those of the whole fleet would take more of the host's memory than this."""
 _PIECE_BYTES = 2**20
 
 _glibc: Any = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -39,7 +42,9 @@ class Loan:
     """A large working set, given back to the host between spells of work and faulted in before."""
 
     def __init__(self, fleet_size: int) -> None:
-        self._most_bytes = min(_MOST_KEPT_BYTES, _MOST_KEPT_BY_ALL_BYTES // fleet_size)
+        room = _MOST_OF_THE_HOST * os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
+        kept = max(_KEPT_BY_EACH_BYTES, _KEPT_BY_ALL_BYTES / fleet_size)
+        self._most_bytes = min(kept, room / fleet_size)
         self._resting_bytes, self._lent_bytes = _resident_bytes(), 0
 
     def lend(self) -> None:

@@ -18,7 +18,7 @@ from splitcore.steps import LINKS, Assignment, Phase, Step
 from splitcore.world import Conditions, World
 
 WINDOW = 5
-"""Rounds over which a machine's speed is the median."""
+"""On the realtime clock: the phases over which a machine's speed is the median."""
 
 _HEADROOM = 1.5
 _LINK_BYTES_PER_S = 300e6
@@ -39,12 +39,12 @@ class HostSpeeds:
     A host's speed drifts, so the ratio is kept current.
     """
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, window: int) -> None:
         self._blocks, self._micro_cost = profile.blocks, profile.micro_batch_cost or 1
         flops = sum(block.forward_flops + block.backward_flops for block in self._blocks)
         seconds = sum((block.forward_s or 0) + (block.backward_s or 0) for block in self._blocks)
         self._profiled = flops / seconds
-        self._ratios: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=WINDOW))
+        self._ratios: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=window))
 
     def flops_per_s(self, machine: str) -> float:
         return self._profiled * statistics.median(self._ratios[machine] or [1.0])

@@ -52,7 +52,7 @@ class LiveFleet:
         self._cast, self._roster, self._inflict = cast, roster, inflict
         self._devices, self._edges = roster.seats
         self.states = roster.states
-        self._clock = Timekeeper(roster, cast.workload.profile, self._rehearse)
+        self._clock = Timekeeper(cast, roster, self._rehearse)
         self._evaluation: Evaluation | None = None
         self._phase = 0
 
@@ -134,8 +134,7 @@ class LiveFleet:
                 collection.give_up_on_edge(edge.index)
         patience_s = self._patience_s(phase, paces, courses, deadline_s)
         reports = await collection.gather(self._roster.inbox, self._at_once(), patience_s)
-        self._clock.observe(phase, reports, self._cast.workload.batch_sizes)
-        return reports
+        return self._clock.observe(phase, reports)
 
     async def merge(self, participants: Plan, resident: Mapping[int, Mapping[int, float]]) -> None:
         self.commit(participants)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
+from controller.cast import Cast
 from controller.fleet import Report
 from controller.live import calibration
 from controller.live.calibration import HostSpeeds, Spans
@@ -11,7 +12,6 @@ from controller.live.roster import Roster
 from controller.live.workers import Worker
 from splitcore import timeline
 from splitcore.errors import SplitbedError
-from splitcore.profile import Profile
 from splitcore.script import Script
 from splitcore.steps import Phase
 from splitcore.timeline import PerStep
@@ -24,11 +24,11 @@ Rehearse = Callable[[Phase, PerStep], Awaitable[object]]
 
 
 class Timekeeper:
-    def __init__(self, roster: Roster, profile: Profile, rehearse: Rehearse) -> None:
+    def __init__(self, cast: Cast, roster: Roster, rehearse: Rehearse) -> None:
         self.time_scale: float | None = None
-        self._roster, self._rehearse = roster, rehearse
-        self._hosts, self._links = HostSpeeds(profile), RealLinks()
-        self._spans = Spans()
+        self._cast, self._roster, self._rehearse = cast, roster, rehearse
+        self._realtime = cast.scenario.clock == "realtime"
+        self._hosts, self._links, self._spans = self._unknown_hosts(), RealLinks(), Spans()
 
     def timing(self, worker: Worker) -> Timing:
         speed = self._hosts.flops_per_s(worker.hardware)
@@ -47,19 +47,24 @@ class Timekeeper:
         speeds = {d: self._hosts.flops_per_s(devices[d].hardware) for d in self.natives()}
         return self._links.conditions(drawn, speeds) if speeds else drawn
 
-    def observe(self, phase: Phase, reports: Mapping[int, Report], batches: Sequence[int]) -> None:
-        computed, (devices, edges) = [], self._roster.seats
+    def observe(self, phase: Phase, reports: Mapping[int, Report]) -> Mapping[int, Report]:
+        """Where nobody has slept, they come back timed by the hosts' speeds in this very phase."""
+        computed, batches = [], self._cast.workload.batch_sizes
         for device, report in reports.items():
-            nodes = {"device": devices[device], "edge": edges[phase.plan[device].edge]}
+            nodes = self._nodes(device, phase)
             for index, detail in report.details.items():
                 step = phase.chains[device][index]
                 if not step.leg and (node := nodes.get(step.resource)):
-                    computed.append(
-                        (node.hardware, step, step.units == batches[device], detail.cpu_s)
-                    )
-            if devices[device].member.native:
+                    whole = step.units == batches[device]
+                    computed.append((node.hardware, step, whole, detail.cpu_s))
+            if nodes["device"].member.native:
                 self._links.observe(device, phase, report)
+        assumed = {kind: self._hosts.flops_per_s(kind) for kind in {each[0] for each in computed}}
         self._hosts.observe(computed)
+        if self._realtime or self._cast.scenario.emulation.compute != "measured":
+            return reports
+        drift = {kind: self._hosts.flops_per_s(kind) / speed for kind, speed in assumed.items()}
+        return {d: self._retimed(d, phase, report, drift) for d, report in reports.items()}
 
     async def calibrate(self, script: Script, world: World) -> None:
         """Rehearse rounds that are never committed. They open the links, and time the hosts."""
@@ -70,20 +75,22 @@ class Timekeeper:
         paces, self._spans = timeline.paces(phase, first), Spans.of(phase, first)
         began = time.monotonic()
         await self._rehearse(phase, paces)
-        quick = time.monotonic() - began < _REHEARSAL_S
-        # The rest only times the hosts, and one device of each kind on each edge does that.
-        seats = self._roster.seats.devices
-        kinds = {(seats[d].hardware, a.edge): d for d, a in phase.plan.items()}
-        sample = script.training({d: phase.plan[d] for d in sorted(kinds.values())}, {})
-        self._hosts = HostSpeeds(script.profile)
-        await self._repeat(sample, paces)
-        if script.scenario.clock == "realtime":
-            # A core that has just slept is slower, so rehearse with short sleeps too.
-            self.time_scale = _REHEARSAL_S / calibration.WINDOW / 2 / self._spans.round_s
-            await self._repeat(phase if quick else sample, paces)
+        if not self._realtime:
+            return
+        if time.monotonic() - began > _REHEARSAL_S:
+            # The rest only times the hosts, and one device of each kind on each edge does that.
+            seats = self._roster.seats.devices
+            kinds = {(seats[d].hardware, a.edge): d for d, a in phase.plan.items()}
+            phase = script.training({d: phase.plan[d] for d in sorted(kinds.values())}, {})
+        # A core that has just slept is slower, so these have short sleeps in them.
+        self._hosts = self._unknown_hosts()
+        self.time_scale = _REHEARSAL_S / calibration.WINDOW / 2 / self._spans.round_s
+        await self._repeat(phase, paces)
 
     async def welcome(self, script: Script, world: World, arrived: Sequence[Worker]) -> None:
         """Time the devices that have come on new hardware, and fit the time scale to all."""
+        if not self._realtime:
+            return
         new = [w.index for w in arrived if not (w.node.role or self._hosts.knows(w.hardware))]
         if new and (edges := [w.index for w in self._roster.seats.edges if w.present]):
             phase = calibration.rehearsal(script, new, edges)
@@ -91,8 +98,6 @@ class Timekeeper:
             await self._repeat(phase, timeline.paces(phase, world.conditions(1)))
             self.time_scale = scale
         scenario = script.scenario
-        if scenario.clock != "realtime":
-            return
         if not self.natives():
             cores = min((worker.member.cores for worker in self._roster if worker.life), default=1)
             speed = self.host_flops_per_s()
@@ -108,3 +113,18 @@ class Timekeeper:
             await self._rehearse(phase, paces)
             if time.monotonic() > until:
                 break
+
+    def _unknown_hosts(self) -> HostSpeeds:
+        return HostSpeeds(self._cast.workload.profile, calibration.WINDOW if self._realtime else 1)
+
+    def _nodes(self, device: int, phase: Phase) -> dict[str, Worker]:
+        devices, edges = self._roster.seats
+        return {"device": devices[device], "edge": edges[phase.plan[device].edge]}
+
+    def _retimed(
+        self, device: int, phase: Phase, report: Report, drift: Mapping[str, float]
+    ) -> Report:
+        nodes = self._nodes(device, phase).items()
+        factors = {r: drift.get(node.hardware, 1) for r, node in nodes if not node.member.native}
+        timed = zip(phase.chains[device], report.durations, strict=False)
+        return report._replace(durations=[s * factors.get(step.resource, 1) for step, s in timed])

@@ -1,9 +1,13 @@
 """Models as a user writes them, for 1x28x28 digits."""
 
+import time
+
 import torch
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
+
+from splitcore.seeds import model_seed
 
 
 def small():
@@ -128,3 +132,21 @@ class Counting(nn.Module):
 
 def secretive():
     return small().append(Counting())
+
+
+class Moody(nn.Linear):
+    """It takes 10 ms of CPU in some rounds and 40 ms in the others, on every node alike."""
+
+    def forward(self, x):
+        slow = torch.initial_seed() in SLOW_SEEDS
+        until = time.thread_time() + (0.04 if slow else 0.01)
+        while time.thread_time() < until:
+            pass
+        return super().forward(x.flatten(1))
+
+
+SLOW_SEEDS = {model_seed(0, d, r, 0) + b for d in range(4) for r in (4, 5, 9) for b in (1, 2, 3)}
+
+
+def moody():
+    return nn.Sequential(Moody(28 * 28, 16), Moody(16, 16), Moody(16, 10))

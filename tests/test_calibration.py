@@ -1,0 +1,57 @@
+"""From CPU seconds to emulated ones, and how far the realtime clock is slowed."""
+
+import os
+import statistics
+
+import pytest
+
+from controller.live.calibration import Spans, time_scale
+from harness import NETS
+from splitcore.scenario import Scenario
+from splitcore.world import World
+
+
+def scale(devices, transfer_s):
+    slow = {"speed": "0.001 GFLOP/s"}
+    links = {"uplink": "1 Mbit/s", "downlink": "1 Mbit/s"}
+    scenario = Scenario(devices=slow | links | {"count": devices}, edges=slow | {"count": 1})
+    return time_scale(scenario, World(scenario, {}), 10e9, cores=2, spans=Spans(5.0, transfer_s))
+
+
+def test_short_transfers_in_a_crowd_slow_the_clock_and_long_ones_do_not():
+    assert (scale(16, 0.05), scale(32, 0.05), scale(16, 0.1)) == (4, 8, 2)
+    assert scale(2, 0.05) == scale(16, 1.0) == 1
+
+
+def test_a_transfer_too_short_to_count_slows_it_no_further():
+    assert scale(16, 0.0001) == scale(16, 0.05)
+
+
+def test_emulated_compute_holds_still_when_the_host_suddenly_slows(live):
+    run = live(model=f"{NETS}:moody", scheme="u-sfl", planner="fixed", rounds=12)
+
+    def by_round(key):
+        return [
+            sum(s[key] for d in line["devices"] for s in d["steps"] if s["resource"] == "device")
+            for line in run.rounds
+        ]
+
+    assert max(by_round("cpu_s")) > 2.5 * min(by_round("cpu_s"))
+    usual_s = statistics.median(by_round("duration_s"))
+    assert by_round("duration_s") == pytest.approx([usual_s] * 12, rel=0.25)
+
+
+def test_a_virtual_step_is_its_cpu_time_at_the_speeds_in_its_record(live):
+    for line in live(rounds=3, codec="int8").rounds:
+        for device in line["devices"]:
+            own = [step for step in device["steps"] if step["resource"] == "device"]
+            ratio = line["host_flops_per_s"] / device["flops_per_s"]
+            assert [s["duration_s"] for s in own] == pytest.approx(
+                [ratio * s["cpu_s"] for s in own]
+            )
+
+
+def test_workers_take_long_turns_only_where_nobody_sleeps(live):
+    for clock, policy in ("virtual", os.SCHED_BATCH), ("realtime", os.SCHED_OTHER):
+        run = live(clock=clock, rounds=1, planner="fixed", emulation={"time_scale": 1})
+        assert os.sched_getscheduler(run.nodes["edge-0"]["pid"]) == policy
