@@ -121,5 +121,5 @@ def in_words(found: Record) -> dict[str, str]:
             f"from {found['compute_error_p5']:+.0%} to {found['compute_error_p95']:+.0%}"
         )
     if found["host_drift"] is not None:
-        lines["host speed"] = f"drifted by {found['host_drift']:.0%}, which calibration follows"
+        lines["host speed"] = f"varied by {found['host_drift']:.0%}, which calibration follows"
     return lines

@@ -46,9 +46,8 @@ def test_a_virtual_step_is_its_cpu_time_at_the_speeds_in_its_record(live):
         for device in line["devices"]:
             own = [step for step in device["steps"] if step["resource"] == "device"]
             ratio = line["host_flops_per_s"] / device["flops_per_s"]
-            assert [s["duration_s"] for s in own] == pytest.approx(
-                [ratio * s["cpu_s"] for s in own]
-            )
+            expected = [ratio * step["cpu_s"] for step in own]
+            assert [step["duration_s"] for step in own] == pytest.approx(expected)
 
 
 def test_workers_take_long_turns_only_where_nobody_sleeps(live):

@@ -52,9 +52,10 @@ def of_links(rounds: Sequence[Record]) -> Finding:
     if (excess := max(median / probes.LINK_MEDIAN, worst / probes.LINK_WORST)) <= 1:
         return Finding("links", True, measured)
     advice = (
-        "Stop other work on this host. If the error stays, set emulation.time_scale to "
-        f"{math.ceil(excess)} or more where transfers are as short as {_TRANSFER_S * 1e3:.0f} ms, "
-        "or use clock: virtual, which has no link error."
+        "That is with no slowing down, whereas emulation.time_scale: auto allows for a small host. "
+        f"If you set it yourself, set time_scale to {math.ceil(excess)} or more where transfers "
+        f"are as short as {_TRANSFER_S * 1e3:.0f} ms. Stop other work on this host, or use clock: "
+        "virtual, which has no link error."
     )
     return Finding("links", False, measured, advice)
 
