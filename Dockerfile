@@ -21,7 +21,7 @@ RUN python -c "import tomllib as t; print(*t.load(open('pyproject.toml', 'rb'))[
 RUN cd /opt/venv/lib/python3.11/site-packages \
     && large="torch scipy sympy pandas sklearn networkx matplotlib fontTools" \
     && find $large \( -name tests -o -name __pycache__ -o -name '*.c' \) -prune -exec rm -rf {} + \
-    && python -c "import torch._dynamo, torch.utils.flop_counter, scipy.optimize, scipy.stats, \
+    && python -c "import torch._dynamo, torch.utils.flop_counter, scipy.optimize, \
 pandas, matplotlib.figure, matplotlib.backends.backend_svg, matplotlib.backends.backend_agg"
 
 FROM build AS package

@@ -30,6 +30,7 @@ TARGETS = {
     "paced": fidelity.paced,
     "htb": fidelity.htb,
     "compute": fidelity.compute,
+    "drift": fidelity.drift,
     "clocks": fidelity.clocks,
     "flower": speed.flower,
     "u-shaped": speed.u_shaped,

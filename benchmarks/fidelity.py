@@ -1,5 +1,9 @@
 """How far the emulation is from what a scenario states, and the clocks from each other."""
 
+import statistics
+import subprocess
+import sys
+
 from stack import Stack
 from table import CHANGE, SHARE, Figure
 from watching import PLAIN
@@ -8,6 +12,13 @@ from controller.live.calibration import for_transfers
 from splitbed.doctor import probes
 from splitbed.scenario_file import read_scenario
 from splitcore import host
+
+NEIGHBOUR = """
+import time
+memory = bytearray(200_000_000)
+while True:
+    bytes(memory) if time.monotonic() % 1.4 < 0.7 else time.sleep(0.05)
+"""
 
 
 def paced(smoke):
@@ -54,6 +65,24 @@ def compute(smoke):
         )
         what = f"a device's emulated compute, {many} devices against 2, {clock}"
         yield Figure(what, many_s / few_s - 1, CHANGE, probes.COMPUTE)
+
+
+def drift(smoke):
+    """A neighbour copies memory in bursts, which slows the host's caches and so its CPU clock."""
+    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR]) as neighbour:
+        try:
+            played = probes.play(probes.fleet("virtual", 8, 10 if smoke else 120))
+        finally:
+            neighbour.kill()
+    for key, what in ("cpu_s", "CPU time"), ("duration_s", "emulated compute"):
+        totals = [
+            sum(s[key] for d in line["devices"] for s in d["steps"] if s["resource"] == "device")
+            for line in played
+        ]
+        spread = statistics.stdev(totals) / statistics.mean(totals)
+        yield Figure(
+            f"deviation of the devices' {what} between rounds, on a busy host", spread, SHARE
+        )
 
 
 def clocks(smoke):

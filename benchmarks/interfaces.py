@@ -4,7 +4,7 @@ import sys
 from contextlib import ExitStack
 
 from stack import Stack
-from watching import SPLITBED, scenario_file, scratch
+from watching import SPLITBED, scenario_file, scratch, splitbed_run
 
 
 class Cli(ExitStack):
@@ -12,7 +12,7 @@ class Cli(ExitStack):
         return scratch()
 
     def run(self, given, out):
-        return [*SPLITBED, "run", scenario_file(given, out), "--out", out]
+        return splitbed_run(given, out)
 
     def sweep(self, given, seeds, out):
         return [*SPLITBED, "sweep", scenario_file(given, out), f"--seeds={seeds}", "--out", out]
@@ -22,6 +22,8 @@ class Cli(ExitStack):
 
 
 class Python(Cli):
+    """A run always has its report, whose libraries load during the first rounds."""
+
     def run(self, given, out):
         return _script("splitbed.run(a[0], out=a[1])", scenario_file(given, out), out)
 

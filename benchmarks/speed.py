@@ -55,10 +55,12 @@ def u_shaped(smoke):
         devices, rounds = (2, rounds // 3) if smoke else (8, rounds)
         with scratch() as folder:
             ours, loop_s, _ = _against_the_loop(folder, model, scheme, devices, 2, rounds)
+            memory = device_memory(ours, folder / "run")
         cpu, wall = (1.3, 0.7) if model == CNN else (None, None)
         what = f"a round, `{scheme}` on {name}, against the plain loop"
         yield Figure(f"CPU {what}", ours.cpu_s / loop_s, RATIO, cpu)
         yield Figure(f"wall time {what}", ours.wall_s / loop_s, RATIO, wall)
+        yield Figure(f"memory (PSS) per device, `{scheme}` on {name}", memory / 1e6, MEGABYTES, 45)
 
 
 def wire(smoke):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy.special import stdtrit
 
 from splitcore.arrays import Floats
 
@@ -21,5 +21,5 @@ def interval(trials: ArrayLike) -> Interval:
     mean, count = values.mean(axis=0), len(values)
     if count == 1:
         return Interval(mean, mean * np.nan, mean * np.nan)
-    half = stats.t.ppf(0.975, count - 1) * values.std(axis=0, ddof=1) / np.sqrt(count)
+    half = stdtrit(count - 1, 0.975) * values.std(axis=0, ddof=1) / np.sqrt(count)
     return Interval(mean, mean - half, mean + half)
