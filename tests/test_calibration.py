@@ -19,7 +19,9 @@ def scale(devices, transfer_s):
 
 
 def test_short_transfers_in_a_crowd_slow_the_clock_and_long_ones_do_not():
-    assert (scale(16, 0.05), scale(32, 0.05), scale(16, 0.1)) == (4, 8, 2)
+    assert (scale(16, 0.05), scale(32, 0.05), scale(16, 0.1)) == pytest.approx(
+        (6.4, 12.8, 3.2), abs=0.11
+    )
     assert scale(2, 0.05) == scale(16, 1.0) == 1
 
 

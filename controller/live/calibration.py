@@ -25,7 +25,7 @@ _LINK_BYTES_PER_S = 300e6
 """What one core can safely push through gRPC, both ends included."""
 _SHORTEST_ROUND_S = 0.2
 """A chain's messages and timers cost a few milliseconds, which must stay small beside it."""
-_WAIT_S = 0.00125
+_WAIT_S = 0.002
 """How long a transfer's end may wait for a core, at worst, for each device that shares it."""
 _LINK_ERROR, _SHORTEST_TRANSFER_S = 0.05, 0.05
 """That wait is kept within this share of every transfer that is at least this long."""
