@@ -3,7 +3,7 @@
     python benchmarks/all.py [NAME...] [--repeats N] [--through INTERFACE] [--smoke]
 
 What a ratio compares is measured back to back, anew in each repeat. One repeat of everything takes
-about ten minutes on two quiet cores. `survey` takes longer, and runs only when it is named.
+about six minutes on two quiet cores. So does `survey`, which runs only when it is named.
 Comparisons with Flower use the Python that FLOWER_PYTHON names, or else this one.
 """
 

@@ -126,9 +126,9 @@ def _runs(way, name, unit, small, smoke, **given):
             except RuntimeError as error:
                 yield RuntimeError(f"`{name}`, {count:,} {unit}: {error}")
                 return
-    (few_s, _), (many_s, other_s) = costs
+    (few_s, _), (many_s, first_s) = costs
     yield from _growth(f"`{name}`, a round", unit, small, few_s, many_s)
-    yield Figure(f"`{name}`, the start and end of that larger run", other_s, SECONDS)
+    yield Figure(f"`{name}`, launch to the end of that larger run's first round", first_s, SECONDS)
 
 
 def _sized(unit, count, folder):
@@ -140,12 +140,11 @@ def _sized(unit, count, folder):
 
 
 def _timed(command):
-    """Wall seconds a round after the first, and those of the command outside its rounds."""
+    """Wall seconds a round after the first, and from the launch to the end of the first."""
     began = time.monotonic()
     with started(command) as process:
         ends = {number: time.monotonic() for number in round_ends(process)}
-    round_s = (ends[ROUNDS] - ends[1]) / (ROUNDS - 1)
-    return round_s, time.monotonic() - began - ROUNDS * round_s
+    return (ends[ROUNDS] - ends[1]) / (ROUNDS - 1), ends[1] - began
 
 
 def _growth(what, unit, small, few_s, many_s):
