@@ -17,8 +17,11 @@ def read_summary(folder: Path) -> Record:
     """Empty until the run has ended."""
     if not (file := folder / "summary.json").exists():
         return {}
-    summary = _parsed(file.read_bytes(), str(file), "; delete it to go on without it")
-    if isinstance(found := summary.get("format"), int) and found > FORMAT:
+    advice = "; delete it to go on without it"
+    summary = _parsed(file.read_bytes(), str(file), advice)
+    if not isinstance(found := summary.get("format", FORMAT), int):
+        raise SplitbedError(f"{file} is damaged (its format is no whole number){advice}")
+    if found > FORMAT:
         raise SplitbedError(f"{folder} was written by a newer splitbed; upgrade to open it")
     return summary
 

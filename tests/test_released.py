@@ -37,7 +37,8 @@ def test_a_killed_run_goes_on_to_the_weights_that_it_would_have_had(released):
 
 
 @pytest.mark.parametrize("opening", [splitbed.load, splitbed.resume, write_pages])
-def test_a_later_format_is_refused(released, opening):
-    (released / "finished" / "summary.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(splitbed.SplitbedError, match="newer splitbed"):
+@pytest.mark.parametrize(("stated", "message"), [(2, "newer splitbed"), ("2", "is damaged")])
+def test_a_later_or_unreadable_format_is_refused(released, opening, stated, message):
+    (released / "finished" / "summary.json").write_text(json.dumps({"format": stated}))
+    with pytest.raises(splitbed.SplitbedError, match=message):
         opening(released / "finished")
