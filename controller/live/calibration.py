@@ -15,7 +15,8 @@ from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES, Cuts
 from splitcore.script import Script
 from splitcore.steps import LINKS, Assignment, Phase, Step
-from splitcore.world import Conditions, World
+from splitcore.timeline import PerStep
+from splitcore.world import World
 
 WINDOW = 5
 """On the realtime clock: the phases over which a machine's speed is the median."""
@@ -94,8 +95,8 @@ class Spans(NamedTuple):
     """The shortest."""
 
     @classmethod
-    def of(cls, phase: Phase, conditions: Conditions) -> "Spans":
-        seconds = timeline.modelled(phase, timeline.paces(phase, conditions))
+    def of(cls, phase: Phase, paces: PerStep) -> "Spans":
+        seconds = timeline.modelled(phase, paces)
         transfers = [
             each
             for device, chain in phase.chains.items()

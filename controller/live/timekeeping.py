@@ -71,8 +71,9 @@ class Timekeeper:
         devices, edges = ([w.index for w in role if w.present] for role in self._roster.seats)
         if not (devices and edges):
             return
-        phase, first = calibration.rehearsal(script, devices, edges), world.conditions(1)
-        paces, self._spans = timeline.paces(phase, first), Spans.of(phase, first)
+        phase = calibration.rehearsal(script, devices, edges)
+        paces = timeline.paces(phase, world.conditions(1))
+        self._spans = Spans.of(phase, paces)
         began = time.monotonic()
         await self._rehearse(phase, paces)
         if not self._realtime:
