@@ -1,6 +1,8 @@
 # A controller, two edges and six devices. docs/testbeds.md has the variables.
 x-service: &service
   image: splitbed
+  # `up` builds it only if it is missing. A build can change its id, and compose would then replace
+  # the running containers when it is only asked to scale them.
   pull_policy: never
   init: true
   read_only: true
@@ -13,7 +15,8 @@ x-service: &service
     SPLITBED_PRIVATE_NETWORK: 1  # only these containers are on it, so they need no TLS
 
 x-token: &token token:/run/splitbed
-x-data: &data ${SPLITBED_DATA:-./data}:/data:ro
+# Under SELinux, `z` labels a folder of the host so that containers may use it.
+x-data: &data ${SPLITBED_DATA:-./data}:/data:ro,z
 
 # A service is healthy if it opens an HTTP/2 connection. Starting Python in every container, to
 # ask more, would take enough CPU to disturb the links.
@@ -33,7 +36,6 @@ services:
   controller:
     <<: *service
     build: .
-    pull_policy: build
     command: [splitbed-controller]
     restart: on-failure:3
     # It starts as root only to become the user who owns ./runs, and to pass signals on to them.
@@ -53,7 +55,16 @@ services:
       SPLITBED_DASHBOARD_PORT: ${SPLITBED_DASHBOARD_PORT:-8051}
       MPLCONFIGDIR: /tmp/matplotlib
     working_dir: /project
-    volumes: [*token, *data, "cache:/cache", ".:/project:ro", "./runs:/project/runs"]
+    volumes:
+      - *token
+      - *data
+      - cache:/cache
+      - .:/project:ro,z
+      - ./runs:/project/runs:z
+      # Again, to find its owner, since /project may be closed to everyone else.
+      - ./runs:/runs:ro,z
+      # Compose hands an anonymous volume on when it replaces a container, but not after `down`.
+      - /unfinished
     # So that it stops first, and can still fetch the model of a run that it interrupts.
     depends_on: [device, edge]
     healthcheck:

@@ -17,7 +17,7 @@ services:
   controller:
     image: {image}
     ports: !override ["{address}:50051"]
-    volumes: ["{runs}:/project/runs"]
+    volumes: ["{runs}:/project/runs", "{runs}:/runs:ro"]
   edge: {{image: {image}}}
   device: {{image: {image}}}
 """

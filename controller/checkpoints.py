@@ -29,12 +29,12 @@ class Checkpoint(NamedTuple):
     """Safetensors files, by node."""
 
     @classmethod
-    def of(cls, facts: dict[str, Any], state: Any, nodes: Mapping[str, bytes]) -> "Checkpoint":
+    def of(cls, facts: dict[str, Any], state: Any, nodes: Mapping[str, bytes]) -> Checkpoint:
         frozen = (freezer := Freezer()).freeze(state)
         return cls(facts, frozen, safetensors.numpy.save(freezer.arrays), nodes)
 
     @classmethod
-    def from_files(cls, files: dict[str, bytes]) -> "Checkpoint":
+    def from_files(cls, files: dict[str, bytes]) -> Checkpoint:
         facts, arrays = json.loads(files.pop(_STATE)), files.pop(_ARRAYS)
         if facts["format"] > FORMAT:
             raise SplitbedError("the checkpoint is of a later splitbed; upgrade to resume it")

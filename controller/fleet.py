@@ -4,7 +4,6 @@ The fleet in `simulated` answers by arithmetic. The one in `live` asks real serv
 """
 
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Protocol
 
 from controller.cast import Cast
@@ -37,7 +36,7 @@ class Report(NamedTuple):
     status: Status
     durations: Sequence[float]
     """Of the steps that it finished. Where they overlap, NaN stands for any that it did not."""
-    details: Mapping[int, Detail] = MappingProxyType({})
+    details: Mapping[int, Detail] = frozendict()
     elapsed_s: float | None = None
     """By the wall, on the realtime clock."""
     loss: float | None = None

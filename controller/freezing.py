@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import torch
 
 from splitcore.errors import SplitbedError
 
@@ -72,7 +73,7 @@ class Freezer:
         return "object", [kind.__module__, kind.__qualname__, self.freeze(dict(vars(value)))]
 
 
-_ABSENT: Any = object()
+_ABSENT = sentinel("_ABSENT")
 
 
 class Thawer:
@@ -140,8 +141,6 @@ class Thawer:
 
 def _tensor(array: NDArray[Any], requires_grad: bool, fresh: Any) -> Any:
     """In place if it can be, since an optimizer may hold it."""
-    import torch
-
     tensor = torch.tensor(array)
     if isinstance(fresh, torch.Tensor) and fresh.requires_grad:
         fresh.data = tensor.to(fresh.device)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeVar
 
 from controller import plugins
 from controller.cast import Cast
@@ -15,10 +14,8 @@ from splitcore.interrupt import Interrupt
 from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles
 
-T = TypeVar("T")
 
-
-def simulate(scenario: Scenario, workload: Workload, keep: Callable[[Played], T]) -> list[T]:
+def simulate[T](scenario: Scenario, workload: Workload, keep: Callable[[Played], T]) -> list[T]:
     """What `keep` takes from each round."""
     files = UserFiles({})
     cast, decider = Cast(scenario, workload), plugins.decider(scenario, files)

@@ -26,6 +26,8 @@ from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles
 from splitcore.wire.rpc import SILENCE_S
 from splitcore.wire.v1.controller_pb2 import Event, Member, Start
+lazy from controller.live.fleet import LiveFleet
+lazy from controller.live.roster import Roster
 
 
 class Staging:
@@ -48,10 +50,6 @@ class Staging:
             rounds = Rounds(cast, traces, decider, SimulatedFleet(cast))
             self._restore(rounds)
             return rounds
-
-        # Imported here because a simulation of a profile never needs torch.
-        from controller.live.fleet import LiveFleet
-        from controller.live.roster import Roster
 
         await self._client.tell(Event(notice="warming up"))
         sent = traces.values() if self.scenario.clock == "realtime" else ()

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
@@ -19,15 +19,20 @@ from splitcore.profile import Coding, Profile
 from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles
 
-if TYPE_CHECKING:
-    from splitcore.learning.network import Network
+# These load torch, which a simulation of a profile never needs.
+lazy from splitcore.learning.building import build_and_profile
+lazy from splitcore.learning.coding import Coder
+lazy from splitcore.learning.network import Network
+
+type _Network = Network
+"""A dataclass evaluates its annotations, but not an alias's value, so the import stays lazy."""
 
 
 @dataclass(frozen=True)
 class Material:
     """The real model and data, which a bare profile does not have."""
 
-    network: "Network"
+    network: _Network
     dataset: Dataset
     rows: list[Ints]
     """By device: its part of the training set."""
@@ -57,7 +62,7 @@ class Workload:
     codings: Mapping[str, Coding]
     sizes_by_shard: list[int]
 
-    def dealt(self, scenario: Scenario, shards: list[int]) -> "Workload":
+    def dealt(self, scenario: Scenario, shards: list[int]) -> Workload:
         """For that scenario's devices, which have these shards."""
         sizes = [self.sizes_by_shard[shard] for shard in shards]
         material = self.material and dataclasses.replace(
@@ -84,8 +89,6 @@ def prepare(
     cut = partition(dataset.train.y, scenario.data, count, scenario.seed)
     shards, sizes = _first_shards(scenario), [len(shard) for shard in cut]
     batch_sizes = _batch_sizes(scenario, [sizes[shard] for shard in shards])
-    # Imported here because a simulation of a profile never needs torch.
-    from splitcore.learning.building import build_and_profile
 
     network, profile = build_and_profile(scenario, files, dataset, batch_sizes)
     material = Material(network, dataset, [], cut, files)
@@ -106,14 +109,12 @@ def without_data(scenario: Scenario, profile: Profile, files: UserFiles | None =
 def _codings(scenario: Scenario, files: UserFiles) -> Mapping[str, Coding]:
     if all(codec == Choice(name="fp32") for codec in scenario.codec.legs.values()):
         return {}
-    from splitcore.learning.coding import Coder
-
     return Coder(scenario, files).codings()
 
 
 def _batch_sizes(scenario: Scenario, shard_sizes: list[int]) -> list[int]:
     asked = (group.batch_size or scenario.train.batch_size for group in scenario.device_groups())
-    return list(map(min, asked, shard_sizes))
+    return list(map(min, asked, shard_sizes, strict=True))
 
 
 def _first_shards(scenario: Scenario) -> list[int]:

@@ -4,16 +4,23 @@ set -eu
 
 # Become the owner of ./runs, so that run folders are theirs. The group has the token and the cache.
 if [[ ${1-} != unprivileged ]]; then
-  exec setpriv --reuid "$(stat -c %u runs)" --regid "$(stat -c %g runs)" --groups splitbed \
+  exec setpriv --reuid "$(stat -c %u /runs)" --regid "$(stat -c %g /runs)" --groups splitbed \
     --inh-caps -all "$0" unprivileged
 fi
+
+for package in controller device_agent edge_server splitbed splitcore; do
+  if ! diff -rq -x __pycache__ -x '.*' $package /opt/venv/lib/python*/site-packages/$package >/dev/null; then
+    echo "the source has changed since the image was built; to use it, run 'docker compose up --build'"
+    break
+  fi
+done
 
 python -m controller --listen 0.0.0.0:50051 &
 controller=$! client=
 # It ends with the container. Compose publishes its port on the host's 127.0.0.1 alone.
 splitbed dashboard --attach 127.0.0.1:50051 --listen "0.0.0.0:$SPLITBED_DASHBOARD_PORT" &
-# A container keeps its name when it is restarted, and so finds the run that it left.
-left=$XDG_CACHE_HOME/unfinished-$HOSTNAME
+# This file names the folder of a run that has not ended. Each scenario and clock has its own.
+left=/unfinished/$(sha256sum <<<"$SPLITBED_SCENARIO $SPLITBED_CLOCK" | cut -c1-16)
 if [[ -s $left && -f $(<"$left")/scenario.yaml ]]; then
   splitbed resume "$(<"$left")" --attach 127.0.0.1:50051 --no-dashboard &
   client=$!

@@ -102,7 +102,7 @@ class Device(Node):
                 except TimeoutError:
                     report.outcome = DeviceReport.LATE
                     await uplink.drain()
-        except (Broken, Interrupted):
+        except Broken, Interrupted:
             report.outcome = DeviceReport.CUT_OFF
         except Exception as error:
             report.outcome, report.error = DeviceReport.FAILED, one_line(error)

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from splitcore.interrupt import Interrupt
 from splitcore.wire import rpc
@@ -10,18 +9,14 @@ from splitcore.wire.rpc import Broken, Stream
 from splitcore.wire.v1.device_pb2 import DeviceOrders
 from splitcore.wire.v1.worker_pb2 import Configuration
 from splitcore.worker.service import WorkerService
-
-if TYPE_CHECKING:
-    from device_agent.device import Device
+lazy from device_agent.device import Device
 
 
 class DeviceService(WorkerService["Device"]):
     role = "device"
     services = (rpc.DEVICE_AGENT,)
 
-    def build(self, configuration: Configuration) -> "Device":
-        from device_agent.device import Device
-
+    def build(self, configuration: Configuration) -> Device:
         return Device(configuration, self.token, self.shaper)
 
     async def work(self, stream: Stream) -> None:

@@ -113,7 +113,7 @@ class Edge(Node):
         if self._shared is not None:
             body = self._shared.finish(results)
             copies = tuple({n: body.get(n, t) for n, t in copy.items()} for copy in copies)
-        return mean(map(weighed, copies, masses))
+        return mean(map(weighed, copies, masses, strict=True))
 
     def _adopt(self, clusters: list[Weighed], momentum: float) -> None:
         merged = unweighed(mean(clusters))

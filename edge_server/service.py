@@ -1,7 +1,6 @@
 """The EdgeServer and EdgeLinks services: the controller's orders, and the streams of tensors."""
 
 import asyncio
-from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from splitcore.wire import rpc
@@ -10,10 +9,8 @@ from splitcore.wire.rpc import Refused, Stream
 from splitcore.wire.shaping import Shaper
 from splitcore.wire.v1.worker_pb2 import Configuration
 from splitcore.worker.service import Options, WorkerService
-
-if TYPE_CHECKING:
-    from edge_server.edge import Edge
-    from edge_server.session import Session
+lazy from edge_server.edge import Edge
+lazy from edge_server.session import Session
 
 
 class EdgeService(WorkerService["Edge"]):
@@ -24,9 +21,7 @@ class EdgeService(WorkerService["Edge"]):
         super().__init__(options)
         self._begun: WeakSet[Session] = WeakSet()
 
-    def build(self, configuration: Configuration) -> "Edge":
-        from edge_server.edge import Edge
-
+    def build(self, configuration: Configuration) -> Edge:
         return Edge(configuration, self.token)
 
     async def work(self, stream: Stream) -> None:

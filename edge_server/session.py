@@ -23,7 +23,7 @@ class Session:
         chain: Chain,
         timing: Timing,
         shared: SharedBody | None,
-        after: "Session | None",
+        after: Session | None,
     ) -> None:
         """Where devices take turns, it starts from the result of the session that it is `after`."""
         self.chain, self.timing = chain, timing

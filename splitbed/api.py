@@ -10,17 +10,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from splitbed.results import Run
 from splitbed.stated import Source, as_settings, name_of, scenario_from
 from splitbed.watcher import Watcher
 from splitcore.errors import SplitbedError
 from splitcore.interrupt import Interrupted
-
-if TYPE_CHECKING:
-    from splitbed.run_folder import RunFolder
-    from splitbed.sweeps.study import Sweep
+lazy from splitbed import resuming
+lazy from splitbed.attended import attend
+lazy from splitbed.launch import launch
+lazy from splitbed.report import write_pages
+lazy from splitbed.run_folder import RunFolder
+lazy from splitbed.sweeps.study import Sweep, study
 
 Place = str | os.PathLike[str]
 
@@ -34,7 +36,6 @@ def run(
     quiet: bool = False,
 ) -> Run:
     """Train a preset, a file, a dict or a Scenario, with changes such as {"train.lr": 0.05}."""
-    from splitbed.launch import launch
 
     with _as_a_library():
         chosen = scenario_from(scenario, as_settings(changes))
@@ -43,7 +44,6 @@ def run(
 
 def resume(folder: Place, *, attach: str | None = None, quiet: bool = False) -> Run:
     """Go on with a stopped run from its last checkpoint."""
-    from splitbed import resuming
 
     with _as_a_library():
         return _followed(partial(resuming.resume, Path(folder).expanduser(), attach), quiet)
@@ -64,19 +64,15 @@ def sweep(
     target: float | None = None,
     jobs: int | None = None,
     out: Place | None = None,
-) -> "Sweep":
+) -> Sweep:
     """Run each combination of values, such as {"devices.count": [10, 20]}, on the same seeds."""
-    from splitbed.sweeps.study import study
 
     with _as_a_library():
         settings = as_settings(changes)
         return study(scenario, vary or {}, settings, seeds, baselines, target, jobs, _path(out))
 
 
-def _followed(start: "Callable[[Watcher], RunFolder]", quiet: bool) -> Run:
-    from splitbed.attended import attend
-    from splitbed.report import write_pages
-
+def _followed(start: Callable[[Watcher], RunFolder], quiet: bool) -> Run:
     if quiet:
         write_pages((folder := start(Watcher())).path)
     else:

@@ -5,6 +5,8 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+lazy import docker
+
 from splitbed.containers import controller_at
 from splitcore.errors import SplitbedError
 from splitcore.wire import token, transport
@@ -39,14 +41,12 @@ def token_for(address: str) -> str:
 
 
 def _container_token(port: int) -> str | None:
-    import docker
-
     if (container := controller_at(port)) is None:
         return None
     try:
         failed, output = container.exec_run(
             ["sh", "-c", f'cat "${token.FILE_VARIABLE}"'], user="splitbed"
         )
-    except (docker.errors.DockerException, OSError):
+    except docker.errors.DockerException, OSError:
         return None
     return output.decode().strip() if isinstance(output, bytes) and not failed else None

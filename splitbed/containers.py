@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+lazy import docker
+
 from splitcore.errors import SplitbedError, one_line
 from splitcore.wire import transport
 from splitcore.wire.rpc import split_address
@@ -20,15 +22,13 @@ _ONLY = (
 
 def controller_at(port: int) -> Any:
     """The container that publishes that port, if Docker knows one."""
-    import docker
-
     try:
         engine = docker.from_env(timeout=WAIT_S)
         for container in engine.containers.list(filters={"label": "splitbed.role=controller"}):
             bindings = (each for found in container.ports.values() for each in found or ())
             if any(binding["HostPort"] == str(port) for binding in bindings):
                 return container
-    except (docker.errors.DockerException, OSError):
+    except docker.errors.DockerException, OSError:
         pass  # no engine, or none that this user may ask
     return None
 
@@ -104,8 +104,6 @@ class Containers:
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
-    import docker
-
     try:
         yield
     except (docker.errors.DockerException, OSError) as error:

@@ -110,7 +110,7 @@ async def _start(fleet: tuple[int, int]) -> _Testbed:
             [sys.executable, "-P", "-m", "splitbed.nursery", *map(str, (theirs.fileno(), *fleet))],
             stdin=subprocess.PIPE,
             pass_fds=[theirs.fileno()],
-            env=heap.TUNABLES | os.environ | ONE_THREAD | {token.VARIABLE: secret},
+            env={**heap.ALLOCATOR_SETTINGS, **os.environ, **ONE_THREAD, token.VARIABLE: secret},
             start_new_session=True,
         )
     testbed = _Testbed(fleet, nursery, ours, "", secret)

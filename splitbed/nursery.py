@@ -21,6 +21,10 @@ from typing import Any, NoReturn
 from splitbed import blackout
 from splitcore import heap
 from splitcore.process import run_service, warm_for_forking
+lazy from controller.service import serve
+lazy from device_agent.service import DeviceService
+lazy from edge_server.service import EdgeService
+lazy from splitcore.worker.service import Options
 
 _SHARED = "edge_server.edge", "edge_server.service", "device_agent.device", "device_agent.service"
 _SIGNALS = {
@@ -119,8 +123,6 @@ def _end_all() -> NoReturn:
 
 
 def _controller(line: socket.socket) -> NoReturn:
-    from controller.service import serve
-
     def announce(port: int) -> None:
         with line:
             line.sendall(f"127.0.0.1:{port}".encode())
@@ -129,10 +131,6 @@ def _controller(line: socket.socket) -> NoReturn:
 
 
 def _worker(role: str, controller: str) -> NoReturn:
-    from device_agent.service import DeviceService
-    from edge_server.service import EdgeService
-    from splitcore.worker.service import Options
-
     blackout.obey_signals()
     service = DeviceService if role == "device" else EdgeService
     run_service(service(Options(controller)).serve(), logging.WARNING)

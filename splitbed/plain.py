@@ -65,7 +65,7 @@ class Replica:
             if train.optimizer != "sgd":
                 state["step"] = torch.zeros(())
 
-    def twin(self) -> "Replica":
+    def twin(self) -> Replica:
         return copy.deepcopy(self)
 
     def held(self, names: Iterable[str]) -> dict[str, Held]:
@@ -223,7 +223,7 @@ class Replay:
             self._edges[edge].put({name: mean(copies)[0]})
 
     def _share(self, index: int, clusters: list[Cluster], *, momentum: bool) -> None:
-        edge, names = self._edges[index], {name for cluster in clusters for name in cluster}
+        edge, names = self._edges[index], {*cluster for cluster in clusters}
         merged = {n: mean([cluster[n] for cluster in clusters if n in cluster])[0] for n in names}
         if momentum and self._scenario.train.server_momentum:
             for name in edge.parameters.keys() & names:

@@ -4,18 +4,18 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
+lazy from safetensors.torch import load_file
+lazy from torch import Tensor, nn
 
 from splitbed.run_files import Record, read_rounds, read_summary
 from splitbed.scenario_file import read_scenario
 from splitcore.errors import SplitbedError, unknown
 from splitcore.scenario import Scenario
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from torch import Tensor, nn
+lazy from splitbed.rebuilding import rebuilt
+lazy from splitbed.report import figures
 
 
 class Run:
@@ -76,15 +76,13 @@ class Run:
         )
 
     @cached_property
-    def figures(self) -> Mapping[str, "Figure"]:
+    def figures(self) -> Mapping[str, Figure]:
         """The report's charts, by name."""
-        from splitbed.report import figures
 
         return figures(self.path)
 
-    def weights(self, node: str | None = None) -> dict[str, "Tensor"]:
+    def weights(self, node: str | None = None) -> dict[str, Tensor]:
         """The trained `state_dict`: the main one, or a node's where the nodes' differ."""
-        from safetensors.torch import load_file
 
         if not (main := self.path / "model.safetensors").exists():
             why = "it is a simulation" if self.scenario.clock == "simulated" else "it saved none"
@@ -95,9 +93,8 @@ class Run:
         own = self.path / f"model.{node}.safetensors"
         return load_file(own if own.exists() else main)
 
-    def model(self, node: str | None = None) -> "nn.Module":
+    def model(self, node: str | None = None) -> nn.Module:
         """The module with those weights, in evaluation mode. This runs the folder's `code/`."""
-        from splitbed.rebuilding import rebuilt
 
         return rebuilt(self.scenario, self.weights(node), self.summary["data"])
 

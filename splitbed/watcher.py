@@ -1,11 +1,7 @@
 """Whoever follows a run as it goes: the progress lines, the report, a sweep."""
 
-from typing import TYPE_CHECKING
-
 from splitbed.run_files import Record
-
-if TYPE_CHECKING:
-    from splitbed.run_folder import RunFolder
+lazy from splitbed.run_folder import RunFolder
 
 
 class Watcher:
@@ -14,7 +10,7 @@ class Watcher:
     def notice(self, text: str) -> None:
         """What the run is waiting for."""
 
-    def started(self, folder: "RunFolder") -> None:
+    def started(self, folder: RunFolder) -> None:
         pass
 
     def round(self, record: Record) -> None:
@@ -31,7 +27,7 @@ class Watchers(Watcher):
         for watcher in self._watchers:
             watcher.notice(text)
 
-    def started(self, folder: "RunFolder") -> None:
+    def started(self, folder: RunFolder) -> None:
         for watcher in self._watchers:
             watcher.started(folder)
 

@@ -1,6 +1,6 @@
 """Names for the arrays that pass between the world, the estimators and the planners."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +9,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-T = TypeVar("T")
 
-
-class ByRole(NamedTuple, Generic[T]):
+class ByRole[T](NamedTuple):
     devices: T
     edges: T

@@ -70,7 +70,7 @@ class Course(NamedTuple):
         now_s = self.at_s + start_s
         return max(self.trace.when(self.trace.carried(now_s) + nominal_s) - now_s, 0) + self.delay_s
 
-    def later(self, seconds: float) -> "Course":
+    def later(self, seconds: float) -> Course:
         return self._replace(at_s=self.at_s + seconds)
 
 

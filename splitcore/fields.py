@@ -88,7 +88,7 @@ def as_number(value: Any) -> float:
     """NaN, which lies in no range, for what is no number. One in quotes is a number."""
     try:
         return math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return math.nan
 
 

@@ -1,7 +1,8 @@
 """Keeping page faults out of measured time, without keeping more memory than a host has.
 
 Left alone, glibc maps and faults in each large tensor afresh, which can cost more than its work.
-Elsewhere nothing here has any effect.
+torch's arm64 build takes its tensors from mimalloc instead, which only `ALLOCATOR_SETTINGS` reach.
+With any other allocator nothing here has any effect.
 """
 
 import ctypes
@@ -11,10 +12,14 @@ import resource
 from pathlib import Path
 from typing import Any
 
-TUNABLES = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
-"""For a process yet to start. Cached scraps between large tensors keep their memory from reuse."""
+ALLOCATOR_SETTINGS = frozendict(
+    GLIBC_TUNABLES="glibc.malloc.tcache_count=0", MIMALLOC_PURGE_DELAY="60000"
+)
+"""Environment variables. glibc reads its own when a process starts: small cached chunks between
+large tensors would keep their memory from reuse. mimalloc reads its own when torch loads: by
+default it gives freed pages back within a second, and here after a minute."""
 
-_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = 1, -1, -3, -8
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = 1, -1, -4, -8
 _KEPT_BY_EACH_BYTES, _KEPT_BY_ALL_BYTES = 64 * 2**20, 2**30
 """Faulting memory in costs as much as computing on it, so a working set within either is kept..."""
 _MOST_OF_THE_HOST = 0.25
@@ -25,8 +30,13 @@ _glibc: Any = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def keep_freed_memory() -> None:
+    """Call this before torch loads."""
+    for name, value in ALLOCATOR_SETTINGS.items():
+        os.environ.setdefault(name, value)
     if _glibc:
-        _glibc.mallopt(_M_MMAP_THRESHOLD, 2**30)
+        # Raising M_MMAP_THRESHOLD instead would backfire up to glibc 2.34, which refuses more than
+        # 32 MiB and, once the trim threshold is set, maps every allocation above 128 KiB.
+        _glibc.mallopt(_M_MMAP_MAX, 0)
         _glibc.mallopt(_M_TRIM_THRESHOLD, 2**30)
         _glibc.mallopt(_M_ARENA_MAX, 1)
         _glibc.mallopt(_M_MXFAST, 0)

@@ -159,7 +159,7 @@ class Situation:
         """For a planner that chooses at random. It is the same for a seed and a round."""
         return generator(self.seed, Purpose.PLANNER, self.round)
 
-    def among(self, options: Sequence[int]) -> "Situation":
+    def among(self, options: Sequence[int]) -> Situation:
         """The same situation with only some of its cuts."""
         costs = Costs(*(each[:, options] for each in self.costs))
         places = np.full(len(self.cuts) + 1, -1)

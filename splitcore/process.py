@@ -8,6 +8,7 @@ import asyncio
 import gc
 import importlib
 import logging
+import multiprocessing
 import os
 import selectors
 import signal
@@ -15,12 +16,10 @@ import sys
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from splitcore import heap
 from splitcore.errors import SplitbedError
-
-T = TypeVar("T")
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 """Must be in the environment before torch loads. A thread's CPU clock misses its helpers."""
@@ -32,7 +31,7 @@ _compute_thread = ThreadPoolExecutor(1, "compute")
 _handed_over: set[Future[Any]] = set()
 
 
-async def compute(work: Callable[..., T], *arguments: Any, brief: bool = False) -> T:
+async def compute[T](work: Callable[..., T], *arguments: Any, brief: bool = False) -> T:
     """Brief work stays on the loop if it can: changing threads costs as much as a small block."""
     if brief and not _handed_over:
         return work(*arguments)
@@ -71,10 +70,21 @@ def _load(*modules: str) -> None:
         gc.enable()
 
 
+def fork_for_user_code() -> None:
+    """Have multiprocessing fork, on Linux, in a process that runs the user's code and is killed.
+
+    Python's default, a fork server, cannot import the user's file for a DataLoader's workers. It
+    also names each lock, such as a progress bar's, and warns of a leak when the process is killed.
+    """
+    if sys.platform == "linux":
+        multiprocessing.set_start_method("fork", force=True)
+
+
 def run_service(service: Coroutine[Any, Any, None], log_level: int = logging.INFO) -> NoReturn:
     """Serve until SIGTERM or Ctrl-C."""
     os.environ.update(ONE_THREAD)
     heap.keep_freed_memory()
+    fork_for_user_code()
     gc.set_threshold(20_000)  # a round makes thousands of short-lived tuples, and few cycles
     sys.setswitchinterval(0.0005)  # or a computation could keep a stopwatch waiting for 5 ms
     logging.basicConfig(level=log_level, format="%(message)s")

@@ -54,7 +54,7 @@ class Script:
         self.chain = functools.lru_cache(4096)(self._chain)
         self.flops = functools.lru_cache(2**16)(self._flops)
 
-    def corrected(self, corrections: Corrections) -> "Script":
+    def corrected(self, corrections: Corrections) -> Script:
         return Script(self.scenario, self.profile, self.batch_sizes, self.codings, corrections)
 
     def legal_cuts(self) -> list[Cuts]:

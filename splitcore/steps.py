@@ -27,7 +27,7 @@ class Assignment(NamedTuple):
     """Its fraction of a shared medium. None is the even part at which its rates are stated."""
 
     @classmethod
-    def each(cls, edge: int, cuts: Cuts, shares: Iterable[float]) -> Iterator["Assignment"]:
+    def each(cls, edge: int, cuts: Cuts, shares: Iterable[float]) -> Iterator[Assignment]:
         """One for each share. Made one by one, they would cost more than finding the shares."""
         fields = zip(repeat(edge), repeat(cuts), shares, repeat(None))
         return map(tuple.__new__, repeat(cls), fields)

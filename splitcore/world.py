@@ -94,7 +94,8 @@ class World:
     def peak_flops_per_s(self) -> ByRole[Floats]:
         """The most that each node ever reaches."""
         swing = 1 + self._settings.speed_noise
-        return ByRole(*(swing * np.max(each, axis=0) for each in zip(*self._speeds, strict=True)))
+        devices, edges = (np.max(each, axis=0) for each in zip(*self._speeds, strict=True))
+        return ByRole(np.multiply(swing, devices), np.multiply(swing, edges))
 
     def conditions(self, round_number: int) -> Conditions:
         def varied(expected: Floats, kind: int, low: float, high: float) -> Floats:

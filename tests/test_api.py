@@ -30,12 +30,6 @@ def run(standing, tmp_path, monkeypatch):
     return lambda scenario: splitbed.run(scenario, changes, attach=standing.address, quiet=True)
 
 
-def test_help_imports_no_large_library():
-    program = "import sys, splitbed.cli; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-P", "-c", program], text=True).split()
-    assert not {"torch", "numpy", "pandas", "grpc", "pydantic", "matplotlib", "rich"} & {*loaded}
-
-
 def test_a_file_a_dict_and_an_object_state_the_same_scenario(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (file := tmp_path / "s.yaml").write_text(

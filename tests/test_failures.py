@@ -30,10 +30,13 @@ def test_a_frozen_device_costs_its_round_the_deadline(tmp_path):
         launch.send("device-1", signal.SIGSTOP)
         launch.play_more(4)
         run = launch.stop()
-    slow = [line for line in run.rounds if line["wall_s"] > 0.9]
-    assert len(slow) == 1
-    assert slow[0]["devices"][1]["latency_s"] == 1
-    assert slow[0]["wall_s"] < 3
+    *_, last = (line for line in run.rounds if line["devices"][1]["edge"])
+    assert (last["devices"][1]["status"], last["devices"][1]["latency_s"]) == ("lost", 1)
+    later = run.rounds[last["round"] :]
+    assert len(later) >= 2
+    assert {(line["devices"][1]["status"], line["devices"][1]["edge"]) for line in later} == {
+        ("lost", None)
+    }
     assert_trained_as_plain_pytorch(run)
 
 

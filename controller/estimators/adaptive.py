@@ -40,7 +40,7 @@ class Adaptive:
         self._work = WorkModel()
 
     def estimate(self, round_number: int, context: ByRole[Floats]) -> ByRole[Estimates]:
-        return ByRole(*map(_Role.estimate, self._roles, context))
+        return ByRole(*map(_Role.estimate, self._roles, context, strict=True))
 
     def observe(self, context: ByRole[Floats], flops_per_s: ByRole[Mapping[int, float]]) -> None:
         for role, own_context, speeds in zip(self._roles, context, flops_per_s, strict=True):

@@ -30,7 +30,7 @@ class Hypercube:
         self._tables = ByRole(*(_Table(self.bins, guess) for guess in FIRST_GUESS))
 
     def estimate(self, round_number: int, context: ByRole[Floats]) -> ByRole[Estimates]:
-        return ByRole(*map(_Table.estimate, self._tables, context))
+        return ByRole(*map(_Table.estimate, self._tables, context, strict=True))
 
     def observe(self, context: ByRole[Floats], flops_per_s: ByRole[Mapping[int, float]]) -> None:
         for table, own_context, speeds in zip(self._tables, context, flops_per_s, strict=True):

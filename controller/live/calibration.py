@@ -95,7 +95,7 @@ class Spans(NamedTuple):
     """The shortest."""
 
     @classmethod
-    def of(cls, phase: Phase, paces: PerStep) -> "Spans":
+    def of(cls, phase: Phase, paces: PerStep) -> Spans:
         seconds = timeline.modelled(phase, paces)
         transfers = [
             each

@@ -224,7 +224,7 @@ class LiveFleet:
     def _patience_s(
         self, phase: Phase, paces: PerStep, courses: Courses, deadline_s: float
     ) -> float:
-        steps = [step for chain in phase.chains.values() for step in chain]
+        steps = [*chain for chain in phase.chains.values()]
         free_s = sum(step.amount for step in steps if not step.charged) / 50e6
         if self.time_scale and deadline_s < math.inf:
             return deadline_s * self.time_scale + free_s + GRACE_S + 0.02 * len(phase.chains)

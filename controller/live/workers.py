@@ -26,10 +26,10 @@ class Inbox:
     def __init__(self) -> None:
         self._queue: asyncio.Queue[tuple[Worker, Any]] = asyncio.Queue()
 
-    def put(self, worker: "Worker", report: Any) -> None:
+    def put(self, worker: Worker, report: Any) -> None:
         self._queue.put_nowait((worker, report))
 
-    async def news(self, waiting: "set[Worker]", within_s: float) -> AsyncIterator[Any]:
+    async def news(self, waiting: set[Worker], within_s: float) -> AsyncIterator[Any]:
         """(worker, report), or (worker, None) for one that is lost, while any is waited for.
 
         The caller takes workers out of `waiting`. Those still in it at the end ran out of time.
@@ -114,7 +114,7 @@ class Worker:
             async with asyncio.timeout(FETCH_S):
                 await link.send(Header(phase=self.committed, blocks=blocks, whole=blocks is None))
                 return (await receive_tensors(link, await link.receive_header()))[0]
-        except (Broken, SplitbedError, TimeoutError):
+        except Broken, SplitbedError, TimeoutError:
             self.lost = True
             return None
 

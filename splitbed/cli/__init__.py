@@ -1,4 +1,4 @@
-"""The `splitbed` command. Each command imports what it needs itself, so that --help is instant."""
+"""The `splitbed` command. The commands import lazily, so that --help is instant."""
 
 # --help lists the commands in this order.
 from splitbed.cli import starting, running, studies, pages, checking, security  # noqa: I001

@@ -1,9 +1,14 @@
 """Commands that look at a model, or at the host, before they are relied on."""
 
+import sys
+import textwrap
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
+lazy from tempfile import TemporaryDirectory
 
 import typer
+lazy from rich.console import Console
 
 from splitbed.cli.program import (
     Address,
@@ -14,6 +19,15 @@ from splitbed.cli.program import (
     fail,
     plain_errors,
 )
+lazy from splitbed.doctor.checks import examine
+lazy from splitbed.launch import launch
+lazy from splitbed.privacy import figures, tables
+lazy from splitbed.privacy.subject import Subject
+lazy from splitbed.privacy.view import look
+lazy from splitbed.profile_table import measure, table
+lazy from splitbed.progress import Progress
+lazy from splitbed.scenario_file import read_scenario
+lazy from splitbed.verify import compare
 
 
 @app.command(short_help="Compare a scenario's training with plain PyTorch.")
@@ -25,12 +39,6 @@ def verify(
     attach: Address = None,
 ) -> None:
     """Train a few rounds through the services and in plain PyTorch, and compare the models."""
-    from tempfile import TemporaryDirectory
-
-    from splitbed.launch import launch
-    from splitbed.progress import Progress
-    from splitbed.scenario_file import read_scenario
-
     with plain_errors(), TemporaryDirectory(prefix="splitbed-") as scratch:
         chosen = read_scenario(scenario, settings or [])
         if chosen.model_is_profile:
@@ -46,8 +54,6 @@ def verify(
             folder = launch(chosen, "verify", Path(scratch), attach, progress)
             exit_unless_finished(folder.summary)
             progress.notice("training the same rounds in plain PyTorch")
-            from splitbed.verify import compare
-
             verdict = compare(folder.path, chosen)
     typer.echo("\nlargest difference from plain PyTorch")
     for label, found in ("weights", verdict.weights), ("buffers", verdict.buffers):
@@ -71,13 +77,6 @@ def profile(
     as_json: Annotated[bool, typer.Option("--json", help="Print a profile to simulate.")] = False,
 ) -> None:
     """Measure each block of a model: FLOPs, time, and the size of its output and weights."""
-    import sys
-    from contextlib import redirect_stdout
-
-    from rich.console import Console
-
-    from splitbed.profile_table import measure, table
-
     with plain_errors(), redirect_stdout(sys.stderr):  # a model may print as it is built
         measured, caption = measure(model, settings or [], shape, classes)
     if as_json:
@@ -107,13 +106,6 @@ def privacy(
 
     A run's folder gives its trained model, and a scenario its initial one.
     """
-    from rich.console import Console
-
-    from splitbed.privacy import figures, tables
-    from splitbed.privacy.subject import Subject
-    from splitbed.privacy.view import look
-    from splitbed.progress import Progress
-
     with plain_errors():
         chosen = Subject.named(subject, settings or [])
         with Progress() as progress:
@@ -133,11 +125,6 @@ def doctor(
     attach: Address = None,
 ) -> None:
     """Measure the link error, the compute error and how many devices run in real time here."""
-    import textwrap
-
-    from splitbed.doctor.checks import examine
-    from splitbed.progress import Progress
-
     with plain_errors(), Progress() as progress:
         findings = list(examine(devices, attach, progress.notice))
     for check, good, *paragraphs in findings:

@@ -1,11 +1,15 @@
 """Commands that show runs."""
 
+import threading
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from splitbed.cli.program import app, plain_errors
+lazy from splitbed.dashboard import dashboard as serving_dashboard
+lazy from splitbed.dashboard.testbed import testbed_at
+lazy from splitbed.report.command import report_on
 
 
 @app.command(short_help="Rebuild a run's report, or compare runs.")
@@ -24,8 +28,6 @@ def report(
     ] = None,
 ) -> None:
     """Rebuild one run's report.html and trace.json, or compare several runs."""
-    from splitbed.report.command import report_on
-
     with plain_errors():
         for line in report_on(folders, out, rounds):
             typer.echo(line)
@@ -41,15 +43,10 @@ def dashboard(
     ] = "127.0.0.1:0",
 ) -> None:
     """Show a standing testbed's latest run, whoever started it, until Ctrl-C."""
-    import threading
-
-    from splitbed import dashboard
-    from splitbed.dashboard.testbed import testbed_at
-
     with (
         plain_errors(),
         testbed_at(attach) as testbed,
-        dashboard.dashboard(listen, testbed.showing) as url,
+        serving_dashboard(listen, testbed.showing) as url,
     ):
         typer.echo(f"dashboard at {url}")
         threading.Event().wait()

@@ -3,8 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
+lazy from importlib.metadata import version
 
 import typer
+
+lazy from splitcore.errors import SplitbedError
+lazy from splitcore.interrupt import Interrupted
 
 app = typer.Typer(
     add_completion=False,
@@ -27,8 +31,6 @@ Address = Annotated[
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
         typer.echo(f"splitbed {version('splitbed')}")
         raise typer.Exit
 
@@ -56,14 +58,11 @@ def fail(message: str) -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    from splitcore.errors import SplitbedError
-    from splitcore.interrupt import Interrupted
-
     try:
         yield
     except SplitbedError as error:
         fail(str(error))
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except (Interrupted, KeyboardInterrupt):
+    except Interrupted, KeyboardInterrupt:
         raise typer.Exit(130) from None

@@ -14,6 +14,10 @@ from splitbed.cli.program import (
     exit_unless_finished,
     plain_errors,
 )
+lazy from splitbed import resuming
+lazy from splitbed.attended import attend
+lazy from splitbed.launch import launch
+lazy from splitbed.scenario_file import read_scenario
 
 Dashboard = Annotated[bool, typer.Option(help="Serve a live dashboard on 127.0.0.1.")]
 Port = Annotated[int, typer.Option(metavar="PORT", min=0, max=65535, help="0 is any that is free.")]
@@ -37,10 +41,6 @@ def run(
     tensorboard: TensorBoard = False,
 ) -> None:
     """Train a scenario, and write its records and model to a run folder."""
-    from splitbed.attended import attend
-    from splitbed.launch import launch
-    from splitbed.scenario_file import read_scenario
-
     with plain_errors():
         chosen = read_scenario(scenario, settings or [])
         start = partial(launch, chosen, Path(scenario).stem, out, attach)
@@ -58,9 +58,6 @@ def resume(
     tensorboard: TensorBoard = False,
 ) -> None:
     """Go back to a stopped run's last checkpoint, redo the rounds since, and finish it."""
-    from splitbed import resuming
-    from splitbed.attended import attend
-
     with plain_errors():
         start = partial(resuming.resume, folder, attach)
         done = attend(start, dashboard_port if dashboard else None, report, tensorboard)

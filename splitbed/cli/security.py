@@ -7,6 +7,9 @@ from typing import Annotated
 import typer
 
 from splitbed.cli.program import app, plain_errors
+lazy from splitbed.certificates import TOKEN, write_secrets
+lazy from splitcore.wire.token import FILE_VARIABLE
+lazy from splitcore.wire.transport import TLS_VARIABLE
 
 
 @app.command(short_help="Make the keys for a testbed on several machines.")
@@ -15,10 +18,6 @@ def certificates(
     days: Annotated[int, typer.Option(min=1, max=36_500, help="How long they last.")] = 3650,
 ) -> None:
     """Make TLS certificates and a token. Whoever has a copy can run code on the testbed."""
-    from splitbed.certificates import TOKEN, write_secrets
-    from splitcore.wire.token import FILE_VARIABLE
-    from splitcore.wire.transport import TLS_VARIABLE
-
     with plain_errors():
         write_secrets(folder, days)
     tls, token = (shlex.quote(str(path.absolute())) for path in (folder, folder / TOKEN))

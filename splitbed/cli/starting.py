@@ -1,11 +1,14 @@
 """The command that begins a project."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from splitbed.cli.program import app, plain_errors
+lazy from splitbed.reference.schema import schema_text
+lazy from splitbed.reference.starter import write_starter
 
 
 @app.command(short_help="Write a commented scenario to start from.")
@@ -16,11 +19,6 @@ def init(
     ] = False,
 ) -> None:
     """Write a commented scenario, and beside it a JSON Schema that editors complete keys from."""
-    import shlex
-
-    from splitbed.reference.schema import schema_text
-    from splitbed.reference.starter import write_starter
-
     if schema:
         typer.echo(schema_text(), nl=False)
         return

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+lazy from rich.console import Console
 
 from splitbed.cli.program import (
     ScenarioName,
@@ -12,6 +13,9 @@ from splitbed.cli.program import (
     fail,
     plain_errors,
 )
+lazy from splitbed.reproduce import command
+lazy from splitbed.sweeps.grid import read_axes
+lazy from splitbed.sweeps.study import study
 
 
 @app.command(short_help="Run a grid of settings on the same seeds, and compare them.")
@@ -40,9 +44,6 @@ def sweep(
 
     Finished runs are kept, so run it again to continue after a stop, or to add values or seeds.
     """
-    from splitbed.sweeps.grid import read_axes
-    from splitbed.sweeps.study import study
-
     with plain_errors():
         axes = read_axes(vary or [])
         found = study(scenario, axes, settings or [], seeds, baselines, target, jobs, out)
@@ -69,10 +70,6 @@ def reproduce(
     ] = None,
 ) -> None:
     """Redo a paper's figures, and test its claims. Run it again to continue after a stop."""
-    from rich.console import Console
-
-    from splitbed.reproduce import command
-
     if (full or data) and not train:
         fail("--full and --data are for the figures of accuracy; add --train")
     with plain_errors(), command.folder_for(paper, out) as folder:

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from splitbed.report.following import Showing
 from splitcore.errors import SplitbedError
 from splitcore.wire.rpc import split_address
+lazy from splitbed.dashboard.server import serve
 
 _LAST_LOOK_S = 3
 """The longest that a run's end waits for an open page to fetch the final state."""
@@ -34,8 +35,6 @@ def dashboard(address: str, source: Callable[[], Showing]) -> Iterator[str]:
     def serve_once_asked() -> None:
         with listening, bell:
             if bell not in select.select([listening, bell], [], [])[0]:
-                from splitbed.dashboard.server import serve
-
                 serve(listening, source, closing)
 
     url = f"http://127.0.0.1:{listening.getsockname()[1]}/"

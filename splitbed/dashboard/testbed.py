@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic_core import from_json
 
@@ -17,8 +17,6 @@ from splitcore.errors import SplitbedError
 from splitcore.wire import rpc
 from splitcore.wire.rpc import Broken, Peer
 from splitcore.wire.v1.controller_pb2 import Recent, Seen
-
-T = TypeVar("T")
 
 
 class Testbed:
@@ -33,7 +31,7 @@ class Testbed:
     def showing(self) -> Showing:
         try:
             self._run(self._catch_up())
-        except (Broken, TimeoutError):
+        except Broken, TimeoutError:
             self._notice = "the controller does not answer"
         except SplitbedError as error:
             self._notice = str(error)
@@ -72,14 +70,14 @@ def testbed_at(address: str) -> Iterator[Testbed]:
     runner, stack = asyncio.Runner(), AsyncExitStack()
     with ThreadPoolExecutor(1, "watch") as thread:
 
-        def run(work: Coroutine[Any, Any, T]) -> T:
+        def run[T](work: Coroutine[Any, Any, T]) -> T:
             return thread.submit(runner.run, work).result()
 
         try:
             testbed = Testbed(run(stack.enter_async_context(attached(address))), run)
             run(asyncio.wait_for(testbed.ask(), WAIT_S))  # a wrong token is refused here
             yield testbed
-        except (Broken, TimeoutError):
+        except Broken, TimeoutError:
             raise SplitbedError(
                 f"the controller at {address} went away, or is too old to be watched"
             ) from None

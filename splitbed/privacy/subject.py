@@ -24,7 +24,7 @@ class Subject:
     run: Path | None
 
     @classmethod
-    def named(cls, name: str, settings: Sequence[str]) -> "Subject":
+    def named(cls, name: str, settings: Sequence[str]) -> Subject:
         run = Path(name) if Path(name).is_dir() else None
         if run and not (run / "scenario.yaml").is_file():
             raise SplitbedError(f"{name} is no run's folder: it has no scenario.yaml")

@@ -9,6 +9,7 @@ from splitbed.report.history import History, Recorder
 from splitbed.run_files import Record
 from splitbed.run_folder import RunFolder
 from splitbed.watcher import Watcher
+lazy from splitbed.report.page import warm
 
 
 class Showing(NamedTuple):
@@ -66,6 +67,4 @@ class Follower(Watcher):
 
 def _warm() -> None:
     with suppress(Exception):  # it comes again when the report is written, and is told then
-        from splitbed.report.page import warm
-
         warm()

@@ -24,7 +24,7 @@ _OTHER = "other", "#B8A58C"
 
 def cuts(history: History, axes: Axes) -> Key:
     places, used = _sample(history), Counter[tuple[int, ...]]()
-    for place, count in Counter(place for row in places for place in row).items():
+    for place, count in Counter(*row for row in places).items():
         if place.status == "ok":
             used[place.cuts] += count
     usual = sorted(each for each, _ in used.most_common(len(palette.KINDS)))
@@ -76,7 +76,7 @@ def _sample(history: History) -> list[list[Place]]:
 
 def _paint(history: History, axes: Axes, colour_of: Callable[[Place], str]) -> Key:
     rows = _sample(history)
-    found = {place for row in rows for place in row}
+    found = {*row for row in rows}
     codes: Mapping[Place, int] = {place: code for code, place in enumerate(found, 1)}
     colours = ["white", *(_LEFT_OUT.get(place.status) or colour_of(place) for place in codes)]
     cells = np.zeros((len(rows), max(map(len, rows))), int)

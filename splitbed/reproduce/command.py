@@ -14,6 +14,7 @@ from splitbed.reproduce.publishing import publish
 from splitbed.sweeps.claiming import claimed
 from splitcore.errors import SplitbedError, unknown
 from splitcore.process import ONE_THREAD
+lazy from splitbed.reproduce import sd_hfsl_training, u_psl_training
 
 PRESETS = {"sd-hfsl": "sd-hfsl-paper", "sd-hfsl-second": "sd-hfsl-second", "u-psl": "u-psl-paper"}
 _MARK = ".splitbed-reproduce"
@@ -38,8 +39,6 @@ def simulated(paper: str, settings: Sequence[str], trials: int, folder: Path) ->
 def trained(
     paper: str, settings: Sequence[str], full: bool, data: Path | None, folder: Path
 ) -> Findings:
-    from splitbed.reproduce import sd_hfsl_training, u_psl_training
-
     if data is not None and not data.is_dir():
         raise SplitbedError(f"--data {data}: there is no such folder")
     module = u_psl_training if paper == "u-psl" else sd_hfsl_training

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from splitbed.sweeps.runs import Kept, Wanted, finished
 from splitcore.arrays import Floats, Ints
 from splitcore.errors import SplitbedError
 from splitcore.scenario import Scenario
-
-Key = TypeVar("Key", bound=tuple[Hashable, ...])
 
 
 class Trained(NamedTuple):
@@ -54,7 +52,9 @@ def data_at(root: Path | None, name: str) -> list[str]:
     return [f"data.path={json.dumps(str(root / name))}"]
 
 
-def train(scenarios: Mapping[Key, Scenario], folder: Path) -> dict[Key, Trained]:
+def train[Key: tuple[Hashable, ...]](
+    scenarios: Mapping[Key, Scenario], folder: Path
+) -> dict[Key, Trained]:
     wanted = {key: Wanted(each, " ".join(map(str, key))) for key, each in scenarios.items()}
     trained = {}
     with Pool() as pool:

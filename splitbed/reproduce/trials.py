@@ -4,7 +4,7 @@ import os
 from collections.abc import Hashable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from splitcore.errors import SplitbedError
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
 
-Key = TypeVar("Key", bound=Hashable)
-
 
 class Trials(NamedTuple):
     """Each by trial and round."""
@@ -37,7 +35,7 @@ def profile_of(scenario: Scenario) -> Profile:
         return workload.profile
 
 
-def run_trials(
+def run_trials[Key: Hashable](
     scenarios: Mapping[Key, Scenario], profile: Profile, count: int, folder: Path
 ) -> dict[Key, Trials]:
     """Trial n has seed n under every scenario, so that they meet the same draws."""
@@ -52,7 +50,7 @@ def run_trials(
         for seed, path in enumerate(paths[key])
         if not path.exists()
     }
-    total = len({path for each in paths.values() for path in each})
+    total = len({*each for each in paths.values()})
     tasks = {path: partial(_trial, scenario, profile, path) for path, scenario in missing.items()}
     with Pool() as pool, Tally("simulating trials", total, total - len(missing)) as tally:
         for _, outcome in pool.outcomes(tasks, host.cores()):

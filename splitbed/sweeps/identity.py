@@ -13,6 +13,7 @@ from splitbed.job import user_files
 from splitcore.data import sources
 from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles, file_of
+lazy from splitcore.data import factory
 
 
 def identity(scenario: Scenario, data: str = "") -> str:
@@ -31,8 +32,6 @@ def data_digest(scenario: Scenario) -> str:
         return ""
     if not file_of(data.name):
         return sources.fingerprint(data)
-    from splitcore.data import factory  # which needs torch
-
     with closing(UserFiles(user_files(scenario))) as files:
         made = factory.read(data, Path(data.path) if data.path else None, files, lambda _: None)
     digest = hashlib.sha256()

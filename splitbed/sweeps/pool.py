@@ -12,13 +12,10 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from splitcore.errors import SplitbedError
-from splitcore.process import ONE_THREAD
-
-Key = TypeVar("Key", bound=Hashable)
-T = TypeVar("T")
+from splitcore.process import ONE_THREAD, fork_for_user_code
 
 _WAKE_S = 0.2
 """A signal that lands on another thread is handled only when the main one next wakes."""
@@ -30,13 +27,13 @@ class Pool(ExitStack):
         super().__init__()
         self._idle: list[Connection] = []
 
-    def call(self, task: Callable[[], T]) -> T:
+    def call[T](self, task: Callable[[], T]) -> T:
         ((_, outcome),) = self.outcomes({0: task}, 1)
         if isinstance(outcome, SplitbedError):
             raise outcome
         return outcome
 
-    def outcomes(
+    def outcomes[Key: Hashable, T](
         self,
         tasks: Mapping[Key, Callable[[], T]],
         at_once: int,
@@ -55,7 +52,7 @@ class Pool(ExitStack):
             for lane in [lane for lane in busy if lane in ready]:
                 try:
                     ended, value = lane.recv()
-                except (EOFError, OSError):
+                except EOFError, OSError:
                     yield busy.pop(lane), SplitbedError("its process died; is memory short?")
                     continue
                 if ended:
@@ -94,6 +91,7 @@ def serve(descriptor: int) -> NoReturn:
         os._exit(0)
 
     threading.Thread(target=follow_parent, daemon=True).start()
+    fork_for_user_code()
     _parent = Connection(descriptor)
     with suppress(EOFError, ConnectionError):
         while True:
@@ -101,7 +99,7 @@ def serve(descriptor: int) -> NoReturn:
     os._exit(0)
 
 
-def _outcome(task: Callable[[], T]) -> T | SplitbedError:
+def _outcome[T](task: Callable[[], T]) -> T | SplitbedError:
     try:
         return task()
     except (SplitbedError, OSError) as error:

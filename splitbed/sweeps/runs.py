@@ -9,7 +9,7 @@ import math
 import re
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from splitbed.local import drop_kept, keeping_warm
 from splitbed.progress import Tally
 from splitbed.run_files import Record
 from splitbed.sweeps.identity import data_digest, identity
-from splitbed.sweeps.pool import Key, Pool, tell
+from splitbed.sweeps.pool import Pool, tell
 from splitbed.watcher import Watcher
 from splitcore import host
 from splitcore.errors import SplitbedError
@@ -50,7 +50,7 @@ class Kept(NamedTuple):
     folder: Path | None
 
 
-def finished(
+def finished[Key: Hashable](
     wanted: Mapping[Key, Wanted], folder: Path, pool: Pool, jobs: int | None = None
 ) -> Iterator[tuple[Key, Kept | SplitbedError]]:
     """Those that were finished already, then each of the rest as it ends."""
@@ -118,7 +118,7 @@ def _data_digests(scenarios: list[Scenario], pool: Pool) -> dict[str, str]:
 def _kept(folder: Path, name: str) -> Kept | None:
     try:
         result = json.loads((folder / "results" / f"{name}.json").read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return None
     rounds = np.array(list(map(tuple, result["rounds"])), [(key, float) for key in _COLUMNS])
     whole = folder / "runs" / result["folder"]

@@ -4,9 +4,10 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from splitbed.stated import Source, name_of, scenario_from
 from splitbed.sweeps import grid, tables
@@ -16,11 +17,13 @@ from splitbed.sweeps.pool import Pool
 from splitbed.sweeps.runs import Kept, Wanted, finished
 from splitbed.sweeps.statistics import Setting, run_table, setting_table
 from splitcore.errors import SplitbedError
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from controller.planners import PLANNERS
+lazy from splitbed.plotting import save
+lazy from splitbed.sweeps.figures import draw
 
 MAX_SEEDS = 1000
+type _Figure = Figure
+"""A dataclass evaluates its annotations, but not an alias's value, so the import stays lazy."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -30,7 +33,7 @@ class Sweep:
     """A row for each setting: means over the seeds, and their 95% intervals."""
     runs: pd.DataFrame
     """A row for each run."""
-    figures: Mapping[str, "Figure"]
+    figures: Mapping[str, _Figure]
     failures: Mapping[str, str]
     """The error of each setting that has no figures."""
     text: str
@@ -67,7 +70,6 @@ def study(
 
 def _planners() -> list[str]:
     """In a process of the pool, where `controller` is ours."""
-    from controller.planners import PLANNERS
 
     return list(PLANNERS)
 
@@ -115,9 +117,6 @@ def _run(
 def _published(
     found: list[Setting], failures: dict[str, str], target: float | None, folder: Path
 ) -> Sweep:
-    from splitbed.plotting import save
-    from splitbed.sweeps.figures import draw
-
     keys = list(found[0].point.values)
     table, runs = setting_table(found, target), run_table(found, target)
     rows, figures = tables.worded(table, keys, target), draw(found, table, target)

@@ -31,7 +31,7 @@ def open_entry(folder: Path) -> Dataset | None:
     try:
         facts = json.loads((folder / "facts.json").read_text())
         x, y, x_test, y_test = (np.asarray(np.load(folder / f"{n}.npy", "r")) for n in _ARRAYS)
-    except (OSError, ValueError, EOFError):
+    except OSError, ValueError, EOFError:
         return None
     with suppress(OSError):
         folder.touch()

@@ -27,7 +27,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.y)
 
-    def subset(self, rows: Ints | NDArray[np.bool_]) -> "Samples":
+    def subset(self, rows: Ints | NDArray[np.bool_]) -> Samples:
         return Samples(self.x[rows], self.y[rows])
 
     def batch(self, rows: Ints | slice) -> tuple[Array, Ints]:

@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+lazy import pooch
+
 from splitcore.data import cache
 from splitcore.errors import SplitbedError, one_line
 
@@ -58,8 +60,6 @@ class _Progress:
 
 def download(name: str, say: Callable[[str], None]) -> Path:
     """The folder that then holds the files."""
-    import pooch  # which only a node that downloads needs
-
     pooch.get_logger().setLevel("ERROR")
     (site, sums), folder = OFFICIAL[name], cache.root() / "downloads" / name
     if mirror := os.environ.get(MIRROR_VARIABLE):

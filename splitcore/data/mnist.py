@@ -35,7 +35,7 @@ def find(path: Path, name: str) -> list[Path]:
 
 
 def read(files: Sequence[Path]) -> Dataset:
-    x_train, y_train, x_test, y_test = map(_array, files, (3, 1, 3, 1))
+    x_train, y_train, x_test, y_test = map(_array, files, (3, 1, 3, 1), strict=True)
     return checked(files[0].parent, x_train[:, None], y_train, x_test[:, None], y_test)
 
 

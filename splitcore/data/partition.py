@@ -37,7 +37,9 @@ def partition(labels: Ints, data: Data, count: int, seed: int) -> list[Ints]:
             shards = _by_mixtures(by_class, data.alpha, sizes, draws)
         else:
             mixes = draws.dirichlet(data.alpha * weights / weights.mean(), len(by_class))
-            shards = list(map(np.concatenate, zip(*map(_divided, by_class, mixes), strict=True)))
+            shards = list(
+                map(np.concatenate, zip(*map(_divided, by_class, mixes, strict=True), strict=True))
+            )
     if not sizes and data.partition != "labels":
         _top_up(shards, min(LEAST, len(labels) // count))
     for shard, wanted in zip(shards, sizes or [1] * count, strict=True):

@@ -21,6 +21,7 @@ from splitcore.data.download import download
 from splitcore.errors import SplitbedError
 from splitcore.recipe import Data
 from splitcore.usercode import UserFiles, file_of
+lazy from splitcore.data import factory
 
 MOUNT_VARIABLE = "SPLITBED_DATA_MOUNT"
 _PUBLIC = {
@@ -65,8 +66,6 @@ def _decode(data: Data, fingerprint: str, files: UserFiles, say: Say) -> Dataset
         return digits.load()
     path = _locate(data, Path(data.path), fingerprint) if data.path else None
     if file_of(data.name):
-        from splitcore.data import factory  # which needs torch
-
         return factory.read(data, path, files, say)
     path = path or download(data.name, say)
     with _reading():

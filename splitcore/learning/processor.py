@@ -2,14 +2,12 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from splitcore.errors import SplitbedError
-
-T = TypeVar("T")
 
 
 class Processor:
@@ -37,7 +35,7 @@ class Processor:
             for name, tensor in tensors.items()
         }
 
-    def timed(self, work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
+    def timed[T](self, work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
         """The result, and the seconds on this thread's CPU clock or between two CUDA events."""
         if not self._cuda:
             started = time.thread_time()

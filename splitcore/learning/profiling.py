@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+lazy from torch.nn.attention import SDPBackend, sdpa_kernel
+lazy from torch.utils.flop_counter import FlopCounterMode
 
 from splitcore.data import cache
 from splitcore.errors import SplitbedError
@@ -38,10 +40,6 @@ def _cpu_seconds(readings: list[float]) -> Iterator[None]:
 
 @contextmanager
 def _flops(readings: list[float]) -> Iterator[None]:
-    # Imported here because it takes a second, and workers only ever warm up.
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-    from torch.utils.flop_counter import FlopCounterMode
-
     # The counter sees nothing in fused attention and LSTMs, so they run unfused for it.
     mended = {torch.ops.aten.convolution_backward: _convolution_backward_flops}
     with (
@@ -184,7 +182,7 @@ def _work(network: Network, x: Tensor, seconds: list[float]) -> list[float]:
 def _numbers_in(file: Path) -> list[float]:
     try:
         return [float(word) for word in file.read_text().split()]
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return []
 
 

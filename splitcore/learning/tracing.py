@@ -84,10 +84,12 @@ class _Trace:
         self._module = module
         self._input, *nodes, self._output = module.graph.nodes
         self.steps: list[fx.Node] = [node for node in nodes if node.op != "get_attr"]
+        # Interpreter.run would make a progress bar, whose lock a killed worker leaks.
         interpreter = fx.Interpreter(module, garbage_collect_values=False)
+        self._values = interpreter.env = {self._input: samples.clone()}
         with torch.no_grad():
-            interpreter.run(samples.clone())
-        self._values = interpreter.env
+            for node in nodes:
+                self._values[node] = interpreter.run_node(node)
 
         place = {node: p for p, node in enumerate((self._input, *self.steps, self._output), -1)}
         self._crossing: list[list[fx.Node]] = [[] for _ in range(len(self.steps) + 1)]

@@ -81,7 +81,7 @@ class Kernel:
         try:
             name = json.loads(await _run("ip", "-j", "route", "get", address))[0]["dev"]
             number = socket.if_nametoindex(name)
-        except (OSError, SplitbedError):
+        except OSError, SplitbedError:
             return None
         async with self._installing:
             if number not in self._interfaces:

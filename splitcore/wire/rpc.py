@@ -162,7 +162,7 @@ class Peer:
     async def answers(self, within_s: float) -> bool:
         try:
             await self.greet(within_s)
-        except (Broken, SplitbedError):
+        except Broken, SplitbedError:
             return False
         return True
 

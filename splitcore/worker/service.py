@@ -14,7 +14,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+from typing import ClassVar
 
 from google.protobuf.descriptor import ServiceDescriptor
 
@@ -29,11 +29,7 @@ from splitcore.wire.shaping import Paced, Shaper
 from splitcore.wire.token import find_token
 from splitcore.wire.v1.controller_pb2 import Member
 from splitcore.wire.v1.worker_pb2 import Configuration, Ready
-
-if TYPE_CHECKING:
-    from splitcore.worker.node import Node
-
-NodeT = TypeVar("NodeT", bound="Node")
+lazy from splitcore.worker.node import Node
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +68,7 @@ def option_parser(module: str, description: str | None) -> argparse.ArgumentPars
     return parser
 
 
-class WorkerService(ABC, Generic[NodeT]):
+class WorkerService[NodeT: Node](ABC):
     role: ClassVar[str]
     services: ClassVar[Sequence[ServiceDescriptor]]
 

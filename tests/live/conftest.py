@@ -13,7 +13,10 @@ OWNER = 4321 if os.getuid() == 0 else os.getuid()
 
 
 class Stack:
-    """The project's compose file, run from a copy of the project under a name of its own."""
+    """The project's compose file, run from a copy of the project under a name of its own.
+
+    The copy is like a checkout with CRLF line endings that was made under umask 077.
+    """
 
     def __init__(self, folder):
         self.name, self.address = f"splitbed-test-{os.getpid()}", f"127.0.0.1:{free_port()}"
@@ -26,8 +29,11 @@ class Stack:
             copy(ROOT / entry, folder / entry)
         for mounted in "runs", "data":
             (folder / mounted).mkdir()
-        folder.chmod(0o755)
-        os.chown(folder / "runs", OWNER, -1)
+        for path in folder, *folder.rglob("*"):
+            if path.is_file() and b"\0" not in (content := path.read_bytes()):
+                path.write_bytes(content.replace(b"\n", b"\r\n"))
+            path.chmod(path.stat().st_mode & 0o700)
+            os.chown(path, OWNER, -1)
 
     def compose(self, *arguments, **variables):
         variables["SPLITBED_PORT"] = self.address.rpartition(":")[2]
@@ -61,6 +67,7 @@ def stack(tmp_path_factory):
         pytest.skip("Docker is not running")
     stack = Stack(tmp_path_factory.mktemp("project"))
     try:
+        stack.compose("build")
         yield stack
     finally:
         stack.compose("down", "--volumes", "--timeout", "0")

@@ -28,9 +28,9 @@ SCENARIO = {
 }
 
 
-def scale(stack, devices, *more, scenario=""):
-    counts = "--scale", f"device={devices}", "--scale", "edge=2"
-    stack.compose("up", "--detach", "--no-build", *counts, *more, SPLITBED_SCENARIO=scenario)
+def scale(stack, devices, scenario=""):
+    """By the command that the docs give."""
+    stack.compose("up", "--detach", "--scale", f"device={devices}", SPLITBED_SCENARIO=scenario)
 
 
 def taking_part(line):
@@ -39,7 +39,6 @@ def taking_part(line):
 
 @pytest.fixture(scope="module")
 def four(stack):
-    stack.compose("build")
     scale(stack, 4)
     yield stack
     stack.compose("down", "--timeout", "0")
@@ -70,8 +69,13 @@ def test_scaling_and_the_loss_of_an_edge_in_the_middle_of_a_run(four, tmp_path):
         try:
             launched = Launched(client, tmp_path / "o")
             launched.play_more(2)
+            with (four.folder / "controller" / "rounds.py").open("a") as source:
+                source.write("# An edit, which would give a rebuilt image another id.\n")
             for devices in 4, 12, 3:
-                scale(four, devices, "--no-recreate")
+                before = {container.id for container in four.containers()}
+                scale(four, devices)
+                after = {container.id for container in four.containers()}
+                assert before <= after or after <= before
                 wait_until(lambda n=devices: taking_part(launched.latest()) == n, 180)
             host = Run(launched.path).nodes[launched.latest()["devices"][0]["edge"] or "edge-0"][
                 "host"
@@ -88,10 +92,10 @@ def test_scaling_and_the_loss_of_an_edge_in_the_middle_of_a_run(four, tmp_path):
     assert_trained_as_plain_pytorch(done)
 
 
-def test_a_restarted_controller_resumes_by_itself_and_a_stop_saves(four):
+def test_a_restarted_or_replaced_controller_resumes_by_itself_and_a_stop_saves(four):
     mine = {"model": "tests/user/nets.py:small", "scheme": "u-psl", "devices": {"count": 3}}
     mine["planner"] = f"{PLANNERS.relative_to(PLANNERS.parents[2])}:Restless"
-    (file := write(four.folder, SCENARIO | mine)).chmod(0o644)
+    file = write(four.folder, SCENARIO | mine)
     scale(four, 3, scenario=file.name)
     (path,) = wait_until(lambda: list((four.folder / "runs").glob(f"*-{file.stem}")), 120)
     wait_until((path / "checkpoint.zip").exists)
@@ -101,6 +105,14 @@ def test_a_restarted_controller_resumes_by_itself_and_a_stop_saves(four):
     controller.start()
     wait_until(lambda: "resuming after round" in four.compose("logs", "controller"), 120)
     Launched(None, path).play_more(10)
+
+    replace = "up", "--detach", "--force-recreate", "--no-deps", "controller"
+    four.compose(*replace, SPLITBED_SCENARIO=file.name)
+    assert controller.id not in {container.id for container in four.containers()}
+    wait_until(lambda: "resuming after round" in four.compose("logs", "controller"), 120)
+    assert "the source has changed" in four.compose("logs", "controller")
+    Launched(None, path).play_more(10)
+    assert list((four.folder / "runs").glob(f"*-{file.stem}")) == [path]
     began = time.monotonic()
     four.compose("stop")
     assert time.monotonic() - began < 8

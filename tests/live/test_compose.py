@@ -60,6 +60,7 @@ def test_up_runs_quickstart_into_a_folder_that_the_user_owns(up):
     assert (first.scenario.device_count, first.scenario.edges.count) == (6, 2)
     assert {file.stat().st_uid for file in (path, *path.iterdir())} == {path.parent.stat().st_uid}
     assert up.compose("logs", "controller").count("/150 ") == 150
+    assert "warning" not in up.compose("logs").lower()
     assert "How faithful the emulation was" in (path / "report.html").read_text()
 
 

@@ -66,7 +66,7 @@ class Problem:
             alone_s = sum(self._times, np.zeros(1)).max(axis=0).min(axis=0)
             limit_s = 8 * len(self._devices) * alone_s[np.isfinite(alone_s)].max(initial=1.0)
         packing = Packing(self._budget, self._times, self._capacity, limit_s)
-        fitting, room = np.isfinite(packing.least), self._capacity.sum()
+        fitting, room = np.isfinite(packing.least), int(self._capacity.sum())
         due, nobody = due[fitting[due]], Seats(np.full(len(fitting), IDLE), 0 * self._devices)
         seats = _most(lambda n: packing.pack(n, self._among(due[:n])), nobody, min(len(due), room))
         must = seats.edges != IDLE
@@ -77,7 +77,7 @@ class Problem:
                 and self._least_s(self._times, start) <= limit_s
             ):
                 seats = start
-        return _most(lambda n: packing.pack(n, must), seats, min(fitting.sum(), room)), must
+        return _most(lambda n: packing.pack(n, must), seats, min(int(fitting.sum()), room)), must
 
     def _shorten(self, times: Times, seats: Seats, round_s: float, must: Mask) -> Seats:
         """Seats that take less at a time just below the best so far end sooner than that."""
