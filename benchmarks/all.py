@@ -14,9 +14,11 @@ import sys
 import time
 from functools import partial
 
+import compute_time
 import fidelity
 import size
 import speed
+import stage_memory
 import torch
 from interfaces import INTERFACES
 from survey import SURVEYS
@@ -29,7 +31,11 @@ from splitcore.interrupt import Interrupted
 TARGETS = {
     "paced": fidelity.paced,
     "htb": fidelity.htb,
-    "compute": fidelity.compute,
+    "same-work": compute_time.same_work,
+    "doubling": compute_time.doubling,
+    "simulated-time": compute_time.simulated,
+    "ares": compute_time.ares,
+    "memory": stage_memory.stages,
     "drift": fidelity.drift,
     "clocks": fidelity.clocks,
     "flower": speed.flower,

@@ -56,17 +56,6 @@ def _links(shaper, count, address):
             yield Figure(f"{what}, worst", worst, SHARE, probes.LINK_WORST)
 
 
-def compute(smoke):
-    many = 3 if smoke else 32
-    for clock, rounds in ("virtual", 20), ("realtime", 5):
-        few_s, many_s = (
-            probes.compute_s(probes.play(probes.fleet(clock, devices, rounds)))
-            for devices in (2, many)
-        )
-        what = f"a device's emulated compute, {many} devices against 2, {clock}"
-        yield Figure(what, many_s / few_s - 1, CHANGE, probes.COMPUTE)
-
-
 def drift(smoke):
     """A neighbour copies memory in bursts, which slows the host's caches and so its CPU clock."""
     with subprocess.Popen([sys.executable, "-c", NEIGHBOUR]) as neighbour:

@@ -5,7 +5,7 @@ checkpoint. So has an edge, which then takes no devices until its neighbours hav
 """
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from controller.cast import Cast
@@ -30,7 +30,9 @@ class Roll(NamedTuple):
 
 
 class Attendance:
-    def __init__(self, cast: Cast, fleet: Fleet) -> None:
+    def __init__(self, cast: Cast, fleet: Fleet, empty: Callable[[], set[int]]) -> None:
+        """`empty` gives the devices whose batteries have run out."""
+        self._empty = empty
         self._cast, self._fleet, self._faults = cast, fleet, cast.scenario.faults
         self.afflicted: Afflicted = {}
         self.catching_up: dict[int, int] = {}
@@ -50,9 +52,11 @@ class Attendance:
         until = time.monotonic() + (patience_s := self._cast.scenario.wait_for_nodes)
         while missing := [
             ROLES[role]
-            for role, nodes in enumerate(self._fleet.present())
+            for role, nodes in enumerate(self._present())
             if not nodes and not faults.may_come(self._faults, number - 1, self.afflicted, role)
         ]:
+            if len(self._empty()) == self._cast.counts.devices:
+                raise NobodyLeft("every device's battery has run out")
             left_s = until - time.monotonic()
             if left_s <= 0 or self._cast.scenario.clock == "simulated":
                 waited = f", and none came in {patience_s:g} s" if left_s <= 0 < patience_s else ""
@@ -85,7 +89,7 @@ class Attendance:
             Happening("return" if node.number < known[node.role] else "join", node)
             for node in sorted(arrived - {node for _, node in called})
         ]
-        devices, edges = self._fleet.present()
+        devices, edges = self._present()
         self._note_stale_edges(edges, [node.number for node in arrived if node.role == 1])
         ready = [edge for edge in edges if edge not in self.catching_up]
         return Roll(ByRole(devices, ready), set(self.catching_up), arrived, happened)
@@ -94,6 +98,11 @@ class Attendance:
         heard = {each.target for each in exchanges}
         waiting = ((edge, left - 1) for edge, left in self.catching_up.items() if edge not in heard)
         self.catching_up = {edge: left for edge, left in waiting if left}
+
+    def _present(self) -> ByRole[list[int]]:
+        """A device with an empty battery stays connected, so that its model can still be saved."""
+        (devices, edges), empty = self._fleet.present(), self._empty()
+        return ByRole([d for d in devices if d not in empty] if empty else devices, edges)
 
     def _note_stale_edges(self, here: Collection[int], arrived: Collection[int]) -> None:
         """Those with a neighbour that is up to date catch up from it."""

@@ -14,7 +14,7 @@ from controller.freezing import Freezer, Thawer
 from splitcore.errors import SplitbedError
 from splitcore.scenario import Scenario
 
-FORMAT = 1
+FORMAT = 2
 _STATE, _ARRAYS = "state.json", "arrays.safetensors"
 _RESTING = 25
 """By the clock, a run goes on at least this many times as long as its last checkpoint took."""
@@ -38,16 +38,27 @@ class Checkpoint(NamedTuple):
         facts, arrays = json.loads(files.pop(_STATE)), files.pop(_ARRAYS)
         if facts["format"] > FORMAT:
             raise SplitbedError("the checkpoint is of a later splitbed; upgrade to resume it")
+        if facts["format"] == 1:
+            _migrate_format_1(facts)
         nodes = {name.removesuffix(".safetensors"): content for name, content in files.items()}
         return cls(facts, facts.pop("state"), arrays, nodes)
 
     def files(self) -> dict[str, bytes]:
-        state = json.dumps({"format": FORMAT, **self.facts, "state": self.frozen}).encode()
+        state = json.dumps({**self.facts, "format": FORMAT, "state": self.frozen}).encode()
         nodes = {f"{node}.safetensors": content for node, content in self.nodes.items()}
         return {_STATE: state, _ARRAYS: self.arrays} | nodes
 
     def thawed(self, fresh: Any) -> Any:
         return Thawer(safetensors.numpy.load(self.arrays)).thaw(self.frozen, fresh)
+
+
+def _migrate_format_1(facts: dict[str, Any]) -> None:
+    """A simulation took FLOPs over speed whatever `emulation.compute` said, and still must."""
+    simulated = facts["scenario"]["clock"] == "simulated"
+    facts["compute"] = "modelled" if simulated else facts["scenario"]["emulation"]["compute"]
+    kind, _, estimator = dict(facts["state"][2])["estimator"]
+    if kind == "object" and estimator[0] == "controller.estimators.adaptive":
+        estimator[2][2] = [pair for pair in estimator[2][2] if pair[0] != "_work"]
 
 
 class Timer:

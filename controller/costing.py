@@ -6,7 +6,7 @@ import numpy as np
 
 from splitcore.arrays import Floats
 from splitcore.schemes import Cuts
-from splitcore.script import Script
+from splitcore.script import DeviceKind, Script
 from splitcore.steps import LINKS, Chain
 
 _COLUMNS = {"device": 0, "edge": 1, "up": 2, "down": 3}
@@ -16,27 +16,29 @@ _PRICES = 10 ** np.random.default_rng(0).uniform([-1.5] * 4 + [-3], 0, (256, 5))
 _TOLERANCE = 0.005
 
 
-def totals(script: Script, options: Sequence[Cuts], sizes: Sequence[int]) -> Floats:
-    """By resource, batch size and cuts."""
-    sums = [[_amounts(script.chain(cuts, size)).sum(axis=0) for cuts in options] for size in sizes]
+def totals(script: Script, options: Sequence[Cuts], kinds: Sequence[DeviceKind]) -> Floats:
+    """By resource, kind of device and cuts."""
+    sums = [[_amounts(script.chain(cuts, kind)).sum(axis=0) for cuts in options] for kind in kinds]
     return np.array(sums).transpose(2, 0, 1)
 
 
-def routes(script: Script, options: Sequence[Cuts], sizes: Sequence[int], whole: Floats) -> Floats:
-    """By resource, route, batch size and cuts: the sums along each way that can be the longest.
+def routes(
+    script: Script, options: Sequence[Cuts], kinds: Sequence[DeviceKind], whole: Floats
+) -> Floats:
+    """By resource, route, kind of device and cuts: the sums along each way that can be the longest.
 
     Every local step is alike and waits for the last, so the longest way through one serves for all.
     """
     count = script.scenario.train.local_steps
     found = [
         whole[:, row, column] + count * (_longest(step) - _amounts(step).sum(axis=0))
-        for row, size in enumerate(sizes)
+        for row, kind in enumerate(kinds)
         for column, cuts in enumerate(options)
-        for step in [script.local_step(cuts, size)]
+        for step in [script.local_step(cuts, kind)]
     ]
     most = max(map(len, found))
     padded = np.array([each[np.arange(most) % len(each)] for each in found])
-    sums: Floats = np.maximum(padded, 0).reshape(len(sizes), len(options), most, -1)
+    sums: Floats = np.maximum(padded, 0).reshape(len(kinds), len(options), most, -1)
     return sums.transpose(3, 2, 0, 1)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,15 +11,15 @@ from controller.cast import Cast
 from controller.dispatch import Dispatcher
 from controller.estimators.oracle import Oracle, told
 from controller.merits import inverse_time
-from controller.observations import observed_speeds, timed_steps
+from controller.observations import observed_speeds
 from controller.outcomes import Outcome
 from controller.planners.alternating import Matching
 from splitcore import timeline
-from splitcore.arrays import ByRole
+from splitcore.arrays import ByRole, Floats
 from splitcore.courses import Course, Courses
 from splitcore.errors import SplitbedError
 from splitcore.faults import ROLES
-from splitcore.planning import Discerning, Estimates, Estimator, Planner, Timed
+from splitcore.planning import Discerning, Estimates, Estimator, Planner
 from splitcore.script import Script
 from splitcore.steps import Plan
 from splitcore.usercode import UserFiles, file_of
@@ -39,6 +39,7 @@ class Outlook(NamedTuple):
     placed: Plan
     seen: Conditions
     courses: Courses
+    battery_j: Floats
 
 
 class Decision(NamedTuple):
@@ -67,11 +68,6 @@ class Decider:
         )
         """Then merely planning a round may change its state."""
         self._dispatcher = Dispatcher(scenario, script, world.delay_s)
-        self._belief = script, self._dispatcher
-        """The same two, with the estimator's corrections."""
-        measured = scenario.clock != "simulated" and scenario.emulation.compute == "measured"
-        self._profiled = script.profiled() if measured and self._discerning else None
-        self._correct([])
         self._waited = np.pad(self._waited, (0, cast.counts.devices - len(self._waited)))
 
     def state(self) -> dict[str, Any]:
@@ -83,7 +79,7 @@ class Decider:
         self._waited, self._overruns = state["waited"], state["overruns"]
 
     def decide(self, outlook: Outlook) -> Decision:
-        (number, present, placed, seen, courses), (believed, dispatcher) = outlook, self._belief
+        (number, present, placed, seen, courses, battery_j), dispatcher = outlook, self._dispatcher
         with self._files.blamed(f"planning round {number}"):
             estimates = self._estimator.estimate(number, self._world.context(number))
             estimates = self._checked(estimates, number)
@@ -91,18 +87,18 @@ class Decider:
                 return Decision(estimates, {}, {})
             doubts = self._discerning.doubts() if self._discerning else None
             situation = dispatcher.situation(
-                number, present, seen, estimates, placed, self._waited, doubts
+                number, present, seen, estimates, placed, self._waited, doubts, battery_j
             )
             plan = dispatcher.plan(self._planner, situation, present)
         speeds = ByRole(estimates.devices.flops_per_s, estimates.edges.flops_per_s)
         expected = Conditions(speeds, seen.uplink_bps, seen.downlink_bps)
         delays = {link: Course(course.delay_s) for link, course in courses.items()}
-        predicted_s = _forecast(believed, plan, placed, expected, delays)
+        predicted_s = _forecast(self._script, plan, placed, expected, delays)
         return Decision(estimates, plan, predicted_s, statistics.median(self._overruns or [1.0]))
 
     def regret(self, outlook: Outlook, plan: Plan, truth: Conditions) -> float | None:
         """SD-HFSL's eq. 33: what `matching` with `oracle` would have gained, on the same draws."""
-        (number, present, placed, seen, courses), scenario = outlook, self._scenario
+        (number, present, placed, seen, courses, _), scenario = outlook, self._scenario
         wanted = scenario.emulation.regret
         if not (scenario.device_count <= REGRET_DEVICES if wanted == "auto" else wanted):
             return None
@@ -127,9 +123,7 @@ class Decider:
         self._waited += 1
         self._waited[[device for device, each in trained.items() if each.status == "ok"]] = 0
         with self._files.blamed(f"learning from round {number}"):
-            if self._profiled:
-                self._correct(timed_steps(plan, trained, self._script))
-            speeds = observed_speeds(plan, trained, self._belief[0])
+            speeds = observed_speeds(plan, trained)
             self._estimator.observe(self._world.context(number), speeds)
 
     def _checked(self, estimates: ByRole[Estimates], number: int) -> ByRole[Estimates]:
@@ -148,19 +142,11 @@ class Decider:
                 )
         return checked
 
-    def _correct(self, steps: Sequence[Timed]) -> None:
-        if not (self._discerning and self._profiled):
-            return
-        corrections = self._discerning.correct(self._profiled, steps)
-        if corrections != self._belief[0].corrections:
-            believed = self._script.corrected(corrections)
-            self._belief = believed, Dispatcher(self._scenario, believed, self._world.delay_s)
-
 
 def _forecast(
     script: Script, plan: Plan, placed: Plan, conditions: Conditions, courses: Courses
 ) -> Mapping[int, float]:
-    """When each device would finish under these conditions, by that script's FLOPs alone."""
+    """When each device would finish under these conditions, by the cost model alone."""
     moved_s = timeline.forecast(script.handover(plan, placed), conditions, 0, courses)
     start_s = max(moved_s.values(), default=0.0)
     return timeline.forecast(script.training(plan, placed), conditions, start_s, courses)

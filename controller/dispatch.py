@@ -1,15 +1,19 @@
 """Between the round loop and a planner: the situation that it is shown."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from controller import costing
+from controller.planners import PLANNERS
+from controller.planners.memory import plan_within_memory
 from controller.rules import Rules
 from splitcore.arrays import ByRole, Floats, Ints
-from splitcore.planning import Costs, Estimates, Past, Planner, Situation
+from splitcore.planning import Costs, Estimates, MemoryLimits, Past, Planner, Situation
 from splitcore.scenario import Scenario
+from splitcore.schedule.energy import energy_j, power_w
 from splitcore.script import Script, exchange_s
 from splitcore.steps import Plan
 from splitcore.world import Conditions
@@ -22,24 +26,32 @@ class Dispatcher:
         self._rules = rules = Rules(scenario, script)
         self._cuts, self._option = rules.cuts, rules.option
 
-        sizes, of_device = np.unique(script.batch_sizes, return_inverse=True)
-        totals = costing.totals(script, self._cuts, sizes.tolist())
+        rows = {kind: row for row, kind in enumerate(dict.fromkeys(script.kinds))}
+        kinds, of_device = list(rows), np.array([rows[kind] for kind in script.kinds])
+        totals = costing.totals(script, self._cuts, kinds)
         # In memory the cuts lie outermost, as in the situation's times.
         self._totals = totals.transpose(0, 2, 1).take(of_device, axis=2).transpose(0, 2, 1)
         self._totals.flags.writeable = False
         self._routes: Floats | None = None
         if script.overlaps:
-            routes = costing.routes(script, self._cuts, sizes.tolist(), totals)
+            routes = costing.routes(script, self._cuts, kinds, totals)
             self._routes = routes[:, :, of_device]
             self._routes.flags.writeable = False
         linked = scenario.edges.count > 1 and scenario.edges.topology not in ("none", ())
         exchanged = (script.weight_bytes(script.exchanged_blocks(cuts)) for cuts in self._cuts)
         self._exchange_s = linked * np.array([exchange_s(scenario, size) for size in exchanged])
         self._moves: dict[int, Floats] = {}
+        peaks = np.array([[script.memory(cuts, kind) for cuts in self._cuts] for kind in kinds])
+        self._peaks = peaks.transpose(2, 0, 1)[:, of_device]
+        self._peaks.flags.writeable = False
+        self._limits = self._memory_limits()
+        self._power_w = power_w(scenario)
 
     def plan(self, planner: Planner, situation: Situation, present: ByRole[list[int]]) -> Plan:
         """The planner's plan, by device id and edge id, with every share filled in."""
-        return self._rules.vetted(planner.plan(situation), present, situation.round)
+        built_in = type(planner) in PLANNERS.values()
+        plan = plan_within_memory(planner, situation) if built_in else planner.plan(situation)
+        return self._rules.vetted(plan, present, situation.round)
 
     def situation(
         self,
@@ -50,16 +62,18 @@ class Dispatcher:
         placed: Plan,
         waited: Ints | None = None,
         doubts: ByRole[Floats] | None = None,
+        battery_j: Floats | None = None,
     ) -> Situation:
         scenario, count = self._scenario, len(present.devices)
         devices, edges = (
             slice(None) if len(nodes) == len(all_of_them.counts) else np.array(nodes)
             for nodes, all_of_them in zip(present, estimates, strict=True)
         )
-        return Situation(
+        limits, moves = self._limits, self._move_bytes(present.devices, placed)
+        situation = Situation(
             round=round_number,
             cuts=self._cuts,
-            costs=Costs(*self._totals[:, devices], *self._move_bytes(present.devices, placed)),
+            costs=Costs(*self._totals[:, devices], *moves, *self._peaks[:, devices]),
             devices=Estimates(*(column[devices].copy() for column in estimates.devices)),
             edges=Estimates(*(column[edges].copy() for column in estimates.edges)),
             uplink_bps=conditions.uplink_bps[devices][:, edges].copy(),
@@ -76,7 +90,20 @@ class Dispatcher:
             overlapped=None if self._routes is None else self._routes[:, :, devices],
             edge_switch_s=scenario.edges.switch,
             known_exchange_s=self._exchange_s.copy(),
+            memory=limits and limits._replace(device_bytes=limits.device_bytes[devices]),
+            battery_j=None if battery_j is None else battery_j[devices],
         )
+        energy = _energy_j(situation, self._power_w[:, devices])
+        return dataclasses.replace(situation, costs=situation.costs._replace(energy_j=energy))
+
+    def _memory_limits(self) -> MemoryLimits | None:
+        groups, edge = self._scenario.device_groups(), self._scenario.edges.memory
+        if not (edge or any(group.memory for group in self._scenario.devices)):
+            return None
+        devices = np.array([group.memory or math.inf for group in groups])
+        shared = np.array([self._script.shared_bytes(cuts) for cuts in self._cuts])
+        devices.flags.writeable = shared.flags.writeable = False
+        return MemoryLimits(devices, edge or math.inf, shared)
 
     def _past(self, present: ByRole[list[int]], placed: Plan, waited: Ints) -> Past:
         column = {edge: column for column, edge in enumerate(present.edges)}
@@ -100,3 +127,22 @@ class Dispatcher:
                 for step in self._script.moves(self._cuts[origin], cuts):
                     moves[int(step.resource == "down"), option] += step.amount * step.charged
         return self._moves[origin]
+
+
+def _energy_j(situation: Situation, power: Floats) -> Floats:
+    """By device and cuts. `power` is by state and device."""
+    costs = situation.costs
+    if np.isnan(power).all():
+        return np.broadcast_to(np.nan, costs.device_flops.shape)
+    best = (1 / situation.uplink_bps + 1 / situation.downlink_bps).argmin(axis=1, keepdims=True)
+    up, down = (
+        np.take_along_axis(r, best, 1) for r in (situation.uplink_bps, situation.downlink_bps)
+    )
+    # Half of the transfers go each way.
+    delay_s = 0 if situation.delay_s is None else costs.transfers / 2 * situation.delay_s[:, None]
+    busy_s = [
+        costs.device_flops / situation.devices.flops_per_s[:, None],
+        8 * costs.up_bytes / up + delay_s,
+        8 * costs.down_bytes / down + delay_s,
+    ]
+    return energy_j(power[..., None], busy_s, np.sum(busy_s, axis=0))

@@ -28,6 +28,7 @@ class Detail(NamedTuple):
     cpu_s: float
     bytes: int
     shaper: str
+    host_flops_per_s: float = 0.0
 
 
 class Report(NamedTuple):

@@ -8,10 +8,12 @@ from functools import cached_property
 
 from controller.attendance import Roll
 from controller.fleet import Exchanged
+from controller.loop.energy import RoundEnergy
 from controller.outcomes import Outcome
 from splitcore.arrays import ByRole
 from splitcore.faults import NodeId
 from splitcore.planning import Estimates
+from splitcore.script import Script
 from splitcore.steps import Plan
 from splitcore.world import Conditions
 
@@ -35,7 +37,7 @@ class Played:
     predicted_s: Mapping[int, float]
     overrun: float
     predicted_exchange_s: float
-    overlaps: bool
+    script: Script
     moved: Mapping[int, Outcome]
     trained: Mapping[int, Outcome]
     exchanged: Sequence[Exchanged]
@@ -45,6 +47,8 @@ class Played:
     began_s: float
     """Emulated time before this round."""
     wall_s: float
+    energy: RoundEnergy | None = None
+    """If any device has a power."""
 
     @cached_property
     def participants(self) -> dict[int, float]:

@@ -6,16 +6,11 @@ from collections.abc import Iterator, Mapping
 
 from controller.outcomes import Outcome
 from splitcore.arrays import ByRole
-from splitcore.planning import Timed
-from splitcore.schemes import Blocks
-from splitcore.script import Script
 from splitcore.steps import Plan, Step
 
 
-def observed_speeds(
-    plan: Plan, outcomes: Mapping[int, Outcome], believed: Script
-) -> ByRole[Mapping[int, float]]:
-    """FLOPs over seconds, for each node that computed. A late device's finished steps count.
+def observed_speeds(plan: Plan, outcomes: Mapping[int, Outcome]) -> ByRole[Mapping[int, float]]:
+    """Work over seconds, for each node that computed. A late device's finished steps count.
 
     A node that finished nothing was no faster than the step that the deadline cut short, and is
     taken to be that fast. Otherwise it would stay unexplored, and cost every round its deadline.
@@ -25,8 +20,6 @@ def observed_speeds(
     bounds: list[dict[int, float]] = [{}, {}]
     for role, node, step, took_s, finished in _computations(plan, outcomes):
         work = step.amount
-        if believed.corrections:
-            work = step.units * believed.flops(step.name, step.blocks, step.leg)
         if finished:
             flops[role][node] += work
             seconds[role][node] += took_s
@@ -38,21 +31,6 @@ def observed_speeds(
             for bound, done, time in zip(bounds, flops, seconds, strict=True)
         )
     )
-
-
-def timed_steps(plan: Plan, outcomes: Mapping[int, Outcome], script: Script) -> list[Timed]:
-    """The finished computations, with those of one kind on one node added up."""
-    sums: defaultdict[tuple[int, int, str, Blocks, str], list[float]] = defaultdict(lambda: [0, 0])
-    for role, node, step, took_s, finished in _computations(plan, outcomes):
-        if finished:
-            total = sums[role, node, step.name, step.blocks, step.leg]
-            total[0] += step.units
-            total[1] += took_s
-    return [
-        Timed(role, node, {t: units * f for t, f in script.work(name, blocks, leg).items()}, took_s)
-        for (role, node, name, blocks, leg), (units, took_s) in sums.items()
-        if took_s
-    ]
 
 
 def _computations(

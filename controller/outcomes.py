@@ -26,6 +26,13 @@ class Outcome(NamedTuple):
     due_s: float
     """How long it would have taken had the host kept exactly to every speed and rate."""
 
+    def lost_at(self, moment_s: float) -> Outcome:
+        """The same, had the device stopped then. The round still waits for it as long."""
+        finished = [i for i in self.finished if self.starts[i] + self.durations[i] <= moment_s]
+        return self._replace(
+            status="lost", finished=finished, report=self.report._replace(loss=None)
+        )
+
     def cut_short(self) -> dict[int, float]:
         """The steps that the deadline fell in, and how long each had run."""
         if self.status != "late":
@@ -72,10 +79,14 @@ def settle(
         due = (min(due, deadline_s) if due < math.inf else end_s) - start_s
         outcomes[device] = Outcome(status, chain, report, began, took, finished, end_s, due)
 
+    return without_dependants(phase, outcomes)
+
+
+def without_dependants(phase: Phase, outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
+    """A device whose result is built on one that did not finish is late."""
     dropped = {device for device, outcome in outcomes.items() if outcome.status != "ok"}
-    for device in dependants(phase, dropped) - dropped:
-        outcomes[device] = outcomes[device]._replace(status="late")
-    return outcomes
+    late = dependants(phase, dropped) - dropped
+    return outcomes | {device: outcomes[device]._replace(status="late") for device in late}
 
 
 def _completed(chain: Chain, known: Sequence[float], paces: Sequence[float]) -> Sequence[float]:

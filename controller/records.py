@@ -1,5 +1,6 @@
 """A round's line in rounds.jsonl. docs/run-folders.md says what each key means."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from controller.fleet import UNSCORED, Fleet, Scores
 from controller.merits import Played
 from controller.outcomes import Outcome
 from controller.workload import Workload
+from splitcore.steps import clusters
 from splitcore.timeline import critical_path
 
 Line = dict[str, Any]
@@ -16,6 +18,8 @@ _TIME_KEYS = {"device": "compute_s", "edge": "edge_s", "up": "up_s", "down": "do
 _BYTE_KEYS = {"up": "up_bytes", "down": "down_bytes"}
 _UNSCHEDULED: Line = {
     **dict.fromkeys(("edge", "cuts", "share", "airtime", "latency_s", "predicted_s", "loss")),
+    "memory_bytes": None,
+    "energy_j": None,
     "placed": False,
     **dict.fromkeys(("uplink_bps", "downlink_bps")),
     **dict.fromkeys(_TIME_KEYS.values(), 0.0),
@@ -30,18 +34,24 @@ def record(played: Played, workload: Workload, fleet: Fleet, scores: Scores) -> 
     for device, line in enumerate(devices):
         _add_device(line, device, played, workload, handover_s)
     edges = _nodes("edge", played.present.edges, played, 1)
+    by_edge = clusters(played.plan)
     for edge, line in enumerate(edges):
         line.update(aggregated_samples=played.aggregated_samples[edge], received=[])
+        line["memory_bytes"] = round(played.script.edge_memory_bytes(by_edge.get(edge, {})))
+    _add_hardware(devices, edges, played, fleet)
     _add_arrivals((devices, edges), played, workload, fleet)
     for source, target, duration_s, detail in played.exchanged:
         transfer = {"from": f"edge-{source}", "duration_s": duration_s, "bytes": detail.bytes}
         edges[target]["received"].append(transfer | {"shaper": detail.shaper or None})
 
+    emptied = (
+        [("battery", devices[d]["id"]) for d in played.energy.emptied] if played.energy else []
+    )
     scheduled = [devices[device] for device in played.plan]
     slowest = max(scheduled, key=lambda line: line["latency_s"], default=None)
     latency_s = played.latency_s
     spent = {key: slowest[key] if slowest else 0.0 for key in _TIME_KEYS.values()}
-    if slowest and played.overlaps:
+    if slowest and played.script.overlaps:
         spent = _straggling(played, devices.index(slowest))
     spent["exchange_s"] = played.exchange_s
     spent["waiting_s"] = max(latency_s - sum(spent.values()), 0.0)
@@ -53,6 +63,7 @@ def record(played: Played, workload: Workload, fleet: Fleet, scores: Scores) -> 
         "wall_s": played.wall_s,
         "lag_s": _lag_s(played, latency_s) if fleet.time_scale else None,
         "time_scale": fleet.time_scale,
+        "energy_j": _add_energy(devices, played),
         "loss": _mean_loss([line for line in scheduled if line["status"] == "ok"]),
         **UNSCORED,
         **scores,
@@ -67,7 +78,9 @@ def record(played: Played, workload: Workload, fleet: Fleet, scores: Scores) -> 
         ),
         "prediction_error": played.prediction_error(),
         "regret": played.regret,
-        "faults": [{"kind": kind, "node": str(node)} for kind, node in played.roll.happened],
+        "faults": [
+            {"kind": kind, "node": str(node)} for kind, node in (*played.roll.happened, *emptied)
+        ],
         "devices": devices,
         "edges": edges,
     }
@@ -103,6 +116,27 @@ def _add_arrivals(
             lines[0][device]["shares_shard"] = holders[workload.shards[device]] > 1
 
 
+def _add_hardware(devices: list[Line], edges: list[Line], played: Played, fleet: Fleet) -> None:
+    """Mark the nodes whose computing times come from a hardware file."""
+    script, natives = played.script, fleet.natives()
+    nodes = [(devices[d], kind.hardware) for d, kind in enumerate(script.kinds) if d not in natives]
+    for line, hardware in *nodes, *((edge, script.scenario.edges.hardware) for edge in edges):
+        if hardware:
+            line.update(hardware=hardware.name, times="predicted")
+
+
+def _add_energy(devices: list[Line], played: Played) -> float | None:
+    """Returns the round's, unless some device has no power."""
+    if played.energy is None:
+        return None
+    spent_j, left_j, _ = played.energy
+    for line, spent, left in zip(devices, spent_j.tolist(), left_j.tolist(), strict=True):
+        line["energy_j"] = None if math.isnan(spent) else spent
+        if not math.isnan(left):
+            line["battery_j"] = left
+    return None if math.isnan(total := float(spent_j.sum())) else total
+
+
 def _add_device(
     line: Line, device: int, played: Played, workload: Workload, handover_s: float
 ) -> None:
@@ -128,6 +162,7 @@ def _add_device(
         share=share,
         airtime=airtime,
         placed=placed,
+        memory_bytes=round(played.script.memory(cuts, played.script.kinds[device]).device_bytes),
         latency_s=last.end_s if last else handover_s,
         predicted_s=played.predicted_s[device],
         loss=last.report.loss if last else None,
@@ -136,7 +171,7 @@ def _add_device(
     )
     for outcome in moved, trained:
         if outcome:
-            _add_steps(line, outcome, played.overlaps)
+            _add_steps(line, outcome, played.script.overlaps)
             if outcome.report.elapsed_s is not None:
                 _add_achieved_rates(line)
 
@@ -145,7 +180,7 @@ def _add_steps(line: Line, outcome: Outcome, overlaps: bool) -> None:
     chain, details, steps = outcome.chain, dict(outcome.report.details), line["steps"]
     starts, durations, cut_short = outcome.starts, outcome.durations, outcome.cut_short()
     for index in sorted((*outcome.finished, *cut_short)) if cut_short else outcome.finished:
-        name, resource, amount, _, _, leg, _, _, micro_batch, _, _ = chain[index]
+        name, resource, amount, _, _, leg, _, _, micro_batch, _, _, flops = chain[index]
         seconds, detail = durations[index], details.get(index) if details else None
         entry = {
             "name": name,
@@ -161,9 +196,9 @@ def _add_steps(line: Line, outcome: Outcome, overlaps: bool) -> None:
             if detail and detail.shaper:
                 entry["shaper"] = detail.shaper
         else:
-            entry["flops"] = amount
+            entry["flops"], entry["work"] = flops, amount
             if detail:
-                entry["cpu_s"] = detail.cpu_s
+                entry.update(cpu_s=detail.cpu_s, host_flops_per_s=detail.host_flops_per_s)
         if overlaps:
             entry["micro_batch"] = micro_batch
         if leg:

@@ -3,6 +3,7 @@
 attendance -> world -> estimator -> planner -> steps -> fleet -> measurements -> estimator
 """
 
+import dataclasses
 import math
 import time
 from collections import defaultdict
@@ -13,8 +14,9 @@ from controller.attendance import Attendance
 from controller.cast import Cast
 from controller.deciding import Decider, Outlook
 from controller.fleet import Exchanged, Fleet, Scores
+from controller.loop.energy import EnergyAccount
 from controller.merits import Played
-from controller.outcomes import Outcome, settle
+from controller.outcomes import Outcome, settle, without_dependants
 from splitcore import timeline
 from splitcore.arrays import ByRole
 from splitcore.courses import Courses, Trace
@@ -31,7 +33,8 @@ class Rounds:
     def __init__(
         self, cast: Cast, traces: Mapping[TraceFile, Trace], decider: Decider, fleet: Fleet
     ) -> None:
-        self.cast, self.fleet, self.attendance = cast, fleet, Attendance(cast, fleet)
+        self.cast, self.fleet, self._energy = cast, fleet, EnergyAccount()
+        self.attendance = Attendance(cast, fleet, self._energy.empty)
         self._traces, self._decider = traces, decider
         self._placed: dict[int, Assignment] = {}
         """Where each device last was. Where its parts are private, that says which it holds."""
@@ -55,7 +58,8 @@ class Rounds:
         world.slowed, natives = self.attendance.slowed(), self.fleet.natives()
         truth = self.fleet.conditions(world.conditions(number))
         courses = {at: c for at, c in world.courses(self._time_s).items() if at[0] not in natives}
-        outlook = Outlook(number, roll.present, before, as_seen(truth, courses), courses)
+        seen = as_seen(truth, courses)
+        outlook = Outlook(number, roll.present, before, seen, courses, self._energy.left_j())
         plan = (decision := self._decider.decide(outlook)).plan
         regret = self._decider.regret(outlook, plan, truth)
         await self.fleet.inflict([each for each in roll.happened if each.kind in SUDDEN])
@@ -70,6 +74,8 @@ class Rounds:
         start_s = max((outcome.end_s for outcome in moved.values()), default=0.0)
         training = self._script.training(ready if start_s < self._deadline_s else {}, before)
         trained = dict(await self._perform(number, training, truth, courses, start_s, stop))
+        if cut_off := self._energy.cut_off(moved, trained):
+            trained = without_dependants(training, trained | cut_off)
         _check_losses(number, trained)
         here = {*roll.present.edges, *roll.catching_up}
         links = [link for link in world.topology.links(number) if link[1] in here]
@@ -93,7 +99,7 @@ class Rounds:
             predicted_s=decision.predicted_s,
             overrun=decision.overrun,
             predicted_exchange_s=exchange_s(self.cast.scenario, largest),
-            overlaps=self._script.overlaps,
+            script=self._script,
             moved=moved,
             trained=trained,
             exchanged=exchanged,
@@ -104,7 +110,10 @@ class Rounds:
             wall_s=time.monotonic() - began,
         )
         self._time_s += played.latency_s
-        return played
+        energy = self._energy.charge(
+            roll.present.devices, (moved, trained), cut_off, played.latency_s
+        )
+        return dataclasses.replace(played, energy=energy) if energy else played
 
     async def scores(self, after_round: int = 0) -> Scores:
         """Of the model as it stands: after the rounds that are evaluated, and at any end."""
@@ -138,6 +147,7 @@ class Rounds:
             "afflicted": {tuple(node): each for node, each in self.attendance.afflicted.items()},
             "catching_up": self.attendance.catching_up,
             "time_s": self._time_s,
+            "spent_j": self._energy.spent_j,
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -147,6 +157,7 @@ class Rounds:
         }
         self.attendance.afflicted = {NodeId(*n): each for n, each in state["afflicted"].items()}
         self.attendance.catching_up, self._time_s = state["catching_up"], state["time_s"]
+        self._energy.spent_j = state.get("spent_j", self._energy.spent_j)
         self._decider.restore(state)
         self._set_the_stage()
         self.fleet.dismiss(self.attendance.held())
@@ -159,6 +170,7 @@ class Rounds:
         self._staged = self.cast.counts
         self._world = World(scenario, self._traces)
         self._script = Script(scenario, workload.profile, workload.batch_sizes, workload.codings)
+        self._energy.fit(scenario)
         self._decider.fit(self.cast, self._script, self._world)
 
     async def _welcome(self, arrived: Collection[NodeId]) -> dict[NodeId, int]:

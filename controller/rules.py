@@ -10,8 +10,9 @@ import numpy as np
 from splitcore.arrays import ByRole
 from splitcore.errors import SplitbedError
 from splitcore.scenario import Scenario
-from splitcore.script import Script
-from splitcore.steps import Assignment, Plan
+from splitcore.script import DeviceKind, Script
+from splitcore.steps import Assignment, Plan, clusters
+from splitcore.units import SIZE
 
 
 class Rules:
@@ -22,6 +23,11 @@ class Rules:
         if not self.cuts:
             raise SplitbedError(f"model: it has no legal cuts; {self._rule()}")
         self.option = {cuts: option for option, cuts in enumerate(self.cuts)}
+        groups = scenario.device_groups()
+        self._memory = {d: group.memory for d, group in enumerate(groups) if group.memory}
+        """The devices that have a limit."""
+        if self._memory or scenario.edges.memory:
+            self._check_some_cuts_fit()
 
     def vetted(self, proposed: Plan, present: ByRole[list[int]], round_number: int) -> Plan:
         """From the rows and columns of those present to their ids."""
@@ -53,6 +59,7 @@ class Rules:
         for edge, load in Counter(assignment.edge for assignment in plan.values()).items():
             if load > capacity:
                 raise ValueError(f"edge-{edge} has {load} devices, over its capacity of {capacity}")
+        self._check_memory(plan)
         if any(assignment.airtime for assignment in plan.values()):
             if not self._scenario.world.shared_medium:
                 raise ValueError(
@@ -62,6 +69,36 @@ class Rules:
             if sum(assignment.airtime or even for assignment in plan.values()) > 1 + 1e-9:
                 raise ValueError("the devices' airtime adds up to more than all of it")
         return plan
+
+    def _check_memory(self, plan: Plan) -> None:
+        script = self._script
+        for device in self._memory.keys() & plan.keys():
+            cuts, limit = plan[device].cuts, self._memory[device]
+            if (needed := script.memory(cuts, script.kinds[device]).device_bytes) > limit:
+                where = f"at cuts {list(cuts)}" if cuts else "for the whole model"
+                raise ValueError(f"device-{device} needs {_shortfall(needed, limit, where)}")
+        if edge_limit := self._scenario.edges.memory:
+            for edge, cluster in clusters(plan).items():
+                if (needed := script.edge_memory_bytes(cluster)) > edge_limit:
+                    where = f"for the bodies of its devices ({len(cluster)})"
+                    raise ValueError(f"edge-{edge} needs {_shortfall(needed, edge_limit, where)}")
+
+    def _check_some_cuts_fit(self) -> None:
+        script, edge_limit = self._script, self._scenario.edges.memory or math.inf
+        first: dict[tuple[DeviceKind, float], int] = {}
+        for device, kind in enumerate(script.kinds):
+            first.setdefault((kind, self._memory.get(device, math.inf)), device)
+        for (kind, limit), device in first.items():
+            own = np.array([script.memory(cuts, kind).device_bytes for cuts in self.cuts])
+            alone = ({device: Assignment(0, cuts)} for cuts in self.cuts)
+            on_edge = np.array([script.edge_memory_bytes(each) for each in alone])
+            if not (own <= limit).any():
+                least = own[on_edge <= max(edge_limit, on_edge.min())].min()
+                problem = _shortfall(least, limit, "at least")
+                raise SplitbedError(f"devices.memory: no cuts fit; device-{device} needs {problem}")
+            if (least := on_edge[own <= limit].min()) > edge_limit:
+                problem = _shortfall(least, edge_limit, f"at least for device-{device}'s body")
+                raise SplitbedError(f"edges.memory: no cuts fit; an edge needs {problem}")
 
     def _with_shares(self, plan: Plan) -> Plan:
         """What the planner has not allocated goes evenly to the others that use the edge."""
@@ -98,6 +135,13 @@ class Rules:
             groups = " and ".join(str(list(group)) for group in profile.tied)
             rule += f", and needs blocks {groups}, which share weights, on one side"
         return rule
+
+
+def _shortfall(needed: float, limit: float, where: str) -> str:
+    """The need is rounded up to four digits, so that a limit of that much does."""
+    unit = 10 ** max(math.floor(math.log10(needed)) - 3, 0)
+    rounded = float(math.ceil(needed / unit) * unit)
+    return f"{SIZE.show(rounded)} of memory {where}, but has {SIZE.show(limit)}"
 
 
 def _fraction(share: float | None) -> float | None:

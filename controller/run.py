@@ -10,13 +10,14 @@ from importlib.metadata import version
 
 from pydantic_core import to_json
 
+from controller.cast import Cast
 from controller.checkpoints import Timer
 from controller.client import Client
 from controller.fleet import Fleet
+from controller.loop.hardware_notes import hardware_notes
 from controller.records import record
 from controller.rounds import Rounds
 from controller.staging import Staging
-from controller.workload import Workload
 from splitcore import host
 from splitcore.errors import NobodyLeft, SplitbedError
 from splitcore.interrupt import Interrupted
@@ -38,7 +39,7 @@ class Run:
         async with AsyncExitStack() as cleanup:
             async with self._client.stop.allowed():
                 rounds = await self._staging.rounds(cleanup)
-            await self._announce(self._staging.scenario, rounds.cast.workload, rounds.fleet)
+            await self._announce(self._staging.scenario, rounds.cast, rounds.fleet)
             ended = Ended(status="finished")
             try:
                 await self._play(rounds)
@@ -76,10 +77,12 @@ class Run:
             files = self._staging.checkpoint(rounds, self._played).files()
             await self._client.send_checkpoint(files)
 
-    async def _announce(self, scenario: Scenario, workload: Workload, fleet: Fleet) -> None:
+    async def _announce(self, scenario: Scenario, cast: Cast, fleet: Fleet) -> None:
+        workload = cast.workload
         facts = {
             "time_scale": fleet.time_scale,
             "data": workload.material.describe() if workload.material else None,
+            "hardware": hardware_notes(cast.scenario, workload.profile, workload.batch_sizes),
             "versions": {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
             "host": {
                 "name": socket.gethostname(),

@@ -38,6 +38,7 @@ class Staging:
         self._given = plugins.with_defaults(Scenario.model_validate_json(start.job.scenario_json))
         self.scenario = self._given
         """With the fleet that the run began with."""
+        self._compute = saved.facts["compute"] if saved else self._given.emulation.compute
         self.played: int = saved.facts["round"] if saved else 0
 
     async def rounds(self, cleanup: AsyncExitStack) -> Rounds:
@@ -75,6 +76,7 @@ class Staging:
         facts: dict[str, Any] = {
             "round": played,
             "scenario": self.scenario.model_dump(mode="json"),
+            "compute": self._compute,
             "data": _digest(cast.workload),
             "shards": cast.workload.shards,
             "edges": cast.counts.edges,
@@ -96,8 +98,13 @@ class Staging:
             self.scenario = self._given.for_fleet(len(members.devices), len(members.edges))
         return members
 
+    def _as_timed(self) -> Scenario:
+        """A resumed run is timed as its earlier rounds were."""
+        emulation = self.scenario.emulation.model_copy(update={"compute": self._compute})
+        return self.scenario.model_copy(update={"emulation": emulation})
+
     def _cast(self, workload: Workload) -> Cast:
-        cast = Cast(self.scenario, workload)
+        cast = Cast(self._as_timed(), workload)
         if self._saved is not None:
             if self._saved.facts["data"] != _digest(workload):
                 raise SplitbedError("data: it is not the data that the run was trained on so far")
@@ -121,7 +128,7 @@ class Staging:
                 asyncio.run_coroutine_threadsafe(told, loop).result(SILENCE_S)
 
         fingerprint = self._start.job.data_fingerprint
-        workload = await compute(prepare, self.scenario, files, fingerprint, say)
+        workload = await compute(prepare, self._as_timed(), files, fingerprint, say)
         heap.return_freed_memory()
         return workload
 

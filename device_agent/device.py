@@ -36,7 +36,7 @@ class Uplink:
         self._link: Link | None = None
 
     async def run(self, runner: Runner, orders: DeviceOrders) -> None:
-        if self._shaper is None and orders.timing.time_scale and not orders.chain.native:
+        if self._shaper is None and orders.chain.time_scale and not orders.chain.native:
             self._shaper = await self._shapers(*rpc.split_address(self._peer.address))
         link = self._link or Link(self._peer.open(rpc.EDGE_LINKS, "Device"))
         self._link = None
@@ -82,13 +82,13 @@ class Device(Node):
         # Where nobody sleeps, devices with large activations take turns at the host's memory.
         self._loan.recall()
         report = await self._work(orders, superseded)
-        if not orders.timing.time_scale:
+        if not orders.chain.time_scale:
             self._loan.lend()
         return report
 
     async def _work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
         training = Training(self, self._shard, orders.chain)
-        runner = Runner(self, "device", training, orders.chain, orders.timing)
+        runner = Runner(self, "device", training, orders.chain)
         if orders.edge in self._uplinks and self._uplinks[orders.edge].life != orders.place.life:
             await self._uplinks.pop(orders.edge).close()
         if orders.edge not in self._uplinks:

@@ -113,7 +113,8 @@ class Training:
             chain, (data, rows), network = self._chain, self._shard, self._device.network
             address = self._device.scenario.seed, chain.device, chain.round, step.local_step
             drawn = rows[batch_rows(*address, len(rows), chain.batch_size)]
-            pieces = [network.batch(data, each) for each in np.array_split(drawn, self._count)]
+            seed = model_seed(*address)
+            pieces = [network.batch(data, own, seed) for own in np.array_split(drawn, self._count)]
             portions = network.portions([labels for _, labels in pieces])
             self._batch = [
                 MicroBatch(*piece, model_seed(*address, index), portions[index])

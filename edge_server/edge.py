@@ -68,7 +68,7 @@ class Edge(Node):
             self._shared = SharedBody(self, [c.device for c in order.chains], order.chains[0].round)
         for chain in sorted(order.chains, key=lambda chain: chain.device):
             after = last if self.scheme.takes_turns else None
-            last = Session(self, chain, order.timing, self._shared, after)
+            last = Session(self, chain, self._shared, after)
             self._sessions[chain.device] = last
 
     def _end_sessions(self, participants: Sequence[int]) -> Results:

@@ -41,7 +41,7 @@ class EdgeService(WorkerService["Edge"]):
                         f"device {opening.device} has already begun phase {opening.phase}"
                     )
                 self._begun.add(session)
-                if shaper is None and session.timing.time_scale and not session.chain.native:
+                if shaper is None and session.chain.time_scale and not session.chain.native:
                     shaper = await self.shaper(*stream.peer())
                 await session.run(link, shaper)
         finally:

@@ -11,7 +11,7 @@ from splitcore.seeds import model_seed
 from splitcore.wire.link import Link
 from splitcore.wire.rpc import Broken
 from splitcore.wire.shaping import Shaper
-from splitcore.wire.v1.steps_pb2 import Chain, Step, Timing
+from splitcore.wire.v1.steps_pb2 import Chain, Step
 from splitcore.worker.node import Node
 from splitcore.worker.runner import Runner
 
@@ -21,18 +21,17 @@ class Session:
         self,
         edge: Node,
         chain: Chain,
-        timing: Timing,
         shared: SharedBody | None,
         after: Session | None,
     ) -> None:
         """Where devices take turns, it starts from the result of the session that it is `after`."""
-        self.chain, self.timing = chain, timing
+        self.chain = chain
         self._edge, self._shared, self._after = edge, shared, after
         self._start = edge.weights
         self._part = Part(edge.network)
         self._from_device: Weights = {}
         self._last_micro_batch = max(step.micro_batch for step in chain.steps)
-        self._runner = Runner(edge, "edge", self, chain, timing)
+        self._runner = Runner(edge, "edge", self, chain)
         self._dropped, self._done = Interrupt(), asyncio.Event()
 
     async def run(self, link: Link, shaper: Shaper | None) -> None:

@@ -26,7 +26,7 @@ class Errors(NamedTuple):
     compute: Sequence[float]
     """Emulated seconds over FLOPs / speed, less one, for each device.
 
-    Blocks keep their real costs, so this is far from 0 where a device's are unusually inefficient.
+    It is above 0 where a device's blocks are less efficient than the reference workload.
     """
     host_flops_per_s: float | None
 
@@ -75,7 +75,7 @@ def _compute(devices: Sequence[Record]) -> list[float]:
     errors = []
     for device in devices:
         steps = [s for s in device["steps"] if s["resource"] == "device" and s.get("flops")]
-        if steps and device["flops_per_s"] and not device.get("native"):
+        if steps and device["flops_per_s"] and not (device.get("native") or device.get("hardware")):
             due_s = sum(step["flops"] for step in steps) / device["flops_per_s"]
             errors.append(sum(step["duration_s"] for step in steps) / due_s - 1)
     return errors
@@ -121,5 +121,21 @@ def in_words(found: Record) -> dict[str, str]:
             f"from {found['compute_error_p5']:+.0%} to {found['compute_error_p95']:+.0%}"
         )
     if found["host_drift"] is not None:
-        lines["host speed"] = f"varied by {found['host_drift']:.0%}, which calibration follows"
+        lines["host speed"] = (
+            f"varied by {found['host_drift']:.0%}, and the reference workload followed it"
+        )
+    return lines
+
+
+def hardware_in_words(summary: Record) -> dict[str, str]:
+    """A line for each kind of hardware whose times were predicted, by its name."""
+    lines = {}
+    for each in summary.get("hardware", ()):
+        lines[each["name"]] = (
+            f"times are predicted, not measured; on other models the error was "
+            f"{each['median_error']:.0%} at the median and {each['worst_error']:.0%} at worst"
+        )
+        if each["outside_range"]:
+            outside = "; ".join(each["outside_range"])
+            lines[each["name"]] += f". This run is far outside the range checked: {outside}"
     return lines

@@ -245,7 +245,7 @@ class Replay:
         )
         rows = shard[batch_rows(*address, len(shard), self._lines[device]["batch_size"])]
         count = self._scenario.train.micro_batches if self._lines[device]["cuts"] else 1
-        batch = self._network.batch(self._material.dataset.train, rows)
+        batch = self._network.batch(self._material.dataset.train, rows, model_seed(*address))
         samples, labels = (each.tensor_split(min(count, len(rows))) for each in batch)
         for index, portion in enumerate(self._network.portions(labels)):
             value = samples[index].clone()

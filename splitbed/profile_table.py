@@ -3,30 +3,41 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from rich import box
 from rich.table import Table
 
+from splitbed import words
 from splitbed.job import make_job
 from splitbed.scenario_file import read_scenario, settled
 from splitcore import heap
 from splitcore.data import sources
 from splitcore.errors import SplitbedError
-from splitcore.learning import profiling
-from splitcore.learning.building import build_and_profile, build_network
+from splitcore.learning.building import build_and_profile, build_network, trained_sizes
+from splitcore.learning.coding import Coder
 from splitcore.learning.models import Task
+from splitcore.learning.profiling import Profiler
 from splitcore.profile import Profile
 from splitcore.recipe import Data
+from splitcore.scenario import Scenario
+from splitcore.schedule.cost_model import CostModel
+from splitcore.schedule.memory import MemoryModel
+from splitcore.steps import Step
 from splitcore.usercode import UserFiles
 
 _FOR_COLOUR = "cnn", "alexnet", "vgg16", "resnet18", "transformer"
 
 
-def measure(
-    model: str, settings: Sequence[str], shape: str | None, classes: int
-) -> tuple[Profile, str]:
-    """The profile, and in words what it was measured on."""
+class Measured(NamedTuple):
+    profile: Profile
+    scenario: Scenario
+    caption: str
+    """What it was measured on."""
+
+
+def measure(model: str, settings: Sequence[str], shape: str | None, classes: int) -> Measured:
     torch.set_num_threads(1)
     heap.keep_freed_memory()
     if from_file := Path(model).suffix in (".yaml", ".yml"):
@@ -37,26 +48,34 @@ def measure(
         raise SplitbedError(f"{scenario.model.name} is a profile already; name a model")
     if not shape and not from_file and scenario.data == Data() and model in _FOR_COLOUR:
         shape = "3x32x32"
-    job, batch_size = make_job(scenario), scenario.train.batch_size
+    batch_sizes = [group.batch_size or scenario.train.batch_size for group in scenario.devices]
+    job, batch_size = make_job(scenario), max(batch_sizes)
     files = UserFiles(job.files)
     if shape:
         task = Task(_sides(shape), classes)
         samples = torch.rand(max(batch_size, 4), *task.shape)
         network = build_network(scenario, files, task, samples[:4])
         with files.blamed(f"running the model on samples of shape {task.shape}"):
-            profile = profiling.profile(network, network.fitted(samples[:batch_size]))
+            profiler = Profiler(network, network.fitted(samples))
+            sizes = trained_sizes(scenario, batch_sizes) | {batch_size}
+            profile = profiler.timed(sizes, scenario.train, Coder(scenario, files))
     else:
         dataset = sources.outline(scenario.data) or sources.load(
             scenario.data, job.data_fingerprint, files
         )
-        batch_size = min(batch_size, len(dataset.train))
+        batch_sizes = [min(size, len(dataset.train)) for size in batch_sizes]
         try:
-            _, profile = build_and_profile(scenario, files, dataset, [batch_size])
+            _, profile = build_and_profile(scenario, files, dataset, batch_sizes, timed=True)
         except SplitbedError as error:
             hint = "; for other samples, give --shape" if "of shape" in str(error) else ""
             raise SplitbedError(f"{error}{hint}") from None
         shape = "x".join(map(str, dataset.train.x.shape[1:]))
-    return profile, f"for one sample of {shape}, timed in batches of {batch_size} on one thread"
+    assert profile.timing is not None
+    caption = (
+        f"for one sample of {shape}, timed in batches of {profile.timing.batch_size} on one thread "
+        f"of this host, whose speed is {words.quantity(profile.timing.host_flops_per_s, 'FLOP/s')}"
+    )
+    return Measured(profile, scenario, caption)
 
 
 def _sides(shape: str) -> tuple[int, ...]:
@@ -89,3 +108,24 @@ def table(profile: Profile) -> Table:
     for number, (block, *row) in enumerate(zip(profile.blocks, *cells, strict=True), 1):
         shown.add_row(str(number), block.name, *row)
     return shown
+
+
+def stage_table(profile: Profile, scenario: Scenario) -> tuple[str, Table]:
+    """What the first group's devices would need for a batch, by how many blocks they train."""
+    group, assumed = scenario.devices[0], profile.timing.batch_size if profile.timing else 1
+    samples = min(group.batch_size or scenario.train.batch_size, assumed)
+    speed, power = sum(group.speeds) / 2, group.full_power
+    costs, memory = CostModel(scenario, profile, {}, group.hardware), MemoryModel(scenario, profile)
+    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading in "blocks", "time", "memory", "energy":
+        shown.add_column(heading, justify="right")
+    for last in range(1, len(profile.blocks) + 1):
+        blocks = tuple(range(1, last + 1))
+        seconds = costs.work(("forward", "backward", "update"), blocks, samples) / speed
+        peak = memory.stage_bytes([Step("whole_model", "device", 0, blocks, samples)], "device")
+        energy = words.energy(seconds * (power.compute or 0) if power else None)
+        shown.add_row(f"1-{last}", words.duration(seconds), words.quantity(peak, "B"), energy)
+    device = f"{group.hardware.name}, as predicted" if group.hardware else None
+    device = device or f"a device of {words.quantity(speed, 'FLOP/s')}"
+    hint = "" if power else "; for energy, set devices.power or devices.hardware"
+    return f"training a batch of {samples} on {device}{hint}", shown

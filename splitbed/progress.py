@@ -8,7 +8,8 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
-from splitbed.fidelity import in_words
+from splitbed import words
+from splitbed.fidelity import hardware_in_words, in_words
 from splitbed.run_files import Record
 from splitbed.run_folder import RunFolder
 from splitbed.watcher import Watcher
@@ -114,9 +115,15 @@ class Progress(_Bar, Watcher):
             f"{summary['time_s']:.2f} s, in {summary['wall_s']:.1f} s of wall time"
         )
         if total := summary["time_s"]:
-            shares = ((words, summary["spent"][key] / total) for key, words in SPENT.items())
+            shares = ((label, summary["spent"][key] / total) for key, label in SPENT.items())
             rows["spent on"] = ", ".join(f"{w} {s:.0%}" for w, s in shares if s >= 0.005)
-        rows |= in_words(summary["fidelity"])
+        if summary["energy_j"] is not None:
+            rows["energy"] = f"{words.energy(summary['energy_j'])}, over all devices"
+        if empty := summary["empty_batteries"]:
+            rows["batteries"] = f"{len(empty)} ran out, the first in round {min(empty.values())}"
+        if summary["memory_bytes"]:
+            rows["memory"] = f"{words.quantity(summary['memory_bytes'], 'B')} on a device at most"
+        rows |= in_words(summary["fidelity"]) | hardware_in_words(summary)
         if missed := {k: n for k, n in summary["device_rounds"].items() if k != "ok"}:
             counts = ", ".join(f"{count} {status}" for status, count in sorted(missed.items()))
             rows["left out"] = (

@@ -90,6 +90,9 @@ class RunFolder:
             "wall_s": 0.0,
             "lag_s": None,
             "regret": None,
+            "energy_j": None,
+            "memory_bytes": None,
+            "empty_batteries": {},
             **json.loads(started.facts_json),
         }
         with self._writing():
@@ -133,10 +136,22 @@ class RunFolder:
             summary["lag_s"] = (summary["lag_s"] or 0.0) + record["lag_s"]
         if record["regret"] is not None:
             summary["regret"] = (summary["regret"] or 0.0) + record["regret"]
+        self._count_energy_and_memory(record)
         self._spent.update(record["spent"])
         self._statuses.update(device["status"] for device in record["devices"])
         self._errors.append(self._gauge.errors(record))
         return record
+
+    def _count_energy_and_memory(self, record: Record) -> None:
+        """The energy is of all rounds or of none. The memory is the most that any device needed."""
+        summary, energy_j = self.summary, record.get("energy_j")
+        so_far = 0.0 if record["round"] == 1 else summary["energy_j"]
+        summary["energy_j"] = None if so_far is None or energy_j is None else so_far + energy_j
+        peaks = summary["memory_bytes"], *(each.get("memory_bytes") for each in record["devices"])
+        summary["memory_bytes"] = max(filter(None, peaks), default=None)
+        for fault in record.get("faults", ()):
+            if fault["kind"] == "battery":
+                summary["empty_batteries"][fault["node"]] = record["round"]
 
     def add_model_piece(self, owner: str, data: bytes) -> None:
         if not re.fullmatch(r"|(device|edge)-\d+", owner):

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from splitcore.config.hardware import is_file_name
 from splitcore.errors import SplitbedError, first_problem, one_line, unknown
 from splitcore.fields import NONE
 from splitcore.scenario import Scenario
@@ -83,7 +84,9 @@ def change_paths(
         if isinstance(name := holder.get(slot), str) and (file := file_of(name)):
             holder[slot] = change_code(file) + name.removeprefix(file)
     groups = given.get("devices")
-    for group in groups if isinstance(groups, list) else [groups]:
+    for group in *(groups if isinstance(groups, list) else [groups]), given.get("edges"):
+        if isinstance(group, dict) and is_file_name(group.get("hardware")):
+            group["hardware"] = change_code(group["hardware"])
         for link in group.values() if isinstance(group, dict) else ():
             if isinstance(link, dict) and isinstance(link.get("trace"), str):
                 link["trace"] = change_code(link["trace"])

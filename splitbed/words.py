@@ -49,6 +49,12 @@ def duration(seconds: float | None) -> str:
     return f"{figures(1e3 * seconds)} ms" if 0 < seconds < 1 else f"{figures(seconds)} s"
 
 
+def energy(joules: float | None) -> str:
+    if joules is not None and 0 < joules < 1:
+        return f"{figures(1e3 * joules)} mJ"
+    return quantity(joules, "J")
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 

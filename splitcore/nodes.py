@@ -4,8 +4,11 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
+from splitcore.config.hardware import HardwareSetting
+from splitcore.config.power import Power
 from splitcore.errors import unknown
 from splitcore.fields import (
+    NONE,
     Count,
     Delay,
     Delays,
@@ -14,6 +17,7 @@ from splitcore.fields import (
     Section,
     Span,
     Speeds,
+    quantity,
 )
 from splitcore.surroundings import (
     Distance,
@@ -22,6 +26,7 @@ from splitcore.surroundings import (
     Positions,
     Share,
 )
+from splitcore.units import ENERGY, SIZE
 
 Processor = Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
 Name = Annotated[
@@ -35,7 +40,35 @@ Name = Annotated[
 ]
 
 
-class DeviceGroup(Section):
+Size = Annotated[Annotated[float, *quantity(SIZE)] | None, NoneByName]
+
+
+class _Computer(Section):
+    """What devices and edges have in common: a `speed`, or else `hardware`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hardware_replaces_speed(cls, given: object) -> object:
+        if isinstance(given, dict) and given.get("hardware") not in (None, *NONE):
+            return {"speed": None} | given
+        return given
+
+    @model_validator(mode="after")
+    def _has_one_speed(self) -> Self:
+        stated = [value for key, value in self if key in ("speed", "hardware") and value]
+        if len(stated) != 1:
+            raise ValueError("give a speed or hardware, and set the other to none or leave it out")
+        return self
+
+    @property
+    def speeds(self) -> Span:
+        """In FLOP/s on the reference workload."""
+        keys = dict(self)
+        hardware = keys["hardware"]
+        return Span(hardware.speed, hardware.speed) if hardware else Span(*keys["speed"])
+
+
+class DeviceGroup(_Computer):
     """One group, or a list of groups. Ids are `device-0`, `device-1` and so on, in order."""
 
     name: Name = None
@@ -44,8 +77,18 @@ class DeviceGroup(Section):
     """How many devices. A local run starts at most 1,000 devices and edges. A simulation takes
     100,000 devices, and 2,000,000 pairs of a device and an edge. `alternating` and `matching` take
     5,000 devices."""
-    speed: Speeds = Span(1e9, 5e9)
-    """A speed, or a range of them."""
+    speed: Annotated[Speeds | None, NoneByName] = Span(1e9, 5e9)
+    """What it reaches on the reference workload, or a range of such speeds. See
+    [Time](costs.md#time)."""
+    hardware: HardwareSetting = None
+    """`pi4`, `pi5` or a file from `splitbed calibrate`, instead of a speed. See
+    [Hardware](hardware.md)."""
+    memory: Size = None
+    """The most that its head and tail may need. See [Memory](costs.md#memory)."""
+    power: Annotated[Power | None, NoneByName] = None
+    """What it draws in each state. A hardware preset brings its own."""
+    battery: Annotated[Annotated[float, *quantity(ENERGY)] | None, NoneByName] = None
+    """Once it has used this much energy, it takes no further part in the run."""
     uplink: Link = Span(5e6, 30e6)
     """A rate, a range, a trace or `radio`. See [Links](world.md#links)."""
     downlink: Link = Span(60e6, 60e6)
@@ -65,6 +108,19 @@ class DeviceGroup(Section):
         if isinstance(self.uplink, Multiple):
             raise ValueError("times_uplink is for the downlink")
         return self
+
+    @model_validator(mode="after")
+    def _battery_has_a_draw(self) -> Self:
+        if self.battery and not self.full_power:
+            raise ValueError("a battery needs power, as in power: {compute: 6 W, send: 2 W}")
+        return self
+
+    @property
+    def full_power(self) -> Power | None:
+        """With a figure for every state, unless neither it nor its hardware states any."""
+        of_hardware = self.hardware.power if self.hardware else None
+        power = self.power or of_hardware
+        return power and power.completed(of_hardware)
 
 
 def _topology(given: object) -> object:
@@ -86,11 +142,15 @@ def _is_edge_link(link: object) -> bool:
     return False
 
 
-class Edges(Section):
+class Edges(_Computer):
     count: Annotated[Count, Field(le=1000)] = 2
     """How many edge servers."""
-    speed: Speeds = Span(100e9, 100e9)
-    """A speed, or a range of them."""
+    speed: Annotated[Speeds | None, NoneByName] = Span(100e9, 100e9)
+    """As for devices."""
+    hardware: HardwareSetting = None
+    """As for devices."""
+    memory: Size = None
+    """The most that the bodies on one edge may need together."""
     capacity: Annotated[Count | None, NoneByName] = None
     """The most devices that one takes in a round."""
     shared: bool = True

@@ -13,8 +13,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from splitcore.arrays import ByRole, Floats, Ints
-from splitcore.profile import Corrections, Term
+from splitcore.arrays import ByRole, Floats, Ints, Mask
+from splitcore.schedule.memory import edge_bytes
 from splitcore.schemes import Cuts
 from splitcore.seeds import Purpose, generator
 from splitcore.steps import Assignment, Plan
@@ -24,6 +24,9 @@ __all__ = ["Assignment", "Costs", "Estimates", "Estimator", "Plan", "Planner", "
 
 _Term = tuple[Floats, Floats]
 """Amounts by device and cuts, and the seconds that a unit takes by device and edge."""
+
+
+_UNKNOWN = np.zeros((0, 0))
 
 
 class Estimates(NamedTuple):
@@ -38,6 +41,7 @@ class Costs(NamedTuple):
     """What one round asks of each resource, by device and cuts. Weights and coding are in it."""
 
     device_flops: Floats
+    """Work by the cost model, as is the edge's: over a node's speed, it gives seconds."""
     edge_flops: Floats
     up_bytes: Floats
     down_bytes: Floats
@@ -46,6 +50,21 @@ class Costs(NamedTuple):
     give_bytes: Floats
     """Private blocks to send up, and to take down, before training can start at these cuts."""
     take_bytes: Floats
+    memory_bytes: Floats = _UNKNOWN
+    """The device's peak."""
+    edge_memory_bytes: Floats = _UNKNOWN
+    """What it adds to its edge's peak, without the weights that the edge's devices share."""
+    energy_j: Floats = _UNKNOWN
+    """For its own steps, at its estimated speed and on its best link. NaN if it has no power."""
+
+
+class MemoryLimits(NamedTuple):
+    """A node with no limit has infinity."""
+
+    device_bytes: Floats
+    edge_bytes: float
+    shared_bytes: Floats
+    """By cuts and block: what an edge holds once, however many of its devices use the block."""
 
 
 class Past(NamedTuple):
@@ -87,6 +106,25 @@ class Situation:
     """The `routes`, if steps overlap."""
     edge_switch_s: float = 0.0
     known_exchange_s: Floats | None = None
+    memory: MemoryLimits | None = None
+    """If any node has a limit."""
+    battery_j: Floats | None = None
+    """By device: what is left in it, or NaN for one without a battery."""
+
+    @cached_property
+    def fits(self) -> Mask:
+        """By device and cuts: whether they fit its memory, and an otherwise empty edge's."""
+        if (limits := self.memory) is None:
+            return np.ones(self.costs.device_flops.shape, bool)
+        alone = self.costs.edge_memory_bytes + limits.shared_bytes.sum(axis=1)
+        fits: Mask = self.costs.memory_bytes <= limits.device_bytes[:, None]
+        return fits & (alone <= limits.edge_bytes)
+
+    def edge_memory_bytes(self, devices: Ints, options: Ints) -> float:
+        """The peak of an edge with these devices at these cuts. It needs `memory`."""
+        assert self.memory is not None
+        own, shared = self.costs.edge_memory_bytes[devices, options], self.memory.shared_bytes
+        return edge_bytes(own, shared[options], takes_turns=self.takes_turns)
 
     @cached_property
     def past(self) -> Past:
@@ -150,7 +188,7 @@ class Situation:
         seconds += self.switch_s[devices, edges]
         for edge in np.unique(edges) if self.takes_turns else ():
             seconds[edges == edge] = seconds[edges == edge].cumsum()
-        moves = np.array([each[devices, options] for each in self.costs[5:]])
+        moves = np.array([each[devices, options] for each in self.costs[5:7]])
         moved_s = (moves * prices[2:4] + np.sign(moves) * prices[4]).sum(axis=0)
         return moved_s.max(initial=0.0), seconds, self.exchange_s[options].max(initial=0.0)
 
@@ -161,7 +199,7 @@ class Situation:
 
     def among(self, options: Sequence[int]) -> Situation:
         """The same situation with only some of its cuts."""
-        costs = Costs(*(each[:, options] for each in self.costs))
+        costs = Costs(*(each[:, options] if each.size else each for each in self.costs))
         places = np.full(len(self.cuts) + 1, -1)
         places[list(options)] = range(len(options))
         return dataclasses.replace(
@@ -171,6 +209,8 @@ class Situation:
             known_past=self.past._replace(options=places[self.past.options]),
             overlapped=None if self.overlapped is None else self.overlapped[..., options],
             known_exchange_s=self.exchange_s[list(options)],
+            memory=self.memory
+            and self.memory._replace(shared_bytes=self.memory.shared_bytes[list(options)]),
         )
 
     @cached_property
@@ -246,23 +286,9 @@ class Estimator(Protocol):
         """Learn from the speeds measured in a round, for the nodes that computed in it."""
 
 
-class Timed(NamedTuple):
-    """One measured computation."""
-
-    role: int
-    """0 for a device and 1 for an edge."""
-    node: int
-    flops: Mapping[Term, float]
-    seconds: float
-    """Had it had the node's whole speed."""
-
-
 @runtime_checkable
 class Discerning(Estimator, Protocol):
-    """An estimator that also knows its own error, and that blocks are not what their FLOPs say."""
+    """An estimator that also knows its own error."""
 
     def doubts(self) -> ByRole[Floats]:
         """The relative standard error of each node's time, for the last estimate."""
-
-    def correct(self, profiled: Corrections, steps: Sequence[Timed]) -> Corrections:
-        """Learn from measured steps. Costs and speeds are from then on in corrected FLOPs."""

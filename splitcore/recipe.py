@@ -156,3 +156,19 @@ class Train(Section):
         if self.optimizer == "sgd":
             return ("momentum_buffer",) if self.momentum else ()
         return "exp_avg", "exp_avg_sq"
+
+    @property
+    def update_operation(self) -> str:
+        """The key of this optimizer's step in a profile's timing."""
+        options = (key for key in ("momentum", "weight_decay") if getattr(self, key))
+        return " ".join(["update", self.optimizer, *options])
+
+    @property
+    def update_passes(self) -> int:
+        """How often `torch.optim`'s step reads or writes a tensor of each weight's size."""
+        return (3, 8, 18)[len(self.state_slots)] + 3 * bool(self.weight_decay)
+
+    @property
+    def update_temporaries(self) -> int:
+        """How many tensors of a weight's size that step holds at once, besides its state."""
+        return 2 * (self.optimizer != "sgd") + bool(self.weight_decay and self.optimizer != "adamw")

@@ -41,8 +41,8 @@ def _time_scale(value: object) -> object:
 
 class Emulation(Section):
     compute: Annotated[str, one_of("kind of compute", ("measured", "modelled"))] = "measured"
-    """`measured` or `modelled`. The second takes each computation's time from its FLOPs, which
-    makes a virtual run repeat exactly."""
+    """`measured` or `modelled`. The second is the papers' formula, FLOPs over speed, and makes a
+    virtual run repeat exactly. See [Time](costs.md#time)."""
     charge_weights: bool = True
     """If false, weights cross every link in no time."""
     time_scale: Annotated[float | Literal["auto"], BeforeValidator(_time_scale)] = "auto"
@@ -152,6 +152,11 @@ class Scenario(Section):
     @property
     def device_count(self) -> int:
         return sum(group.count for group in self.devices)
+
+    @property
+    def computers(self) -> list[DeviceGroup | Edges]:
+        """The sections that have a `speed` or `hardware`."""
+        return [*self.devices, self.edges]
 
     def lr(self, round_number: int) -> float:
         return self.train.lr * self.train.schedule.share(round_number, self.rounds)

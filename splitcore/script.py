@@ -2,9 +2,16 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from splitcore.profile import Coding, Corrections, Profile, Term
+import numpy as np
+
+from splitcore.arrays import Floats
+from splitcore.config.hardware import Hardware
+from splitcore.profile import Coding, Profile
 from splitcore.scenario import Scenario
+from splitcore.schedule.cost_model import CostModel, Operation
+from splitcore.schedule.memory import MemoryModel, edge_bytes
 from splitcore.schemes import SCHEMES, Blocks, Cuts, parts
 from splitcore.steps import (
     Chain,
@@ -22,6 +29,29 @@ _PORTION_BYTES = 4
 """With a micro-batch's labels goes its part in the batch's loss."""
 
 
+class DeviceKind(NamedTuple):
+    """Devices of one kind have the same steps at the same cuts."""
+
+    batch_size: int
+    hardware: Hardware | None = None
+
+
+class StageMemory(NamedTuple):
+    """The peaks that one device's cuts ask for."""
+
+    device_bytes: float
+    edge_bytes: float
+    """Without what the edge's devices share."""
+
+
+class _Piece(NamedTuple):
+    """A micro-batch, and its place in the batch."""
+
+    samples: int
+    first: bool
+    last: bool
+
+
 def exchange_s(scenario: Scenario, size: int) -> float:
     """How long so many bytes take from one edge to another."""
     edges = scenario.edges
@@ -37,12 +67,20 @@ class Script:
         profile: Profile,
         batch_sizes: Sequence[int],
         codings: Mapping[str, Coding] | None = None,
-        corrections: Corrections | None = None,
     ) -> None:
-        """`codings` has the legs that are not lossless. `corrections` make it a belief."""
-        self.scenario, self.profile, self.batch_sizes = scenario, profile, batch_sizes
+        """`codings` has the legs that are not lossless."""
+        self.scenario, self.profile, self.codings = scenario, profile, codings or {}
         self.scheme = SCHEMES[scenario.scheme]
-        self.codings, self.corrections = codings or {}, corrections or {}
+        self.kinds = [
+            DeviceKind(size, group.hardware)
+            for size, group in zip(batch_sizes, scenario.device_groups(), strict=True)
+        ]
+        """By device."""
+        self._costs = {
+            hardware: CostModel(scenario, profile, self.codings, hardware)
+            for hardware in {each.hardware for each in scenario.computers}
+        }
+        self._memory = MemoryModel(scenario, profile)
         self.overlaps = scenario.train.micro_batches > 1 and any(self.scheme.cut_counts)
         self._charged = scenario.emulation.charge_weights
         self.decodes_updates = (
@@ -52,10 +90,8 @@ class Script:
         self._state_slots = 0 if self.scheme.averages else len(scenario.train.state_slots)
         self.weight_bytes = functools.lru_cache(4096)(self._weight_bytes)
         self.chain = functools.lru_cache(4096)(self._chain)
-        self.flops = functools.lru_cache(2**16)(self._flops)
-
-    def corrected(self, corrections: Corrections) -> Script:
-        return Script(self.scenario, self.profile, self.batch_sizes, self.codings, corrections)
+        self.local_step = functools.lru_cache(64)(self._local_step)
+        self.memory = functools.lru_cache(4096)(self._stage_memory)
 
     def legal_cuts(self) -> list[Cuts]:
         privacy = self.scenario.privacy
@@ -84,7 +120,7 @@ class Script:
         return [step for step in steps if step.blocks]
 
     def training(self, plan: Plan, placed: Plan) -> Phase:
-        chains = {d: self.chain(plan[d].cuts, self.batch_sizes[d]) for d in plan}
+        chains = {d: self.chain(plan[d].cuts, self.kinds[d]) for d in plan}
         waits: dict[Position, list[Position]] = {}
         if self.scheme.takes_turns:
             waits = _turns(plan, chains)
@@ -109,103 +145,114 @@ class Script:
         head, body, tail = self.parts(cuts)
         return body if self.scheme.private_parts else head + body + tail
 
-    def local_step(self, cuts: Cuts, batch_size: int) -> Chain:
+    def edge_memory_bytes(self, cluster: Plan) -> float:
+        """The peak of an edge that has these devices."""
+        own = [self.memory(a.cuts, self.kinds[d]).edge_bytes for d, a in cluster.items()]
+        shared = [self.shared_bytes(cuts) for cuts in {each.cuts for each in cluster.values()}]
+        return edge_bytes(np.array(own), np.array(shared), takes_turns=self.scheme.takes_turns)
+
+    def shared_bytes(self, cuts: Cuts) -> Floats:
+        """By block: what an edge holds once, however many of its devices have these cuts."""
+        return self._memory.shared_bytes(self.parts(cuts)[1])
+
+    def _stage_memory(self, cuts: Cuts, kind: DeviceKind) -> StageMemory:
+        steps = self.local_step(cuts, kind)
+        on_device, on_edge = (self._memory.stage_bytes(steps, node) for node in ("device", "edge"))
+        return StageMemory(on_device, on_edge - self.shared_bytes(cuts).sum())
+
+    def _local_step(self, cuts: Cuts, kind: DeviceKind) -> Chain:
         """One batch, forward and backward."""
-        sizes = micro_sizes(batch_size, self.scenario.train.micro_batches if cuts else 1)
-        passes = {size: self._pass(cuts, size, whole=len(sizes) == 1) for size in set(sizes)}
+        sizes = micro_sizes(kind.batch_size, self.scenario.train.micro_batches if cuts else 1)
+        pieces = [_Piece(size, i == 0, i == len(sizes) - 1) for i, size in enumerate(sizes)]
+        passes = {piece: self._pass(cuts, kind, piece) for piece in set(pieces)}
         full_duplex = self.scenario.world.duplex == "full"
-        return pipelined([passes[size] for size in sizes], full_duplex=full_duplex)
+        return pipelined([passes[piece] for piece in pieces], full_duplex=full_duplex)
 
-    def work(self, name: str, blocks: Blocks, leg: str) -> dict[Term, float]:
-        """The FLOPs by the profile for each unit of a computation, term by term."""
-        if leg:
-            return {(name, leg): getattr(self.codings[leg], f"{name}_flops")}
-        ways = [way for way in ("forward", "backward") if name.endswith(way)]
-        return {
-            (way, block): getattr(self.profile.blocks[block - 1], f"{way}_flops")
-            for way in ways or ("forward", "backward")
-            for block in blocks
-        }
-
-    def profiled(self) -> Corrections:
-        """Every kind of work, corrected by the profile's own timings where it has them."""
-        blocks = self.profile.blocks
-        costs = {
-            (way, number): (getattr(block, f"{way}_flops"), getattr(block, f"{way}_s") or 0.0)
-            for number, block in enumerate(blocks, 1)
-            for way in ("forward", "backward")
-        }
-        flops, seconds = map(sum, zip(*costs.values(), strict=True))
-        pace = (self.profile.micro_batch_cost or 1) * flops / (seconds or 1)
-        found: dict[Term, float] = {
-            t: s * pace / f if f and s else 1 for t, (f, s) in costs.items()
-        }
-        return found | {(way, leg): 1.0 for way in ("encode", "decode") for leg in self.codings}
-
-    def _flops(self, name: str, blocks: Blocks, leg: str) -> float:
-        terms = self.work(name, blocks, leg).items()
-        return sum(flops * self.corrections.get(term, 1.0) for term, flops in terms)
-
-    def _chain(self, cuts: Cuts, batch_size: int) -> Chain:
-        one, count = self.local_step(cuts, batch_size), self.scenario.train.local_steps
+    def _chain(self, cuts: Cuts, kind: DeviceKind) -> Chain:
+        one, count = self.local_step(cuts, kind), self.scenario.train.local_steps
         steps = [*one, *(s._replace(local_step=k) for k in range(1, count) for s in one)]
         if self.scheme.private_parts:
             return steps
         head, _, tail = self.parts(cuts)
+        trainable = sum(self.profile.blocks[block - 1].trainable_bytes for block in head + tail)
+        push = self._weights("push_weights", "up", head + tail)
         return [
             self._weights("fetch_weights", "down", head + tail),
             *steps,
-            *self._push(head + tail),
+            *self._coded(push, kind, "updates", trainable, head + tail, 0),
         ]
 
-    def _pass(self, cuts: Cuts, samples: int, *, whole: bool) -> Chain:
-        head, body, tail = self.parts(cuts)
+    def _pass(self, cuts: Cuts, kind: DeviceKind, piece: _Piece) -> Chain:
+        (head, body, tail), samples = self.parts(cuts), piece.samples
 
-        def compute(name: str, resource: Resource, blocks: Blocks) -> Step:
-            return Step(name, resource, samples * self.flops(name, blocks, ""), blocks, samples)
+        def compute(
+            name: str, node: Resource, blocks: Blocks, *operations: Operation, updated: Blocks = ()
+        ) -> Step:
+            costs = self._costs_of(node, kind)
+            if "backward" in operations and not piece.first:
+                operations += ("accumulate",)
+            work = costs.work(operations, blocks, samples)
+            work += costs.work(("update",), updated, 0) if piece.last and updated else 0
+            flops = samples * costs.flops(operations, blocks)
+            return Step(name, node, work, blocks, samples, flops=flops)
 
         def cross(name: str, way: Resource, cut: int, beside: float = 0) -> Chain:
             block, leg = self.profile.blocks[cut - 1], name.partition("_")[2]
             size = block.gradient_bytes if leg == "gradients" else block.output_bytes
             transfer = Step(name, way, samples * size + beside)
-            return self._coded(transfer, leg, samples * (block.gradient_bytes or size))
+            float_bytes = samples * (block.gradient_bytes or size)
+            return self._coded(transfer, kind, leg, float_bytes, (cut,), samples)
 
         if not cuts:
-            return [compute("whole_model", "device", head)]
+            return [compute("whole_model", "device", head, "forward", "backward", updated=head)]
+        own_body = () if self.scheme.shared_body else body  # a shared one is stepped off the clock
         if tail:
             labels = 0.0
             beyond_the_head = [
-                compute("body_forward", "edge", body),
+                compute("body_forward", "edge", body, "forward"),
                 *cross("return_activations", "down", cuts[1]),
-                compute("tail", "device", tail),
+                compute("tail", "device", tail, "forward", "backward"),
                 *cross("send_gradients", "up", cuts[1]),
-                compute("body_backward", "edge", body),
+                compute("body_backward", "edge", body, "backward", updated=own_body),
             ]
         else:
+            whole = piece.first and piece.last
             labels = samples * self.profile.label_bytes + (0 if whole else _PORTION_BYTES)
-            beyond_the_head = [compute("body_and_loss", "edge", body)]
+            beyond_the_head = [
+                compute("body_and_loss", "edge", body, "forward", "backward", updated=own_body)
+            ]
         return [
-            compute("head_forward", "device", head),
+            compute("head_forward", "device", head, "forward"),
             *cross("send_activations", "up", cuts[0], labels),
             *beyond_the_head,
             *cross("return_gradients", "down", cuts[0]),
-            compute("head_backward", "device", head),
+            compute("head_backward", "device", head, "backward", updated=head + tail),
         ]
 
-    def _push(self, blocks: Blocks) -> Chain:
-        trainable = sum(self.profile.blocks[block - 1].trainable_bytes for block in blocks)
-        return self._coded(self._weights("push_weights", "up", blocks), "updates", trainable)
+    def _coded(
+        self,
+        transfer: Step,
+        kind: DeviceKind,
+        leg: str,
+        float_bytes: float,
+        blocks: Blocks,
+        samples: int,
+    ) -> Chain:
+        """The transfer between the steps that encode and decode so many of its bytes.
 
-    def _coded(self, transfer: Step, leg: str, float_bytes: float) -> Chain:
-        """The transfer between the steps that encode and decode so many of its bytes."""
+        Those are the updates of these `blocks`, or one block's output for these `samples`.
+        """
         if leg not in self.codings or not float_bytes:
             return [transfer]
         values = float_bytes / self.profile.value_bytes
         size = transfer.amount - float_bytes + values * self.codings[leg].bytes_per_value
 
-        def code(name: str, resource: Resource) -> Step:
-            flops = values * self.flops(name, (), leg)
-            return Step(name, resource, flops, transfer.blocks, values, leg, transfer.charged)
+        def code(name: str, node: Resource) -> Step:
+            flops = values * getattr(self.codings[leg], f"{name}_flops")
+            work = self._costs_of(node, kind).coding_work(name, leg, blocks, samples, flops)
+            return Step(
+                name, node, work, transfer.blocks, values, leg, transfer.charged, flops=flops
+            )
 
         up = transfer.resource == "up"
         return [
@@ -213,6 +260,9 @@ class Script:
             transfer._replace(amount=size, blocks=()),
             code("decode", "edge" if up else "device"),
         ]
+
+    def _costs_of(self, node: Resource, kind: DeviceKind) -> CostModel:
+        return self._costs[kind.hardware if node == "device" else self.scenario.edges.hardware]
 
     def _weights(self, name: str, resource: Resource, blocks: Blocks) -> Step:
         return Step(name, resource, self.weight_bytes(blocks), blocks, charged=self._charged)

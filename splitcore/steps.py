@@ -37,11 +37,19 @@ Plan = Mapping[int, Assignment]
 """By device. A device that is left out is idle."""
 
 
+def clusters(plan: Plan) -> dict[int, Plan]:
+    """By edge: its devices' part of the plan."""
+    found: dict[int, dict[int, Assignment]] = {}
+    for device, assignment in plan.items():
+        found.setdefault(assignment.edge, {})[device] = assignment
+    return dict(found)
+
+
 class Step(NamedTuple):
     name: str
     resource: Resource
     amount: float
-    """FLOPs or bytes."""
+    """A computation's work by the cost model, or a transfer's bytes."""
     blocks: Blocks = ()
     """The blocks computed, or those whose weights are coded or sent."""
     units: float = 0
@@ -55,6 +63,8 @@ class Step(NamedTuple):
     """How many steps back the one is whose result it takes. 0 if there is none."""
     follows: int = 0
     """Where steps overlap: how many back the one is that has its resource before it."""
+    flops: float = 0.0
+    """A computation's counted FLOPs."""
 
 
 Chain = Sequence[Step]

@@ -86,4 +86,30 @@ DISTANCE = Dimension(
 FREQUENCY = Dimension("bandwidth", "20 MHz", _prefixed("Hz hz", 1, any_case=False), "MHz")
 GAIN = Dimension("ratio", "8 dB", {"dB": Decimal(1), "db": Decimal(1)}, "dB", "any")
 POWER = Dimension("power", "23 dBm", {"dBm": Decimal(1), "dbm": Decimal(1)}, "dBm", "any")
+WATTS = Dimension(
+    "power",
+    "6 W",
+    {"W": Decimal(1), "mW": Decimal("1e-3"), "kW": Decimal(1000)},
+    "W",
+    "zero or more",
+)
+ENERGY = Dimension(
+    "quantity of energy",
+    "40 kJ or 10 Wh",
+    _prefixed("J", 1, any_case=False)
+    | {
+        "mJ": Decimal("1e-3"),
+        "mWh": Decimal("3.6"),
+        "Wh": Decimal(3600),
+        "kWh": Decimal(3_600_000),
+    },
+    "J",
+)
+SIZE = Dimension(
+    "size",
+    "512 MB or 2 GiB",
+    _prefixed("B", 1, any_case=False)
+    | {f"{prefix}iB": Decimal(1024**power) for power, prefix in enumerate("KMGT", 1)},
+    "MB",
+)
 NOISE = Dimension("noise density", "-174 dBm/Hz", {"dBm/Hz": Decimal(1)}, "dBm/Hz", "any")

@@ -44,7 +44,10 @@ class World:
         self.slowed: Mapping[NodeId, float] = {}
         """By the scenario's faults, just now."""
 
-        speeds = [group.speed for group in groups], [edges.speed] * edges.count
+        speeds = (
+            [g.speeds for g in scenario.devices for _ in range(g.count)],
+            [edges.speeds] * edges.count,
+        )
         self._speeds = [
             ByRole(*(self._speeds_in(index, context, *each) for each in enumerate(speeds)))
             for index, context in enumerate(self._settings.contexts)

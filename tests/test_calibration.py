@@ -29,7 +29,7 @@ def test_a_transfer_too_short_to_count_slows_it_no_further():
     assert scale(16, 0.0001) == scale(16, 0.05)
 
 
-def test_emulated_compute_holds_still_when_the_host_suddenly_slows(live):
+def test_rounds_in_which_every_step_gains_work_take_longer(live):
     run = live(model=f"{NETS}:moody", scheme="u-sfl", planner="fixed", rounds=12)
 
     def by_round(key):
@@ -38,17 +38,17 @@ def test_emulated_compute_holds_still_when_the_host_suddenly_slows(live):
             for line in run.rounds
         ]
 
-    assert max(by_round("cpu_s")) > 2.5 * min(by_round("cpu_s"))
-    usual_s = statistics.median(by_round("duration_s"))
-    assert by_round("duration_s") == pytest.approx([usual_s] * 12, rel=0.25)
+    seconds = dict(enumerate(by_round("duration_s"), 1))
+    slow_s = statistics.median(seconds.pop(number) for number in (4, 5, 9))
+    assert 2 < slow_s / statistics.median(seconds.values()) < 8
 
 
-def test_a_virtual_step_is_its_cpu_time_at_the_speeds_in_its_record(live):
-    for line in live(rounds=3, codec="int8").rounds:
+@pytest.mark.parametrize("clock", ["virtual", "realtime"])
+def test_a_step_is_its_cpu_time_at_the_speeds_in_its_record(live, clock):
+    for line in live(clock=clock, rounds=3, codec="int8", emulation={"time_scale": 1}).rounds:
         for device in line["devices"]:
             own = [step for step in device["steps"] if step["resource"] == "device"]
-            ratio = line["host_flops_per_s"] / device["flops_per_s"]
-            expected = [ratio * step["cpu_s"] for step in own]
+            expected = [s["cpu_s"] * s["host_flops_per_s"] / device["flops_per_s"] for s in own]
             assert [step["duration_s"] for step in own] == pytest.approx(expected)
 
 

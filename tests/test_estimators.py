@@ -6,7 +6,6 @@ from controller.estimators.hypercube import Hypercube
 from controller.estimators.ucb import Ucb
 from splitcore.arrays import ByRole
 from splitcore.errors import SplitbedError
-from splitcore.planning import Timed
 
 
 def context(*device_loads):
@@ -89,24 +88,6 @@ def test_a_slow_down_that_nobody_watches_is_taken_to_pass():
     speeds[20:22, 0], speeds[22:, 0] = 0.25, np.nan
     expected = followed(speeds)[0][:, 0]
     assert (expected[22], expected[-1]) == pytest.approx((0.25, 1), rel=0.02)
-
-
-def test_corrections_find_what_each_block_costs_whatever_the_nodes_speeds():
-    true, draws = (
-        {("forward", b): c for b, c in enumerate([3, 0.5, 1, 2], 1)},
-        np.random.default_rng(0),
-    )
-    estimator, terms = Adaptive(), list(true)
-    for _ in range(64):
-        steps = [
-            Timed(0, node, dict.fromkeys(part, 1e6), slowness * sum(map(true.get, part)))
-            for node, slowness in enumerate(draws.uniform(1, 9, 4))
-            for cut in [draws.integers(1, 4)]
-            for part in (terms[:cut], terms[cut:])
-        ]
-        found = estimator.correct(dict.fromkeys(true, 1.0), steps)
-    ratios = [found[term] / true[term] for term in terms]
-    assert max(ratios) / min(ratios) < 1.1
 
 
 @pytest.mark.parametrize("speeds", ["np.zeros(len(c))", "np.full(len(c), np.nan)", "np.ones(9)"])

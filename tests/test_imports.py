@@ -32,12 +32,12 @@ def test_a_module_leaves_heavy_libraries_for_later(module, unwanted):
 @pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
 def test_forked_workers_share_their_parents_imports(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    scenario = {"rounds": 2, "devices": {"count": 4}, "codec": "int8"}
+    scenario = {"rounds": 2, "devices": {"count": 8}, "codec": "int8"}
     done = cli("run", write(tmp_path, scenario), "--no-report", cwd=tmp_path)
     imports = Counter(re.findall(r"^import time:.*\| +([\w.]+)$", done.stderr, re.M))
     assert imports["torch"] == 1
     shared = "splitcore", "device_agent", "edge_server", "torch._dynamo", "sympy", "numpy", "grpc"
-    assert not [name for name, count in imports.items() if count >= 4 and name.startswith(shared)]
+    assert not [name for name, count in imports.items() if count >= 8 and name.startswith(shared)]
 
 
 PROGRESS_AND_WORKERS = f"""

@@ -10,13 +10,15 @@ from harness import NETS, assert_trained_as_plain_pytorch, cli
 from splitcore.errors import SplitbedError
 from splitcore.learning.models import MODELS, Task
 from splitcore.learning.network import Network
-from splitcore.learning.profiling import profile
+from splitcore.learning.profiling import Profiler
+from splitcore.recipe import Train
 
 CIFAR = Task((3, 32, 32), 10)
 
 
 def blocks_of(model, samples):
-    return profile(Network(model, dict(model.named_children()), loss=None), samples).blocks
+    network = Network(model, dict(model.named_children()), loss=None)
+    return Profiler(network, samples).timed([len(samples)], Train()).blocks
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -5,17 +5,15 @@ that is new to it, it starts from what it last did, scaled as its peers scaled b
 two-sided CUSUM on the errors, in units of their own noise, says when the shift has changed.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from controller.estimators.corrections import WorkModel
 from controller.estimators.hypercube import FIRST_GUESS, cubes_of
 from splitcore.arrays import ByRole, Floats, Ints
 from splitcore.fields import Count, Positive
-from splitcore.planning import Estimates, Timed
-from splitcore.profile import Corrections
+from splitcore.planning import Estimates
 
 _LEAST_NOISE = 0.005
 _SLACK = 1.0
@@ -37,7 +35,6 @@ class Adaptive:
 
     def __post_init__(self) -> None:
         self._roles = ByRole(*(_Role(self, 1 / guess) for guess in FIRST_GUESS))
-        self._work = WorkModel()
 
     def estimate(self, round_number: int, context: ByRole[Floats]) -> ByRole[Estimates]:
         return ByRole(*map(_Role.estimate, self._roles, context, strict=True))
@@ -48,9 +45,6 @@ class Adaptive:
 
     def doubts(self) -> ByRole[Floats]:
         return ByRole(*(role.doubts for role in self._roles))
-
-    def correct(self, profiled: Corrections, steps: Sequence[Timed]) -> Corrections:
-        return self._work.learn(profiled, steps)
 
 
 class _Average:

@@ -1,25 +1,19 @@
-"""What a CPU second is worth on each machine, and how far to slow the realtime clock."""
+"""The warm-up round, and how far to slow the realtime clock."""
 
 import itertools
 import math
-import statistics
-from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from splitcore import timeline
-from splitcore.profile import Profile
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES, Cuts
 from splitcore.script import Script
-from splitcore.steps import LINKS, Assignment, Phase, Step
+from splitcore.steps import LINKS, Assignment, Phase
 from splitcore.timeline import PerStep
 from splitcore.world import World
-
-WINDOW = 5
-"""On the realtime clock: the phases over which a machine's speed is the median."""
 
 _HEADROOM = 1.5
 _LINK_BYTES_PER_S = 300e6
@@ -32,52 +26,11 @@ _LINK_ERROR, _SHORTEST_TRANSFER_S = 0.05, 0.05
 """That wait is kept within this share of every transfer that is at least this long."""
 
 
-class HostSpeeds:
-    """The FLOPs a second at which each machine gets through the whole model.
-
-    A machine runs only some blocks, and some are far less efficient than others. So its CPU time is
-    compared with the profile's for the same blocks, and the ratio applied to the profile's speed.
-    A host's speed drifts, so the ratio is kept current.
-    """
-
-    def __init__(self, profile: Profile, window: int) -> None:
-        self._blocks, self._micro_cost = profile.blocks, profile.micro_batch_cost or 1
-        flops = sum(block.forward_flops + block.backward_flops for block in self._blocks)
-        seconds = sum((block.forward_s or 0) + (block.backward_s or 0) for block in self._blocks)
-        self._profiled = flops / seconds
-        self._ratios: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=window))
-
-    def flops_per_s(self, machine: str) -> float:
-        return self._profiled * statistics.median(self._ratios[machine] or [1.0])
-
-    def knows(self, machine: str) -> bool:
-        return bool(self._ratios[machine])
-
-    def observe(self, computed: Iterable[tuple[str, Step, bool, float]]) -> None:
-        """Learn from one phase's computations, each as (machine, step, whole batch?, CPU seconds).
-
-        What micro-batches cost beyond their batch must not pass for a slower host, and so go free.
-        """
-        profiled_s: defaultdict[str, float] = defaultdict(float)
-        cpu_s: defaultdict[str, float] = defaultdict(float)
-        for machine, step, whole, seconds in computed:
-            profiled_s[machine] += step.units * self._profiled_s(step) * (whole or self._micro_cost)
-            cpu_s[machine] += seconds
-        for machine, seconds in cpu_s.items():
-            if seconds and profiled_s[machine]:
-                self._ratios[machine].append(profiled_s[machine] / seconds)
-
-    def _profiled_s(self, step: Step) -> float:
-        forward, backward = not step.name.endswith("backward"), not step.name.endswith("forward")
-        blocks = (self._blocks[block - 1] for block in step.blocks)
-        return sum(forward * (b.forward_s or 0) + backward * (b.backward_s or 0) for b in blocks)
-
-
 def rehearsal(script: Script, devices: Sequence[int], edges: Sequence[int]) -> Phase:
     """Training for these, at the cuts that send the least."""
 
     def sent_bytes(cuts: Cuts) -> float:
-        chain = script.chain(cuts, max(script.batch_sizes))
+        chain = script.chain(cuts, script.kinds[devices[0]])
         return sum(step.amount for step in chain if step.resource in ("up", "down"))
 
     cuts = min(script.legal_cuts(), key=sent_bytes)

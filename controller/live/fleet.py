@@ -28,7 +28,7 @@ from splitcore.courses import Courses
 from splitcore.errors import NobodyLeft
 from splitcore.faults import Happening, NodeId
 from splitcore.script import Script
-from splitcore.steps import Exchange, Phase, Plan
+from splitcore.steps import Exchange, Phase, Plan, clusters
 from splitcore.timeline import PerStep
 from splitcore.wire.v1.controller_pb2 import Fault
 from splitcore.wire.v1.device_pb2 import DeviceOrders
@@ -63,8 +63,8 @@ class LiveFleet:
     async def fit(self, script: Script, world: World, arrived: Collection[NodeId] | None) -> None:
         self._evaluation = None
         if arrived is None:
-            await self._clock.calibrate(script, world)
-        await self._clock.welcome(script, world, [self._roster[node] for node in arrived or ()])
+            await self._clock.warm_up(script, world)
+        self._clock.fit_time_scale(world)
 
     def present(self) -> ByRole[list[int]]:
         return ByRole(*([w.index for w in role if w.present] for role in self._roster.seats))
@@ -107,14 +107,12 @@ class LiveFleet:
         self._phase += 1
         courses = courses if self.time_scale else {}
         chains = messages.chains(
-            self._phase, round_number, phase, paces, courses, self._cast.workload
+            self._phase, round_number, phase, paces, courses, self._cast.workload, self.time_scale
         )
         opens: defaultdict[Worker, Open] = defaultdict(Open)
         for device, chain in chains.items():
             chain.native = self._devices[device].member.native
             opens[self._edges[phase.plan[device].edge]].chains.append(chain)
-        for edge, order in opens.items():
-            order.timing.CopyFrom(self._clock.timing(edge))
         await self._ask({e: EdgeOrders(phase=self._phase, open=o) for e, o in opens.items()})
 
         orders = {
@@ -122,7 +120,6 @@ class LiveFleet:
                 chain=chain,
                 edge=phase.plan[device].edge,
                 place=self._edges[phase.plan[device].edge].place,
-                timing=self._clock.timing(self._devices[device]),
                 deadline_s=deadline_s,
                 committed=self._devices[device].committed,
             )
@@ -134,7 +131,8 @@ class LiveFleet:
                 collection.give_up_on_edge(edge.index)
         patience_s = self._patience_s(phase, paces, courses, deadline_s)
         reports = await collection.gather(self._roster.inbox, self._at_once(), patience_s)
-        return self._clock.observe(phase, reports)
+        self._clock.observe(phase, reports)
+        return reports
 
     async def merge(self, participants: Plan, resident: Mapping[int, Mapping[int, float]]) -> None:
         self.commit(participants)
@@ -143,17 +141,17 @@ class LiveFleet:
                 self._edges[edge]: EdgeOrders(
                     phase=self._phase, merge=Merge(participants=ids, resident_mass=resident[edge])
                 )
-                for edge, ids in _clusters(participants).items()
+                for edge, ids in clusters(participants).items()
             }
         )
 
     async def aggregate(
         self, participants: Plan, exchanges: Sequence[Exchange], catching_up: Collection[int]
     ) -> list[Exchanged]:
-        clusters = _clusters(participants)
+        by_edge = clusters(participants)
         orders = {
             edge: Aggregate(
-                participants=clusters[edge.index],
+                participants=by_edge.get(edge.index, ()),
                 time_scale=self.time_scale or 0,
                 catching_up=edge.index in catching_up,
             )
@@ -228,7 +226,8 @@ class LiveFleet:
         free_s = sum(step.amount for step in steps if not step.charged) / 50e6
         if self.time_scale and deadline_s < math.inf:
             return deadline_s * self.time_scale + free_s + GRACE_S + 0.02 * len(phase.chains)
-        flops = sum(step.amount for step in steps if step.resource in ("device", "edge"))
+        computed = (step for step in steps if step.resource in ("device", "edge"))
+        flops = sum(max(step.amount, step.flops) for step in computed)
         wall_s = flops / self.host_flops_per_s() + free_s
         if self.time_scale:
             laid = timeline.lay(phase, timeline.modelled(phase, paces), 0, courses)
@@ -257,10 +256,3 @@ class LiveFleet:
         for worker in waiting:
             worker.lost = True
         return reports
-
-
-def _clusters(participants: Plan) -> defaultdict[int, list[int]]:
-    clusters = defaultdict(list)
-    for device, assignment in participants.items():
-        clusters[assignment.edge].append(device)
-    return clusters

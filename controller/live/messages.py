@@ -7,6 +7,7 @@ from controller.fleet import Detail, Report, Status
 from controller.live.workers import Worker
 from controller.workload import Workload
 from splitcore.courses import Courses, Trace
+from splitcore.nodes import DeviceGroup, Edges
 from splitcore.steps import Phase, Step
 from splitcore.timeline import PerStep
 from splitcore.wire.v1.device_pb2 import DeviceReport
@@ -20,6 +21,8 @@ def configuration(
     job: Job,
     workload: Workload,
     worker: Worker,
+    computer: DeviceGroup | Edges,
+    compute: str,
     traces: Iterable[Trace],
 ) -> Configuration:
     material = workload.material
@@ -31,7 +34,8 @@ def configuration(
         classes=material.dataset.classes,
         tokens=material.dataset.tokens,
         data_digest=material.dataset.digest,
-        processor=worker.processor,
+        processor=computer.processor,
+        measures=compute == "measured" and not computer.hardware,
     )
     for trace in traces:
         message.traces[trace.name].lengths_s.extend(trace.lengths_s)
@@ -51,6 +55,7 @@ def chains(
     paces: PerStep,
     courses: Courses,
     workload: Workload,
+    time_scale: float | None,
 ) -> dict[int, Chain]:
     messages = {}
     for device, steps in phase.chains.items():
@@ -61,6 +66,7 @@ def chains(
             batch_size=workload.batch_sizes[device],
             shard_size=workload.shard_sizes[device],
             switch_s=phase.switch_s.get(device, 0.0),
+            time_scale=time_scale or 0,
         )
         for step, pace in zip(steps, paces[device], strict=True):
             message.steps.add(
@@ -83,7 +89,9 @@ def chains(
 
 
 def detail(measured: Measurement) -> Detail:
-    return Detail(measured.due_s, measured.cpu_s, measured.bytes, measured.shaper)
+    return Detail(
+        measured.due_s, measured.cpu_s, measured.bytes, measured.shaper, measured.host_flops_per_s
+    )
 
 
 def report(message: DeviceReport, chain: Sequence[Step]) -> Report:

@@ -141,12 +141,19 @@ class Roster:
 
         async def configure(node: NodeId, member: Member) -> None:
             await self[node].close()
-            processor = (cast.scenario.edges if node.role else groups[node.number]).processor
-            worker = Worker(member, node, self.inbox, processor, self[node].life + 1)
+            computer = cast.scenario.edges if node.role else groups[node.number]
+            worker = Worker(member, node, self.inbox, self[node].life + 1)
             self.seats[node.role][node.number] = worker
             self._probes.pop(_key(member), None)
             async with turns[member.machine]:
-                message = messages.configuration(self._job, cast.workload, worker, self._traces)
+                message = messages.configuration(
+                    self._job,
+                    cast.workload,
+                    worker,
+                    computer,
+                    cast.scenario.emulation.compute,
+                    self._traces,
+                )
                 try:
                     await worker.configure(
                         self._membership.token, message, self._weights(cast, node)

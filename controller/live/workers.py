@@ -1,6 +1,7 @@
 """The controller's line to each worker in a run, and the inbox where their answers arrive."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
@@ -51,13 +52,11 @@ class Inbox:
 class Worker:
     """One life of one node. A seat that nobody has had yet holds one that is lost."""
 
-    def __init__(
-        self, member: Member, node: NodeId, inbox: Inbox, processor: str = "cpu", life: int = 0
-    ) -> None:
-        self.member, self.node, self.processor, self.life = member, node, processor, life
+    def __init__(self, member: Member, node: NodeId, inbox: Inbox, life: int = 0) -> None:
+        self.member, self.node, self.life = member, node, life
         self.index, self.id = node.number, str(node)
-        self.hardware = f"{member.machine} {processor} {member.native}"
-        """Equal for workers that compute equally fast."""
+        self.host_flops_per_s = math.inf
+        """Its host's speed on the reference workload, as it last reported it."""
         self.lost, self.dismissed = True, False
         self.silent_since: float | None = None
         """It owes an answer that is overdue, and gets no orders until it speaks."""
@@ -81,7 +80,8 @@ class Worker:
         self._peer = peer = Peer(self.member.address, token)
         try:
             async with asyncio.timeout(CONFIGURE_S):
-                await peer.call(rpc.WORKER, "Configure", configuration)
+                ready = await peer.call(rpc.WORKER, "Configure", configuration)
+                self.host_flops_per_s = ready.host_flops_per_s
                 work = peer.open(rpc.EDGE_SERVER if self.node.role else rpc.DEVICE_AGENT, "Work")
                 self.lost = False
                 self._talking = [

@@ -24,7 +24,7 @@ lazy from splitbed.launch import launch
 lazy from splitbed.privacy import figures, tables
 lazy from splitbed.privacy.subject import Subject
 lazy from splitbed.privacy.view import look
-lazy from splitbed.profile_table import measure, table
+lazy from splitbed.profile_table import measure, stage_table, table
 lazy from splitbed.progress import Progress
 lazy from splitbed.scenario_file import read_scenario
 lazy from splitbed.verify import compare
@@ -76,13 +76,15 @@ def profile(
     classes: Annotated[int, typer.Option(min=1, max=10**6, help="With --shape.")] = 10,
     as_json: Annotated[bool, typer.Option("--json", help="Print a profile to simulate.")] = False,
 ) -> None:
-    """Measure each block of a model: FLOPs, time, and the size of its output and weights."""
+    """Measure each block of a model: FLOPs, time, output, weights, memory and energy."""
     with plain_errors(), redirect_stdout(sys.stderr):  # a model may print as it is built
-        measured, caption = measure(model, settings or [], shape, classes)
+        measured, scenario, caption = measure(model, settings or [], shape, classes)
     if as_json:
-        typer.echo(measured.model_dump_json(indent=2))
+        typer.echo(measured.model_dump_json(indent=2, exclude_none=True))
         return
-    Console(markup=False, emoji=False, highlight=False).print(caption, table(measured))
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.print(caption, table(measured))
+    console.print(*stage_table(measured, scenario))
     for group in measured.tied:
         typer.echo(f"blocks {list(group)} share weights, so they stay on one side of the link")
 

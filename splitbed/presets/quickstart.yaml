@@ -6,7 +6,7 @@ model: lenet
 data: {name: digits, partition: iid}
 train: {batch_size: 32, lr: 0.1, eval_every: 10}
 devices:
-  - {count: 6, speed: [0.3 GFLOP/s, 2 GFLOP/s], uplink: [10 Mbit/s, 40 Mbit/s], downlink: 60 Mbit/s}
+  - {count: 6, speed: [0.6 GFLOP/s, 4 GFLOP/s], uplink: [10 Mbit/s, 40 Mbit/s], downlink: 60 Mbit/s}
 edges: {count: 2, speed: 10 GFLOP/s, topology: mesh, link: 1 Gbit/s}
 world:
   contexts:

@@ -22,4 +22,4 @@ world:
 planner: {name: alternating, explore: 50, kappa: 50}
 estimator: hypercube
 deadline: 5 s
-emulation: {charge_weights: false}
+emulation: {compute: modelled, charge_weights: false}

@@ -15,3 +15,4 @@ edges: {count: 1, speed: 960 GFLOP/s}
 world: {shared_medium: true}
 planner: lscra
 estimator: oracle
+emulation: {compute: modelled}

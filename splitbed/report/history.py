@@ -67,6 +67,10 @@ class History:
     def has(self, key: str) -> bool:
         return any(each.scalars.get(key) is not None for each in self.rounds)
 
+    @property
+    def has_energy(self) -> bool:
+        return bool(self.rounds) and bool(np.isfinite(self.column("energy_j")).all())
+
     def spent(self, key: str) -> Floats:
         return np.array([each.scalars["spent"][key] for each in self.rounds], float)
 
@@ -167,7 +171,9 @@ class Recorder:
         self._lost = {node["id"]: node["status"] == "lost" for node in nodes}
         if self._lost == before:
             return
-        told = {fault.node for fault in faults if fault.kind in ("join", "leave", "return")}
+        told = {
+            fault.node for fault in faults if fault.kind in ("join", "leave", "return", "battery")
+        }
         for node, lost in self._lost.items():
             if node in told:
                 continue

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from splitbed import words
-from splitbed.fidelity import in_words
+from splitbed.fidelity import hardware_in_words, in_words
 from splitbed.report.charts import charts_of
 from splitbed.report.drawing import Chart, svg
 from splitbed.report.history import History
@@ -85,7 +85,8 @@ def parts(history: History, unless_ended: str) -> dict[str, Markup]:
         "notes": render(
             "notes",
             clock=history.scenario["clock"],
-            fidelity=in_words(history.fidelity),
+            fidelity=in_words(history.fidelity) | hardware_in_words(history.summary),
+            compute=history.scenario["emulation"]["compute"],
             events=history.events,
         ),
     }
@@ -101,5 +102,7 @@ def tiles(history: History) -> dict[str, str]:
         "emulated time": words.duration(latencies.sum()),
         "mean round": words.duration(latencies.mean() if len(latencies) else None),
         "sent": words.quantity(history.sent_bytes.total(), "B"),
+        "energy": words.energy(history.column("energy_j").sum() if history.has_energy else None),
+        "device memory": words.quantity(history.summary.get("memory_bytes"), "B"),
         "took part": words.percent(took_part / device_rounds if device_rounds else None),
     }

@@ -10,6 +10,7 @@ from splitcore.errors import SplitbedError
 _TAGS = {
     "learning": ("loss", "accuracy", "balanced_accuracy", "own_classes_accuracy"),
     "time": ("latency_s", "predicted_s", "time_s", "lag_s"),
+    "cost": ("energy_j",),
     "planning": ("participants", "prediction_error", "regret"),
 }
 

@@ -36,7 +36,7 @@ def reproduce(
 ) -> Findings:
     paper = read_scenario(preset)
     size = [] if full else [*_REDUCED, *_slowed(paper)]
-    live = ["clock=virtual", "emulation.compute=modelled", *data_at(data, "cifar10")]
+    live = ["clock=virtual", *data_at(data, "cifar10")]
     usual_s, scenarios = _usual_s(paper), {}
     for model, options in _MODELS.items():
         chosen = [f"model={model}", *options, *size, *settings]
@@ -59,7 +59,7 @@ def reproduce(
 
 def _slowed(paper: Scenario) -> list[str]:
     """A narrower model loses FLOPs faster than bytes. Slower nodes keep the two in balance."""
-    spans = {"devices": paper.devices[0].speed, "edges": paper.edges.speed}
+    spans = {"devices": paper.devices[0].speeds, "edges": paper.edges.speeds}
     return [
         f"{key}.speed={[SPEED.show(end * _WIDTH) for end in ends]}" for key, ends in spans.items()
     ]

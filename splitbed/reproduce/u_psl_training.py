@@ -40,7 +40,6 @@ def reproduce(
         raise SplitbedError("HAM10000 is not downloaded; give --data a folder with ham10000/ in it")
     live = [
         "clock=virtual",
-        "emulation.compute=modelled",
         "devices.count=5",
         *(_FULL if full else _REDUCED),
     ]

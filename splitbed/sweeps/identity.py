@@ -46,5 +46,10 @@ def _code_digest() -> bytes:
     # By path, since importing `controller` in the user's process could find a file of theirs.
     root = Path(splitcore.__file__).parent.parent
     packages = "controller", "device_agent", "edge_server", "splitcore"
-    code = b"".join(p.read_bytes() for n in packages for p in sorted((root / n).rglob("*.py")))
+    code = b"".join(
+        p.read_bytes()
+        for n in packages
+        for p in sorted((root / n).rglob("*"))
+        if p.suffix in (".py", ".json")
+    )
     return hashlib.sha256(code + f"{version('torch')} {version('numpy')}".encode()).digest()

@@ -13,7 +13,7 @@ from splitbed.sweeps.runs import Kept
 from splitcore.arrays import Floats
 
 _MEASURES = (
-    *("latency_s", "time_s", "participants", "regret"),
+    *("latency_s", "time_s", "participants", "regret", "energy_j", "memory_bytes"),
     *("accuracy", "balanced_accuracy", "time_to_target_s"),
 )
 
@@ -70,7 +70,7 @@ def _by_seed(runs: Mapping[int, Kept], target: float | None) -> dict[str, Floats
 
 def _measures(run: Kept, target: float | None) -> dict[str, float]:
     found = {name: run.rounds[name].mean() for name in ("latency_s", "participants")}
-    for name in "time_s", "regret", "accuracy", "balanced_accuracy":
+    for name in "time_s", "regret", "energy_j", "memory_bytes", "accuracy", "balanced_accuracy":
         found[name] = math.nan if run.summary.get(name) is None else run.summary[name]
     if target is not None:
         times_s = run.rounds["time_s"][run.rounds["accuracy"] >= target]

@@ -38,6 +38,10 @@ def shown_measures(table: pd.DataFrame, target: float | None) -> list[Measure]:
         Measure("latency_s", "round time (s)"),
         Measure("participants", "devices a round", compared=False),
     ]
+    if table["energy_j"].notna().any():
+        measures.append(Measure("energy_j", "energy (J)"))
+    if table["memory_bytes"].notna().any():
+        measures.append(Measure("memory_bytes", "device memory (MB)", 1e-6, compared=False))
     if table["accuracy"].notna().any():
         measures.append(Measure("accuracy", "accuracy (%)", 100))
     if target is not None:

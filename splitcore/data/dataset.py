@@ -30,8 +30,11 @@ class Samples:
     def subset(self, rows: Ints | NDArray[np.bool_]) -> Samples:
         return Samples(self.x[rows], self.y[rows])
 
-    def batch(self, rows: Ints | slice) -> tuple[Array, Ints]:
-        """A fresh copy, as a model takes it: bytes are pixels, and other integers are token ids."""
+    def batch(self, rows: Ints | slice, seed: int = 0) -> tuple[Array, Ints]:
+        """A fresh copy, as a model takes it: bytes are pixels, and other integers are token ids.
+
+        `seed` differs for each training batch, and fixes whatever is drawn for it.
+        """
         x = self.x[rows]
         if x.dtype == np.uint8:
             x = x / np.float32(255)

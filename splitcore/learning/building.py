@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from splitcore.data.dataset import IGNORED, Dataset
+from splitcore.data.dataset import IGNORED, Dataset, Samples
 from splitcore.errors import SplitbedError, unknown
-from splitcore.learning import conversion, profiling, tracing
+from splitcore.learning import conversion, tracing
+from splitcore.learning.coding import Coder
 from splitcore.learning.models import MODELS, Task
 from splitcore.learning.network import Loss, Network, precision_of
 from splitcore.learning.part import Part
+from splitcore.learning.profiling import Profiler
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES
@@ -24,19 +26,25 @@ from splitcore.usercode import UserFiles, file_of
 
 
 def build_and_profile(
-    scenario: Scenario, files: UserFiles, dataset: Dataset, batch_sizes: Sequence[int]
+    scenario: Scenario,
+    files: UserFiles,
+    dataset: Dataset,
+    batch_sizes: Sequence[int],
+    *,
+    timed: bool = False,
 ) -> tuple[Network, Profile]:
-    """The network, checked in every way that needs real samples, and what its blocks cost."""
+    """The network, checked in every way that needs real samples, and what its blocks cost.
+
+    The blocks are timed if the run needs that, or if the profile is asked for as `timed`.
+    """
     train = dataset.train
     task = Task(train.x.shape[1:], dataset.classes, dataset.tokens)
     network = build_network(scenario, files, task, torch.from_numpy(train.batch(slice(4))[0]))
     with files.blamed(f"running the model on samples of shape {task.shape}"):
-        x, y = network.batch(train, slice(max(batch_sizes)))
         try:
-            pieces = scenario.train.micro_batches if any(SCHEMES[scenario.scheme].cut_counts) else 1
-            profile = profiling.profile(network, x, y[0].nbytes, pieces)
-            least = min(micro_sizes(min(batch_sizes), pieces))
-            _check_batch(network, x[:least], y[:least], dataset.classes)
+            profile = _profile(scenario, files, network, train, batch_sizes, timed=timed)
+            least = min(*trained_sizes(scenario, batch_sizes), 2)
+            _check_batch(network, *network.batch(train, slice(least)), dataset.classes)
         except ValueError as error:
             if "more than 1 value per channel" not in str(error):
                 raise
@@ -45,6 +53,35 @@ def build_and_profile(
                 "batch size and a shard of at least 2 for each micro-batch, or use GroupNorm"
             ) from None
     return network, profile
+
+
+def trained_sizes(scenario: Scenario, batch_sizes: Iterable[int]) -> set[int]:
+    """The numbers of samples that go through a block at once, at any cuts."""
+    cut_counts = SCHEMES[scenario.scheme].cut_counts
+    pieces = {scenario.train.micro_batches if count else 1 for count in cut_counts}
+    return {*micro_sizes(size, count) for size in set(batch_sizes) for count in pieces}
+
+
+def _profile(
+    scenario: Scenario,
+    files: UserFiles,
+    network: Network,
+    train: Samples,
+    batch_sizes: Sequence[int],
+    *,
+    timed: bool,
+) -> Profile:
+    profile = Profiler(network, *network.batch(train, slice(3))).counted()
+    edges_compute = any(SCHEMES[scenario.scheme].cut_counts)
+    by_speed = any(
+        each.speed for each in (scenario.computers if edges_compute else scenario.devices)
+    )
+    uncounted = not all(block.forward_flops for block in profile.blocks)
+    if not (timed or (by_speed and (scenario.emulation.compute == "measured" or uncounted))):
+        return profile
+    sizes = trained_sizes(scenario, batch_sizes)
+    profiler = Profiler(network, *network.batch(train, slice(max(sizes))))
+    return profiler.timed(sizes, scenario.train, Coder(scenario, files))
 
 
 def build_network(

@@ -6,12 +6,14 @@ which costs no bytes and tells the receiver its shape, its type and whether it n
 
 import itertools
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from splitcore import plugins
 from splitcore.errors import SplitbedError
+from splitcore.fields import Choice
 from splitcore.learning.codecs import CODECS, Codec, Int8, Lossless
 from splitcore.learning.network import Weights
 from splitcore.learning.part import LABELS, PORTION, Tensors
@@ -36,6 +38,9 @@ class Coder:
         self._codecs: dict[str, Codec] = {
             leg: codec for leg, codec in made.items() if not isinstance(codec, Lossless)
         }
+        legs = scenario.codec.legs
+        self.identities = {leg: _identity(legs[leg], files) for leg in self._codecs}
+        """By lossy leg: its codec's name and options, and a hash of its code."""
 
     def encode(self, leg: str, tensors: Tensors) -> Tensors:
         """Codes those that need a gradient or, if none does, every float. Never labels."""
@@ -82,7 +87,8 @@ class Coder:
                 coded = self.encode(leg, {"": trial})
                 self.decode(leg, coded)
                 size = sum(part.nbytes for part in coded.values()) / trial.numel()
-                found[leg] = Coding(size, *map(float, getattr(codec, "work", Int8.work)))
+                encode, decode = map(float, getattr(codec, "work", Int8.work))
+                found[leg] = Coding(size, encode, decode, self.identities[leg][0])
         return found
 
     def _encoded(self, leg: str, tensors: Tensors, chosen: Collection[str]) -> Tensors:
@@ -113,6 +119,11 @@ class Coder:
 
 
 _EXACT = LABELS, PORTION
+
+
+def _identity(choice: Choice, files: UserFiles) -> tuple[str, str]:
+    options = (f"{key}={value}" for key, value in sorted(choice.options.items()))
+    return " ".join([Path(choice.name).name, *options]), files.digest(choice.name)
 
 
 def _fits(values: Tensor) -> bool:

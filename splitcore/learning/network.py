@@ -143,8 +143,8 @@ class Network:
         whole = self.initial | weights
         return {alias: whole[name] for alias, name in self._aliases.items()}
 
-    def batch(self, samples: Samples, rows: Ints | slice) -> tuple[Tensor, Tensor]:
-        x, y = map(torch.from_numpy, samples.batch(rows))
+    def batch(self, samples: Samples, rows: Ints | slice, seed: int = 0) -> tuple[Tensor, Tensor]:
+        x, y = map(torch.from_numpy, samples.batch(rows, seed))
         return self.fitted(x), self.fitted(y)
 
     def fitted(self, data: Tensor) -> Tensor:

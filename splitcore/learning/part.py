@@ -52,8 +52,11 @@ class _Resumed(torch.autograd.Function):
 
 
 class Part:
+    """It runs the processor's stopwatch during what a plain training loop would compute too, and
+    not during the copying and bookkeeping around that."""
+
     def __init__(self, network: Network) -> None:
-        self._network = network
+        self._network, self._stopwatch = network, network.processor.stopwatch
         self._weights: Weights = {}
         self._gradients: Weights = {}
         self._open_passes: deque[tuple[Sequence[int], Tensors, Tensors]] = deque()
@@ -78,7 +81,9 @@ class Part:
         seed: int,
         then: Callable[[Tensors], Tensors] = dict,
     ) -> Tensors:
-        outputs = then(named(self._network.forward(blocks, self._weights, _entering(inputs), seed)))
+        value = _entering(inputs)
+        with self._stopwatch:
+            outputs = then(named(self._network.forward(blocks, self._weights, value, seed)))
         self._open_passes.append((blocks, inputs, outputs))
         return outputs
 
@@ -92,8 +97,10 @@ class Part:
         self, blocks: Sequence[int], inputs: Tensors, labels: Tensor, seed: int, portion: float = 1
     ) -> tuple[Tensors, float]:
         """Run the model's last blocks both ways. Returns the inputs' gradients and the loss."""
-        scores = self._network.forward(blocks, self._weights, _entering(inputs), seed)
-        loss = self._network.part_of_loss(scores, labels, portion)
+        value = _entering(inputs)
+        with self._stopwatch:
+            scores = self._network.forward(blocks, self._weights, value, seed)
+            loss = self._network.part_of_loss(scores, labels, portion)
         return self._differentiate(blocks, inputs, [loss], None), loss.item()
 
     def take_gradients(self) -> Weights:
@@ -102,7 +109,9 @@ class Part:
         return gradients
 
     def step(self, train: Train, lr: float) -> None:
-        self.adopt(stepped(self._weights, self.take_gradients(), train, lr))
+        with self._stopwatch:
+            weights = stepped(self._weights, self.take_gradients(), train, lr)
+        self.adopt(weights)
 
     def _differentiate(
         self,
@@ -113,9 +122,10 @@ class Part:
     ) -> Tensors:
         if not any(root.requires_grad for root in roots):
             return {}
-        with self._network.using(blocks, self._weights):
-            resumed: Any = _Resumed.apply
-            torch.autograd.backward(roots if given is None else resumed(given, *roots))
+        resumed: Any = _Resumed.apply
+        start = roots if given is None else resumed(given, *roots)
+        with self._network.using(blocks, self._weights), self._stopwatch:
+            torch.autograd.backward(start)
         gradients = {name: t.grad for name, t in inputs.items() if t.grad is not None}
         self._add_up({gradient.untyped_storage().data_ptr() for gradient in gradients.values()})
         return gradients
@@ -130,7 +140,8 @@ class Part:
                 gradient = gradient.to_dense()
             memory = gradient.untyped_storage().data_ptr()
             if name in self._gradients:
-                self._gradients[name] += gradient
+                with self._stopwatch:
+                    self._gradients[name] += gradient
             else:
                 self._gradients[name] = gradient.clone() if memory in taken else gradient
                 taken.add(memory)

@@ -1,7 +1,6 @@
 """Where a node computes, and how its computations are timed there."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +9,45 @@ from torch import Tensor
 from splitcore.errors import SplitbedError
 
 
+class Stopwatch:
+    """Adds up the seconds of the code that it encloses, on this thread's CPU clock."""
+
+    def __init__(self) -> None:
+        self._total_s = self._started = 0.0
+
+    def __enter__(self) -> None:
+        self._started = time.thread_time()
+
+    def __exit__(self, *_: object) -> None:
+        self._total_s += time.thread_time() - self._started
+
+    def take(self) -> float:
+        """The seconds since the last call."""
+        seconds, self._total_s = self._total_s, 0.0
+        return seconds
+
+
+class CudaStopwatch(Stopwatch):
+    """Times between two CUDA events instead."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        cuda: Any = torch.cuda
+        self._stream = cuda.current_stream(device)
+        self._start, self._end = (cuda.Event(enable_timing=True) for _ in range(2))
+
+    def __enter__(self) -> None:
+        self._start.record(self._stream)
+
+    def __exit__(self, *_: object) -> None:
+        self._end.record(self._stream)
+        self._end.synchronize()
+        self._total_s += self._start.elapsed_time(self._end) / 1000
+
+
 class Processor:
+    """The CPU or one GPU."""
+
     def __init__(self, name: str) -> None:
         self.device = torch.device(name)
         self._cuda: Any = torch.cuda if self.device.type == "cuda" else None
@@ -20,6 +57,7 @@ class Processor:
             # By default cuDNN rounds float32 to ten bits, and sums in any order.
             torch.backends.cudnn.allow_tf32 = False
             torch.backends.cudnn.deterministic = True
+        self.stopwatch = CudaStopwatch(self.device) if self._cuda else Stopwatch()
 
     def seed(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)
@@ -34,16 +72,3 @@ class Processor:
             name: tensor.detach().to(self.device).requires_grad_(tensor.requires_grad)
             for name, tensor in tensors.items()
         }
-
-    def timed[T](self, work: Callable[..., T], *arguments: Any) -> tuple[T, float]:
-        """The result, and the seconds on this thread's CPU clock or between two CUDA events."""
-        if not self._cuda:
-            started = time.thread_time()
-            return work(*arguments), time.thread_time() - started
-        with self._cuda.device(self.device):
-            start, end = (self._cuda.Event(enable_timing=True) for _ in range(2))
-            start.record()
-            result = work(*arguments)
-            end.record()
-            end.synchronize()
-            return result, start.elapsed_time(end) / 1000

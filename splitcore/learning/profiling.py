@@ -1,189 +1,175 @@
-"""Measuring a model block by block: FLOPs, CPU time, and the size of outputs and weights."""
+"""A model's profile: each block's operators, memory, outputs and weights, and its measured times.
+
+A timing differs from run to run, and a seeded run should not. So each one is kept in the user's
+cache folder, under a key that has the model, the host and the libraries' versions.
+"""
 
 import hashlib
-import math
-import statistics
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+import json
+import platform
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from pydantic_core import to_json
 from torch import Tensor
-lazy from torch.nn.attention import SDPBackend, sdpa_kernel
-lazy from torch.utils.flop_counter import FlopCounterMode
 
+from splitcore import host
+from splitcore.arrays import Floats
 from splitcore.data import cache
 from splitcore.errors import SplitbedError
 from splitcore.files import write_once
+from splitcore.learning.block_counts import SIZES, count_blocks
+from splitcore.learning.block_pass import run_blocks
+from splitcore.learning.block_timing import BlockTimer
+from splitcore.learning.coding import Coder
 from splitcore.learning.network import Network, precision_of
-from splitcore.learning.part import Part, Tensors
-from splitcore.profile import MAX_BLOCKS, Block, Profile
+from splitcore.profile import MAX_BLOCKS, Block, Profile, Timing
 from splitcore.recipe import Train
+from splitcore.schedule.cost_model import coding_operation
 
-_TIMED_PASSES = 5
-_LEAST_CPU_S, _ENOUGH_CPU_S = 0.06, 2.0
-
-Shape = tuple[int, ...]
-Meter = Callable[[list[float]], AbstractContextManager[None]]
-"""Appends one reading to a list for the code that it encloses."""
-
-
-@contextmanager
-def _cpu_seconds(readings: list[float]) -> Iterator[None]:
-    start = time.thread_time()
-    yield
-    readings.append(time.thread_time() - start)
-
-
-@contextmanager
-def _flops(readings: list[float]) -> Iterator[None]:
-    # The counter sees nothing in fused attention and LSTMs, so they run unfused for it.
-    mended = {torch.ops.aten.convolution_backward: _convolution_backward_flops}
-    with (
-        sdpa_kernel(SDPBackend.MATH),
-        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
-        FlopCounterMode(display=False, custom_mapping=mended) as counter,
-    ):
-        yield
-    readings.append(counter.get_total_flops())
-
-
-def _convolution_backward_flops(
-    output: Shape, given: Shape, weight: Shape, *settings: Any, **_: Any
-) -> int:
-    """The forward pass again for each gradient. torch's own count ignores groups."""
-    transposed, (of_input, of_weight, _bias) = settings[4], settings[7]
-    forward = 2 * math.prod(given if transposed else output) * math.prod(weight[1:])
-    return forward * int(of_input + of_weight)
-
-
-def _pass(network: Network, x: Tensor, meter: Meter) -> tuple[list[float], list[Tensors]]:
-    """Each block alone: a reading for every forward, then for every backward, and the outputs."""
-    forward: list[float] = []
-    backward: list[float] = []
-    outputs: list[Tensors] = []
-    value = {"": x.clone()}
-    for block in network.all_blocks:
-        part = Part(network)
-        part.adopt(network.select(network.initial, [block]))
-        with meter(forward):
-            value = part.forward([block], value, seed=0)
-        if not all(isinstance(tensor, Tensor) for tensor in value.values()):
-            raise SplitbedError(f"model: block {block} must return a tensor or a tuple of tensors")
-        ones = {name: torch.ones_like(t) for name, t in value.items() if t.requires_grad}
-        with meter(backward):
-            part.backward(ones)
-        outputs.append({n: t.detach().requires_grad_(t.requires_grad) for n, t in value.items()})
-        value = {n: t.detach().requires_grad_(t.requires_grad) for n, t in value.items()}
-    return forward + backward, outputs
+_MOST_SIZES = 6
+"""Of the batch sizes that are timed. Others are interpolated."""
+_WAYS = "forward", "backward"
 
 
 def warm_up(network: Network, x: Tensor) -> None:
     """Pay every block's first-use costs now, so that no later cut pays them on the clock."""
-    _pass(network, x, _cpu_seconds)
+    run_blocks(network, x, None)
 
 
-def profile(network: Network, x: Tensor, label_bytes: int = 8, micro_batches: int = 1) -> Profile:
-    """Profile a model on one batch."""
-    length = len(network.all_blocks)
-    if not 1 <= length <= MAX_BLOCKS:
-        raise SplitbedError(f"model: it has {length} blocks; group them into 1 to {MAX_BLOCKS}")
-    if not network.trainable:
-        raise SplitbedError("model: it has no parameter to train")
-    _, outputs = _pass(network, x, _cpu_seconds)
-    seconds = _median_seconds(network, x)
-    work = _work(network, x, seconds)
+class Profiler:
+    """Profiles a model on some samples and, if there are any, their labels."""
 
-    blocks, counted = [], set[str]()
-    for index, output in enumerate(outputs):
-        own = set(network.names([index + 1])) - counted
-        counted |= own
-        blocks.append(
-            Block(
-                name=network.block_names[index],
-                forward_flops=work[index] / len(x),
-                backward_flops=work[length + index] / len(x),
-                output_bytes=sum(t.nbytes for t in output.values()) / len(x),
-                gradient_bytes=sum(t.nbytes for t in output.values() if t.requires_grad) / len(x),
-                weight_bytes=sum(network.initial[name].nbytes for name in own),
-                trainable_bytes=sum(network.initial[n].nbytes for n in own & network.trainable),
-                forward_s=seconds[index] / len(x),
-                backward_s=seconds[length + index] / len(x),
-            )
+    def __init__(self, network: Network, x: Tensor, y: Tensor | None = None) -> None:
+        if not 1 <= (length := len(network.all_blocks)) <= MAX_BLOCKS:
+            raise SplitbedError(f"model: it has {length} blocks; group them into 1 to {MAX_BLOCKS}")
+        if not network.trainable:
+            raise SplitbedError("model: it has no parameter to train")
+        self._network, self._x, self._y = network, x, y
+        self._identity = (
+            *(repr(network.model), network.block_names, network.source, sorted(network.trainable)),
+            *(x.shape[1:], x.dtype, y is None, torch.__version__, version("splitbed")),
         )
-    return Profile(
-        blocks=tuple(blocks),
-        label_bytes=label_bytes,
-        value_bytes=precision_of(network.model).itemsize,
-        micro_batch_cost=_micro_batch_cost(network, x, micro_batches)
-        if micro_batches > 1
-        else None,
-        tied=_ties(network),
+
+    def counted(self) -> Profile:
+        """With no times. It takes batches of two and three samples, whatever the run's are."""
+        network, blocks, seen = self._network, [], set[str]()
+        counts = self._cached("counts", lambda: count_blocks(network, *self._batch(SIZES[1])))
+        for block, name, fields in zip(
+            network.all_blocks, network.block_names, counts, strict=True
+        ):
+            own = set(network.names([block])) - seen
+            seen |= own
+            trainable = [network.initial[name].nbytes for name in own & network.trainable]
+            fields |= {
+                "weight_bytes": sum(network.initial[name].nbytes for name in own),
+                "trainable_bytes": sum(trainable),
+                "largest_trainable_bytes": max(trainable, default=0),
+            }
+            blocks.append(Block(name=name, **fields))
+        if not any(block.forward_flops for block in blocks):  # it has no product or convolution
+            blocks = [_with_flops(b, [b.output_bytes / self._x.itemsize] * 2) for b in blocks]
+        return Profile(
+            blocks=tuple(blocks),
+            input_bytes=self._x[0].nbytes,
+            label_bytes=8 if self._y is None else self._y[0].nbytes,
+            value_bytes=precision_of(network.model).itemsize,
+            tied=_ties(network),
+        )
+
+    def timed(self, sizes: Collection[int], train: Train, coder: Coder | None = None) -> Profile:
+        """With times at these batch sizes, for that optimizer and those codecs."""
+        timer, profile = BlockTimer(self._network), self.counted()
+        speed = self._timed("speed", timer.host_flops_per_s, of_model=False).item()
+        call = self._timed("call", timer.backward_call, of_model=False).item()
+        work: dict[str, dict[int, Floats]] = {"forward": {}, "backward": {}}
+        for size in (sizes := _spread({*sizes, min(SIZES[0], *sizes)})):
+            both = self._timed(("passes", size), timer.passes, *self._batch(size))
+            work["forward"][size], work["backward"][size] = both[0], np.maximum(both[1] - call, 0)
+        accumulate, update = self._timed(train.update_operation, timer.updates, train)
+        work |= {"accumulate": {0: accumulate}, train.update_operation: {0: update}}
+        if coder:
+            work |= self._coding_work(timer, coder, sizes)
+
+        per_sample = np.array([work[way].pop(sizes[-1]) for way in _WAYS]).T / speed / sizes[-1]
+        timing = Timing(
+            host_flops_per_s=speed,
+            batch_size=sizes[-1],
+            backward_call_s=call / speed,
+            seconds={
+                operation: {size: (each / speed).tolist() for size, each in by_size.items()}
+                for operation, by_size in work.items()
+                if by_size
+            },
+        )
+        return profile.model_copy(update={"blocks": _timed(profile, per_sample), "timing": timing})
+
+    def _coding_work(
+        self, timer: BlockTimer, coder: Coder, sizes: list[int]
+    ) -> dict[str, dict[int, Floats]]:
+        work: dict[str, dict[int, Floats]] = {}
+        for leg, (name, digest) in coder.identities.items():
+            for size in [0] if leg == "updates" else sizes:
+                if size:
+                    key, batch = (leg, name, digest, size), self._batch(size)
+                    both = self._timed(key, timer.tensor_coding, coder, leg, *batch)
+                else:
+                    both = self._timed((leg, name, digest), timer.update_coding, coder)
+                for step, each in zip(("encode", "decode"), both, strict=True):
+                    work.setdefault(coding_operation(step, leg, name), {})[size] = each
+        return work
+
+    def _batch(self, size: int) -> tuple[Tensor, Tensor | None]:
+        rows = torch.arange(size) % len(self._x)
+        return self._x[rows], None if self._y is None else self._y[rows]
+
+    def _timed(
+        self, what: object, measure: Callable[..., Floats], *arguments: Any, of_model: bool = True
+    ) -> Floats:
+        key = what, host.processor_name(), platform.python_version()
+        return np.array(self._cached(key, lambda: measure(*arguments).tolist(), of_model=of_model))
+
+    def _cached(self, what: object, make: Callable[[], Any], *, of_model: bool = True) -> Any:
+        """Of several processes that make it at once, all take the first one's."""
+        key = repr((what, self._identity if of_model else self._identity[-2:]))
+        file = cache.root() / "profiles" / hashlib.sha256(key.encode()).hexdigest()
+        with suppress(OSError, ValueError):
+            return json.loads(file.read_bytes())
+        text = to_json(make()).decode()
+        with suppress(OSError, ValueError):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_once(file, text, 0o644)
+            return json.loads(file.read_bytes())
+        return json.loads(text)
+
+
+def _spread(sizes: set[int]) -> list[int]:
+    ordered = sorted(sizes)
+    places = np.linspace(0, len(ordered) - 1, min(len(ordered), _MOST_SIZES)).round()
+    return [ordered[int(place)] for place in places]
+
+
+def _timed(profile: Profile, seconds: Floats) -> tuple[Block, ...]:
+    """`seconds` is by block and direction, for one sample.
+
+    A pass with no counted FLOPs, such as pooling alone, gets the FLOPs that its time is worth.
+    """
+    flops = np.array([(block.forward_flops, block.backward_flops) for block in profile.blocks])
+    worth = np.round(seconds * flops.sum() / seconds[flops > 0].sum())
+    return tuple(
+        _with_flops(block, own).model_copy(update={"forward_s": forward, "backward_s": backward})
+        for block, own, (forward, backward) in zip(
+            profile.blocks, np.where(flops, flops, worth).tolist(), seconds.tolist(), strict=True
+        )
     )
 
 
-def _micro_batch_cost(network: Network, x: Tensor, count: int) -> float:
-    """The two take turns, because a host's speed drifts."""
-    pieces, ratios, spent_s = x.tensor_split(min(count, len(x))), list[float](), 0.0
-    while len(ratios) < 2 * _TIMED_PASSES and spent_s < _ENOUGH_CPU_S:
-        whole_s, pieces_s = (_training_seconds(network, batches) for batches in ([x], pieces))
-        ratios.append(pieces_s / whole_s)
-        spent_s += whole_s + pieces_s
-    return statistics.median(ratios)
-
-
-def _training_seconds(network: Network, batches: Sequence[Tensor]) -> float:
-    part, readings = Part(network), list[float]()
-    part.adopt(network.initial)
-    with _cpu_seconds(readings):
-        for x in batches:
-            outputs = part.forward(network.all_blocks, {"": x.clone()}, seed=0)
-            part.backward({n: torch.ones_like(t) for n, t in outputs.items() if t.requires_grad})
-        part.step(Train(), lr=0.0)
-    return readings[0]
-
-
-def _median_seconds(network: Network, x: Tensor) -> list[float]:
-    passes: list[list[float]] = []
-    while sum(map(sum, passes)) < (_ENOUGH_CPU_S if len(passes) < _TIMED_PASSES else _LEAST_CPU_S):
-        passes.append(_pass(network, x, _cpu_seconds)[0])
-    return [statistics.median(readings) for readings in zip(*passes, strict=True)]
-
-
-def _work(network: Network, x: Tensor, seconds: list[float]) -> list[float]:
-    """Give what the counter misses (pooling, norms, embeddings) the FLOPs that its time is worth.
-
-    A timing differs from run to run, and a seeded run should not, so the first one is kept. The
-    counter takes seconds to load, so it is not asked again of a model that its layers define.
-    """
-    homes = ("torch.nn.", "splitcore.")
-    defined = all(type(module).__module__.startswith(homes) for module in network.model.modules())
-    flops = None if defined else _pass(network, x, _flops)[0]
-    versions = torch.__version__, version("splitbed")
-    identity = repr((network.model, network.block_names, network.source, x.shape, flops, versions))
-    identity += repr(sorted(network.trainable))
-    file = cache.root() / "work" / hashlib.sha256(identity.encode()).hexdigest()
-    if len(kept := _numbers_in(file)) == len(seconds):
-        return kept
-
-    flops = flops or _pass(network, x, _flops)[0]
-    counted_s = sum(s for s, count in zip(seconds, flops, strict=True) if count)
-    flops_per_s = sum(flops) / counted_s if counted_s else 1e9
-    work = [count or float(round(s * flops_per_s)) for s, count in zip(seconds, flops, strict=True)]
-    with suppress(OSError):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        write_once(file, " ".join(map(repr, work)), 0o644)
-    return kept if len(kept := _numbers_in(file)) == len(work) else work
-
-
-def _numbers_in(file: Path) -> list[float]:
-    try:
-        return [float(word) for word in file.read_text().split()]
-    except OSError, ValueError:
-        return []
+def _with_flops(block: Block, flops: list[float]) -> Block:
+    return block.model_copy(update={"forward_flops": flops[0], "backward_flops": flops[1]})
 
 
 def _ties(network: Network) -> tuple[tuple[int, ...], ...]:

@@ -2,18 +2,18 @@
 
 from splitcore import heap
 from splitcore.courses import Trace
-from splitcore.learning.building import build_network
+from splitcore.learning.building import build_network, trained_sizes
 from splitcore.learning.coding import Coder
 from splitcore.learning.models import Task
 from splitcore.learning.network import Weights, without_state
 from splitcore.learning.optimizer import fresh_state
 from splitcore.learning.processor import Processor
 from splitcore.learning.profiling import warm_up
+from splitcore.learning.reference_workload import HostSpeed
 from splitcore.process import compute
 from splitcore.scenario import Scenario
 from splitcore.scheduling import take_long_turns
 from splitcore.schemes import SCHEMES
-from splitcore.steps import micro_sizes
 from splitcore.usercode import UserFiles
 from splitcore.wire.link import Link
 from splitcore.wire.tensors import receive_tensors, send_tensors
@@ -23,6 +23,7 @@ from splitcore.wire.v1.worker_pb2 import Configuration
 
 class Node:
     def __init__(self, configuration: Configuration) -> None:
+        self.measures = configuration.measures
         self.index = configuration.index
         self.scenario = Scenario.model_validate_json(configuration.job.scenario_json)
         take_long_turns(self.scenario.clock == "virtual")
@@ -40,17 +41,16 @@ class Node:
             self.files.close()
             raise
         heap.return_freed_memory()
+        self.host_speed = HostSpeed(self.processor)
 
     def _prepare(self, configuration: Configuration) -> None:
         task = Task(tuple(configuration.shape), configuration.classes, configuration.tokens)
         self.network = network = build_network(self.scenario, self.files, task)
         self.coder = Coder(self.scenario, self.files)
         self.coder.codings(self.processor.device)
-        counts = {1, self.scenario.train.micro_batches if any(self.scheme.cut_counts) else 1}
-        sizes = {s for b in configuration.batch_sizes for n in counts for s in micro_sizes(b, n)}
         with self.files.blamed("warming up"):
             network.move_to(self.processor)
-            for size in sorted(sizes):
+            for size in sorted(trained_sizes(self.scenario, configuration.batch_sizes)):
                 warm_up(network, network.fitted(task.blank(size)))
         network.forget_initial()
 

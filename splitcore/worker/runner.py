@@ -15,6 +15,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Literal, Protocol
 
 from splitcore.courses import Course
@@ -25,7 +26,7 @@ from splitcore.seeds import model_seed
 from splitcore.wire.link import Link
 from splitcore.wire.shaping import Carrier, Held, Native, Shaper, sleep_until
 from splitcore.wire.tensors import receive_tensors, send_tensors
-from splitcore.wire.v1.steps_pb2 import Chain, Measurement, Step, Timing
+from splitcore.wire.v1.steps_pb2 import Chain, Measurement, Step
 from splitcore.wire.v1.tensors_pb2 import Header
 from splitcore.worker.node import Node
 
@@ -51,20 +52,21 @@ class Runner:
         role: Literal["device", "edge"],
         side: Side,
         chain: Chain,
-        timing: Timing,
     ) -> None:
         self.measurements: list[Measurement] = []
         self.elapsed_s: float | None = None
         self.on_last_frame = False
         """The other end may have it, and be done, before this end hears that it has gone."""
-        self._node, self._role, self._side, self._timing = node, role, side, timing
+        self._node, self._role, self._side = node, role, side
+        self._native = chain.native and role == "device"
+        self._measures = node.measures and not self._native
         self._sends, self._receives = ("up", "down") if role == "device" else ("down", "up")
         self._chain, self._steps = chain, list(chain.steps)
         sent, received = chain.courses.get(self._sends), chain.courses.get(self._receives)
         self._course = Course(0, node.traces.get(sent.trace), sent.at_s) if sent else Course(0)
         self._delay_s = received.delay_s if received else 0.0
         self._started = 0.0
-        self._scale = timing.time_scale
+        self._scale = chain.time_scale
         self._in_hand: dict[int, Tensors] = {}
         """By micro-batch."""
         self._done: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
@@ -140,30 +142,45 @@ class Runner:
         return await (self._compute if step.resource == self._role else self._send)(index, step)
 
     async def _compute(self, index: int, step: Step) -> None:
-        started = time.monotonic()
-        brief = not self._scale and step.amount < BRIEF_S * self._timing.host_flops_per_s
+        """A step is recorded as it was due. If the host is late with it, that shows as lag."""
+        started, host = time.monotonic(), self._node.host_speed
+        brief = not self._scale and step.amount < BRIEF_S * host.flops_per_s
         given = self._in_hand.pop(step.micro_batch, {})
         (made, loss), cpu_s = await compute(self._timed, index, given, brief=brief)
         self._in_hand[step.micro_batch] = made
-        measured = self._node.scenario.emulation.compute == "measured"
-        work = cpu_s * self._timing.host_flops_per_s if measured else step.amount
-        duration_s = due_s = work / step.pace
-        if self._chain.native and self._role == "device" and step.pace < math.inf:
-            duration_s = due_s = time.monotonic() - started
-        elif self._scale and step.pace < math.inf:
+        speed = host.flops_per_s
+        due_s = (cpu_s * speed if self._measures else step.amount) / step.pace
+        if self._native and step.pace < math.inf:
+            due_s = time.monotonic() - started
+        elif self._scale:
             await sleep_until(started + due_s * self._scale)
-            duration_s = (time.monotonic() - started) / self._scale
         self.measurements.append(
-            Measurement(step=index, duration_s=duration_s, due_s=due_s, cpu_s=cpu_s, loss=loss)
+            Measurement(
+                step=index,
+                duration_s=due_s,
+                due_s=due_s,
+                cpu_s=cpu_s,
+                loss=loss,
+                host_flops_per_s=speed,
+            )
         )
 
     def _timed(self, index: int, given: Tensors) -> tuple[tuple[Tensors, float | None], float]:
         node, chain, step = self._node, self._chain, self._steps[index]
+        stopwatch = node.processor.stopwatch
+        if self._measures:
+            node.host_speed.before_step()
         if step.name == "encode":
             node.processor.seed(model_seed(node.scenario.seed, chain.device, chain.round, ~index))
         work = self._code if step.leg and not step.blocks else self._side.compute
-        with node.files.blamed(step.name):
-            return node.processor.timed(work, step, given)
+        stopwatch.take()
+        # A stage starts the stopwatch itself, around what a plain loop would compute too.
+        with node.files.blamed(step.name), stopwatch if step.leg else nullcontext():
+            result = work(step, given)
+        cpu_s = stopwatch.take()
+        if self._measures:
+            node.host_speed.after_step(cpu_s)
+        return result, cpu_s
 
     def _code(self, step: Step, given: Tensors) -> tuple[Tensors, float | None]:
         coder = self._node.coder

@@ -110,7 +110,7 @@ class WorkerService[NodeT: Node](ABC):
     async def configure(self, configuration: Configuration) -> Ready:
         await self._release(self._node)
         self._node = await compute(self.build, configuration)
-        return Ready()
+        return Ready(host_flops_per_s=self._node.host_speed.flops_per_s)
 
     async def load(self, stream: Stream) -> None:
         await self.node.load(Link(stream))

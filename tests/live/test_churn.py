@@ -28,9 +28,11 @@ SCENARIO = {
 }
 
 
-def scale(stack, devices, scenario=""):
+def scale(stack, devices, scenario="", **variables):
     """By the command that the docs give."""
-    stack.compose("up", "--detach", "--scale", f"device={devices}", SPLITBED_SCENARIO=scenario)
+    stack.compose(
+        "up", "--detach", "--scale", f"device={devices}", SPLITBED_SCENARIO=scenario, **variables
+    )
 
 
 def taking_part(line):
@@ -106,8 +108,7 @@ def test_a_restarted_or_replaced_controller_resumes_by_itself_and_a_stop_saves(f
     wait_until(lambda: "resuming after round" in four.compose("logs", "controller"), 120)
     Launched(None, path).play_more(10)
 
-    replace = "up", "--detach", "--force-recreate", "--no-deps", "controller"
-    four.compose(*replace, SPLITBED_SCENARIO=file.name)
+    scale(four, 3, scenario=file.name, SPLITBED_MIRROR="unused")  # a change that replaces it
     assert controller.id not in {container.id for container in four.containers()}
     wait_until(lambda: "resuming after round" in four.compose("logs", "controller"), 120)
     assert "the source has changed" in four.compose("logs", "controller")

@@ -119,7 +119,7 @@ def test_measured_times_reach_the_planner(testbed, tmp_path, scheme, planner):
         for line in result.rounds[:-1]:
             steps = [s for s in line["devices"][index]["steps"] if s["resource"] == "device"]
             assert all(step["cpu_s"] > 0 for step in steps)
-            speeds.append(sum(s["flops"] for s in steps) / sum(s["duration_s"] for s in steps))
+            speeds.append(sum(s["work"] for s in steps) / sum(s["duration_s"] for s in steps))
         assert device["estimated_flops_per_s"] == pytest.approx(statistics.mean(speeds))
     assert last[1]["estimated_flops_per_s"] > 5 * last[0]["estimated_flops_per_s"]
     assert [(d["cuts"], d["share"]) for d in first] != [(d["cuts"], d["share"]) for d in last]

@@ -26,7 +26,6 @@ class DeviceOrders(_message.Message):
 
     CHAIN_FIELD_NUMBER: _builtins.int
     EDGE_FIELD_NUMBER: _builtins.int
-    TIMING_FIELD_NUMBER: _builtins.int
     DEADLINE_S_FIELD_NUMBER: _builtins.int
     COMMITTED_FIELD_NUMBER: _builtins.int
     PLACE_FIELD_NUMBER: _builtins.int
@@ -38,22 +37,19 @@ class DeviceOrders(_message.Message):
     @_builtins.property
     def chain(self) -> _steps_pb2.Chain: ...
     @_builtins.property
-    def timing(self) -> _steps_pb2.Timing: ...
-    @_builtins.property
     def place(self) -> _steps_pb2.Place: ...
     def __init__(
         self,
         *,
         chain: _steps_pb2.Chain | None = ...,
         edge: _builtins.int = ...,
-        timing: _steps_pb2.Timing | None = ...,
         deadline_s: _builtins.float = ...,
         committed: _builtins.int = ...,
         place: _steps_pb2.Place | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "place", b"place", "timing", b"timing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "place", b"place"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "committed", b"committed", "deadline_s", b"deadline_s", "edge", b"edge", "place", b"place", "timing", b"timing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "committed", b"committed", "deadline_s", b"deadline_s", "edge", b"edge", "place", b"place"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -59,20 +59,16 @@ class Open(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CHAINS_FIELD_NUMBER: _builtins.int
-    TIMING_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def chains(self) -> _containers.RepeatedCompositeFieldContainer[_steps_pb2.Chain]: ...
-    @_builtins.property
-    def timing(self) -> _steps_pb2.Timing: ...
     def __init__(
         self,
         *,
         chains: _abc.Iterable[_steps_pb2.Chain] | None = ...,
-        timing: _steps_pb2.Timing | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["timing", b"timing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chains", b"chains", "timing", b"timing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chains", b"chains"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -158,7 +154,7 @@ class Aggregate(_message.Message):
     TIME_SCALE_FIELD_NUMBER: _builtins.int
     CATCHING_UP_FIELD_NUMBER: _builtins.int
     time_scale: _builtins.float
-    """As in Timing."""
+    """As in Chain."""
     catching_up: _builtins.bool
     """The edge has been away, and takes the mean as it is, with no server momentum."""
     @_builtins.property

@@ -40,7 +40,7 @@ class Step(_message.Message):
     resource: _builtins.str
     """"device" or "edge" computes; "up" or "down" transfers."""
     amount: _builtins.float
-    """FLOPs or bytes, by the model's profile."""
+    """Work by the cost model, or bytes."""
     pace: _builtins.float
     """FLOPs or bytes a second. Infinite for a step that is off the clock."""
     local_step: _builtins.int
@@ -114,6 +114,7 @@ class Chain(_message.Message):
     COURSES_FIELD_NUMBER: _builtins.int
     SWITCH_S_FIELD_NUMBER: _builtins.int
     NATIVE_FIELD_NUMBER: _builtins.int
+    TIME_SCALE_FIELD_NUMBER: _builtins.int
     phase: _builtins.int
     """Counts the run's phases from 1."""
     round: _builtins.int
@@ -124,6 +125,8 @@ class Chain(_message.Message):
     """How long it waits before its first step, because the device has changed edge."""
     native: _builtins.bool
     """The device computes at its own speed, and its link is not shaped."""
+    time_scale: _builtins.float
+    """Wall seconds per emulated second. Zero when nobody sleeps."""
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
     @_builtins.property
@@ -142,10 +145,11 @@ class Chain(_message.Message):
         courses: _abc.Mapping[_builtins.str, Global___Course] | None = ...,
         switch_s: _builtins.float = ...,
         native: _builtins.bool = ...,
+        time_scale: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "courses", b"courses", "device", b"device", "native", b"native", "phase", b"phase", "round", b"round", "shard_size", b"shard_size", "steps", b"steps", "switch_s", b"switch_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "courses", b"courses", "device", b"device", "native", b"native", "phase", b"phase", "round", b"round", "shard_size", b"shard_size", "steps", b"steps", "switch_s", b"switch_s", "time_scale", b"time_scale"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -193,6 +197,7 @@ class Measurement(_message.Message):
     BYTES_FIELD_NUMBER: _builtins.int
     SHAPER_FIELD_NUMBER: _builtins.int
     LOSS_FIELD_NUMBER: _builtins.int
+    HOST_FLOPS_PER_S_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     """The step's position in its chain."""
     duration_s: _builtins.float
@@ -205,6 +210,8 @@ class Measurement(_message.Message):
     """"htb" or "paced", for a transfer on the realtime clock."""
     loss: _builtins.float
     """Of a step that computes one."""
+    host_flops_per_s: _builtins.float
+    """Of a computation: its host's speed on the reference workload just then."""
     def __init__(
         self,
         *,
@@ -215,42 +222,17 @@ class Measurement(_message.Message):
         bytes: _builtins.int = ...,
         shaper: _builtins.str = ...,
         loss: _builtins.float | None = ...,
+        host_flops_per_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "loss", b"loss"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "bytes", b"bytes", "cpu_s", b"cpu_s", "due_s", b"due_s", "duration_s", b"duration_s", "loss", b"loss", "shaper", b"shaper", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "bytes", b"bytes", "cpu_s", b"cpu_s", "due_s", b"due_s", "duration_s", b"duration_s", "host_flops_per_s", b"host_flops_per_s", "loss", b"loss", "shaper", b"shaper", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__loss: _TypeAlias = _typing.Literal["loss"]  # noqa: Y015
     _WhichOneofArgType__loss: _TypeAlias = _typing.Literal["_loss", b"_loss"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__loss) -> _WhichOneofReturnType__loss | None: ...
 
 Global___Measurement: _TypeAlias = Measurement  # noqa: Y015
-
-@_typing.final
-class Timing(_message.Message):
-    """How a node turns work into time."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    HOST_FLOPS_PER_S_FIELD_NUMBER: _builtins.int
-    TIME_SCALE_FIELD_NUMBER: _builtins.int
-    host_flops_per_s: _builtins.float
-    """What this node's host computes in a CPU second."""
-    time_scale: _builtins.float
-    """Wall seconds per emulated second. Zero when nobody sleeps."""
-    def __init__(
-        self,
-        *,
-        host_flops_per_s: _builtins.float = ...,
-        time_scale: _builtins.float = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["host_flops_per_s", b"host_flops_per_s", "time_scale", b"time_scale"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Timing: _TypeAlias = Timing  # noqa: Y015
 
 @_typing.final
 class Place(_message.Message):

@@ -104,6 +104,7 @@ class Configuration(_message.Message):
     PROCESSOR_FIELD_NUMBER: _builtins.int
     TOKENS_FIELD_NUMBER: _builtins.int
     TRACES_FIELD_NUMBER: _builtins.int
+    MEASURES_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Among the nodes of its role, from 0."""
     classes: _builtins.int
@@ -113,6 +114,8 @@ class Configuration(_message.Message):
     """"cpu", "cuda" or "cuda:N"."""
     tokens: _builtins.int
     """How many token ids there are, if the samples are ids and not numbers."""
+    measures: _builtins.bool
+    """Its computations take their measured time, and not that of their steps' amounts."""
     @_builtins.property
     def job(self) -> Global___Job: ...
     @_builtins.property
@@ -144,10 +147,11 @@ class Configuration(_message.Message):
         processor: _builtins.str = ...,
         tokens: _builtins.int = ...,
         traces: _abc.Mapping[_builtins.str, Global___Trace] | None = ...,
+        measures: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_sizes", b"batch_sizes", "classes", b"classes", "data_digest", b"data_digest", "index", b"index", "job", b"job", "processor", b"processor", "shape", b"shape", "shard", b"shard", "tokens", b"tokens", "traces", b"traces"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_sizes", b"batch_sizes", "classes", b"classes", "data_digest", b"data_digest", "index", b"index", "job", b"job", "measures", b"measures", "processor", b"processor", "shape", b"shape", "shard", b"shard", "tokens", b"tokens", "traces", b"traces"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -183,12 +187,17 @@ Global___Trace: _TypeAlias = Trace  # noqa: Y015
 class Ready(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    HOST_FLOPS_PER_S_FIELD_NUMBER: _builtins.int
+    host_flops_per_s: _builtins.float
+    """Its host's speed on the reference workload."""
     def __init__(
         self,
+        *,
+        host_flops_per_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host_flops_per_s", b"host_flops_per_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

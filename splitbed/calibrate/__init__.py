@@ -1,0 +1,1 @@
+"""`splitbed calibrate`: measuring this machine, to write a hardware file."""

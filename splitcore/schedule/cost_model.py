@@ -1,0 +1,112 @@
+"""What a computation costs. The records, the simulated clock and the planners all ask here.
+
+A computation's *work* is its seconds times its node's speed, so it is in FLOPs of the reference
+workload, and `seconds = work / speed` on every node. It comes from one of three sources:
+
+- `modelled`: the counted FLOPs themselves, which is the papers' formula.
+- `measured`: the profile's seconds, times the speed of the host that measured them.
+- `predicted`: the seconds that a hardware file gives for the profile's operators, times its speed.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+
+from splitcore.arrays import Floats
+from splitcore.config.hardware import Hardware, OperatorCost, OperatorKind
+from splitcore.errors import SplitbedError
+from splitcore.profile import Coding, OperatorCount, Profile
+from splitcore.scenario import Scenario
+from splitcore.schemes import Blocks
+
+Operation = Literal["forward", "backward", "accumulate", "update"]
+"""`accumulate` adds a micro-batch's gradients to the sum, and `update` is the optimizer's step."""
+_ACCUMULATE_PASSES = 3
+"""Over a tensor's memory: it reads two and writes one."""
+
+
+def coding_operation(name: str, leg: str, codec: str) -> str:
+    """The key of "encode" or "decode" in a profile's timing."""
+    return f"{name} {leg} {codec}"
+
+
+def operator_seconds(
+    counts: Mapping[OperatorKind, OperatorCount],
+    costs: Mapping[OperatorKind, OperatorCost],
+    samples: int,
+) -> float:
+    return sum(float(np.dot(count.at(samples), costs[kind])) for kind, count in counts.items())
+
+
+class CostModel:
+    """The work of a run's computations, on nodes with this hardware or with none."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        profile: Profile,
+        codings: Mapping[str, Coding],
+        hardware: Hardware | None,
+    ) -> None:
+        if hardware and any(block.forward_operators is None for block in profile.blocks):
+            raise SplitbedError(
+                f"hardware: {hardware.name} needs each block's operators, which this profile "
+                "lacks; make it anew with `splitbed profile MODEL --json`"
+            )
+        self._train, self._profile, self._codings = scenario.train, profile, codings
+        self._hardware = hardware
+        measured = scenario.emulation.compute == "measured" and profile.has_times and not hardware
+        self._timing = profile.timing if measured else None
+        self._seconds = functools.cache(self._seconds_by_block)
+        self.flops = functools.lru_cache(2**16)(self._flops)
+
+    def _flops(self, operations: Sequence[Operation], blocks: Blocks) -> float:
+        """The counted FLOPs for one sample."""
+        return sum(
+            getattr(self._profile.blocks[block - 1], f"{operation}_flops")
+            for operation in operations
+            if operation in ("forward", "backward")
+            for block in blocks
+        )
+
+    def work(self, operations: Sequence[Operation], blocks: Blocks, samples: int) -> float:
+        """Of these operations on these blocks, done in one step."""
+        if self._hardware:
+            speed, start_s = self._hardware.speed, 0.0
+        elif self._timing:
+            speed = self._timing.host_flops_per_s
+            start_s = self._timing.backward_call_s * ("backward" in operations)
+        else:
+            return samples * self.flops(operations, blocks)
+        rows = np.array(blocks, int) - 1
+        seconds = sum(self._seconds(operation, samples)[rows].sum() for operation in operations)
+        return float(speed * (start_s + seconds))
+
+    def coding_work(self, name: str, leg: str, blocks: Blocks, samples: int, flops: float) -> float:
+        """Of encoding or decoding these blocks' updates, or one block's output or its gradient.
+
+        Where the profile has not timed this codec, its work is the `flops` that it states.
+        """
+        operation = coding_operation(name, leg, self._codings[leg].name)
+        if not self._timing or operation not in self._timing.seconds:
+            return flops
+        seconds = self._seconds(operation, samples)[np.array(blocks, int) - 1].sum()
+        return float(self._timing.host_flops_per_s * seconds)
+
+    def _seconds_by_block(self, operation: str, samples: int) -> Floats:
+        blocks = self._profile.blocks
+        passes = self._train.update_passes if operation == "update" else _ACCUMULATE_PASSES
+        if not (hardware := self._hardware):
+            if operation != "update":
+                return self._profile.measured_seconds(operation, samples)
+            if self._timing and self._train.update_operation in self._timing.seconds:
+                return self._profile.measured_seconds(self._train.update_operation, samples)
+            return passes / _ACCUMULATE_PASSES * self._seconds("accumulate", samples)
+        if operation in ("forward", "backward"):
+            costs = getattr(hardware, operation)
+            counts = (getattr(block, f"{operation}_operators") or {} for block in blocks)
+            return np.array([operator_seconds(each, costs, samples) for each in counts])
+        per_byte = hardware.backward["elementwise"].per_byte
+        return np.array([passes * block.trainable_bytes * per_byte for block in blocks])
