@@ -13,7 +13,8 @@ from controller.estimators.oracle import Oracle, told
 from controller.merits import inverse_time
 from controller.observations import observed_speeds
 from controller.outcomes import Outcome
-from controller.planners.alternating import Matching
+from controller.planners.alternating import Alternating, Matching
+from controller.planners.association import check_matchable
 from splitcore import timeline
 from splitcore.arrays import ByRole, Floats
 from splitcore.courses import Course, Courses
@@ -61,6 +62,10 @@ class Decider:
     def fit(self, cast: Cast, script: Script, world: World) -> None:
         """At the start, and whenever the cast grows."""
         self._scenario, self._script, self._world = (scenario := cast.scenario), script, world
+        if isinstance(self._planner, Alternating):
+            check_matchable(scenario.device_count, f"planner: {scenario.planner.name}")
+        if scenario.emulation.regret is True:
+            check_matchable(scenario.device_count, "emulation.regret: it")
         if isinstance(self._estimator, Oracle):
             self._estimator.world = world
         self.is_the_users = any(

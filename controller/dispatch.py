@@ -31,19 +31,16 @@ class Dispatcher:
         totals = costing.totals(script, self._cuts, kinds)
         # In memory the cuts lie outermost, as in the situation's times.
         self._totals = totals.transpose(0, 2, 1).take(of_device, axis=2).transpose(0, 2, 1)
-        self._totals.flags.writeable = False
         self._routes: Floats | None = None
         if script.overlaps:
             routes = costing.routes(script, self._cuts, kinds, totals)
             self._routes = routes[:, :, of_device]
-            self._routes.flags.writeable = False
         linked = scenario.edges.count > 1 and scenario.edges.topology not in ("none", ())
         exchanged = (script.weight_bytes(script.exchanged_blocks(cuts)) for cuts in self._cuts)
         self._exchange_s = linked * np.array([exchange_s(scenario, size) for size in exchanged])
         self._moves: dict[int, Floats] = {}
         peaks = np.array([[script.memory(cuts, kind) for cuts in self._cuts] for kind in kinds])
         self._peaks = peaks.transpose(2, 0, 1)[:, of_device]
-        self._peaks.flags.writeable = False
         self._limits = self._memory_limits()
         self._power_w = power_w(scenario)
 
@@ -76,20 +73,20 @@ class Dispatcher:
             costs=Costs(*self._totals[:, devices], *moves, *self._peaks[:, devices]),
             devices=Estimates(*(column[devices].copy() for column in estimates.devices)),
             edges=Estimates(*(column[edges].copy() for column in estimates.edges)),
-            uplink_bps=conditions.uplink_bps[devices][:, edges].copy(),
-            downlink_bps=conditions.downlink_bps[devices][:, edges].copy(),
+            uplink_bps=conditions.uplink_bps[devices][:, edges],
+            downlink_bps=conditions.downlink_bps[devices][:, edges],
             capacity=np.full(len(present.edges), min(scenario.edges.capacity or count, count)),
             shared=self._rules.shared,
             deadline_s=scenario.deadline or math.inf,
             takes_turns=self._script.scheme.takes_turns,
-            delay_s=None if self._delay_s is None else self._delay_s[devices].copy(),
+            delay_s=None if self._delay_s is None else self._delay_s[devices],
             even_airtime=1 / scenario.device_count if scenario.world.shared_medium else None,
             seed=scenario.seed,
             known_past=None if waited is None else self._past(present, placed, waited[devices]),
             known_doubts=doubts and ByRole(doubts.devices[devices], doubts.edges[edges]),
             overlapped=None if self._routes is None else self._routes[:, :, devices],
             edge_switch_s=scenario.edges.switch,
-            known_exchange_s=self._exchange_s.copy(),
+            known_exchange_s=self._exchange_s,
             memory=limits and limits._replace(device_bytes=limits.device_bytes[devices]),
             battery_j=None if battery_j is None else battery_j[devices],
         )
@@ -102,7 +99,6 @@ class Dispatcher:
             return None
         devices = np.array([group.memory or math.inf for group in groups])
         shared = np.array([self._script.shared_bytes(cuts) for cuts in self._cuts])
-        devices.flags.writeable = shared.flags.writeable = False
         return MemoryLimits(devices, edge or math.inf, shared)
 
     def _past(self, present: ByRole[list[int]], placed: Plan, waited: Ints) -> Past:

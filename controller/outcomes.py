@@ -1,5 +1,6 @@
 """From reports to verdicts: who met the deadline, and when each step ran."""
 
+import functools
 import itertools
 import math
 import sys
@@ -8,8 +9,8 @@ from typing import NamedTuple
 
 from controller.fleet import Report, Status
 from splitcore.courses import Courses
-from splitcore.steps import LINKS, Chain, Phase
-from splitcore.timeline import PerStep, dependants, lay
+from splitcore.steps import LINKS, Chain, Phase, Resource
+from splitcore.timeline import PerStep, dependants, lay, modelled
 
 
 class Outcome(NamedTuple):
@@ -25,6 +26,19 @@ class Outcome(NamedTuple):
     end_s: float
     due_s: float
     """How long it would have taken had the host kept exactly to every speed and rate."""
+
+    def busy_spans(self, resource: Resource) -> list[tuple[float, float]]:
+        """The start and length of each stretch in which that resource had a step under way.
+
+        Transfers overlap while their last bytes spend the link's delay, and count once.
+        """
+        lengths = {index: self.durations[index] for index in self.finished} | self.cut_short()
+        spans, reached_s = [], 0.0
+        for index in sorted(i for i in lengths if self.chain[i].resource == resource):
+            start_s, end_s = max(self.starts[index], reached_s), self.starts[index] + lengths[index]
+            spans.append((start_s, max(end_s - start_s, 0.0)))
+            reached_s = max(reached_s, end_s)
+        return spans
 
     def lost_at(self, moment_s: float) -> Outcome:
         """The same, had the device stopped then. The round still waits for it as long."""
@@ -57,6 +71,7 @@ def settle(
     by_the_wall = any(report.elapsed_s is not None for report in reports.values())
     laid = lay(phase, durations, start_s, courses, nominal=not by_the_wall)
     due_s = _due_ends(phase, reports, paces, courses, start_s) if by_the_wall else {}
+    expected_s = functools.cache(lambda: _expected_ends(phase, reports, paces, courses, start_s))
     outcomes = {}
     for device, chain in phase.chains.items():
         report, began, took = reports[device], laid.starts[device], laid.durations[device]
@@ -71,11 +86,12 @@ def settle(
             finished = [index for index in finished if began[index] + took[index] <= limit_s]
         if status == "late" or end_s > deadline_s:
             status, end_s = "lost" if status == "lost" else "late", deadline_s
-        if status == "lost" and report.elapsed_s is None:
-            # Nobody slept, so there is no telling when it fell silent.
-            heard_s = max((began[index] + took[index] for index in finished), default=start_s)
-            end_s = deadline_s if deadline_s < math.inf else heard_s
         due = due_s.get(device, math.inf)
+        if status == "lost":
+            # The round waits for it until the deadline, or else until it should have ended.
+            noticed_s = start_s + (report.elapsed_s or 0.0)
+            end_s = deadline_s if deadline_s < math.inf else max(expected_s()[device], noticed_s)
+            due = end_s
         due = (min(due, deadline_s) if due < math.inf else end_s) - start_s
         outcomes[device] = Outcome(status, chain, report, began, took, finished, end_s, due)
 
@@ -99,6 +115,17 @@ def _completed(chain: Chain, known: Sequence[float], paces: Sequence[float]) -> 
             chain, paces, itertools.chain(known, itertools.repeat(math.nan)), strict=False
         )
     ]
+
+
+def _expected_ends(
+    phase: Phase, reports: Mapping[int, Report], paces: PerStep, courses: Courses, start_s: float
+) -> Mapping[int, float]:
+    """Had no device been lost. A computation that nobody measured takes the cost model's time."""
+    durations = {}
+    for device, seconds in modelled(phase, paces).items():
+        details = reports[device].details
+        durations[device] = [details[i].due_s if i in details else s for i, s in enumerate(seconds)]
+    return lay(phase, durations, start_s, courses).ends()
 
 
 def _due_ends(

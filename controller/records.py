@@ -9,12 +9,17 @@ from controller.fleet import UNSCORED, Fleet, Scores
 from controller.merits import Played
 from controller.outcomes import Outcome
 from controller.workload import Workload
-from splitcore.steps import clusters
+from splitcore.steps import Resource, clusters
 from splitcore.timeline import critical_path
 
 Line = dict[str, Any]
 
-_TIME_KEYS = {"device": "compute_s", "edge": "edge_s", "up": "up_s", "down": "down_s"}
+_TIME_KEYS: dict[Resource, str] = {
+    "device": "compute_s",
+    "edge": "edge_s",
+    "up": "up_s",
+    "down": "down_s",
+}
 _BYTE_KEYS = {"up": "up_bytes", "down": "down_bytes"}
 _UNSCHEDULED: Line = {
     **dict.fromkeys(("edge", "cuts", "share", "airtime", "latency_s", "predicted_s", "loss")),
@@ -203,8 +208,13 @@ def _add_steps(line: Line, outcome: Outcome, overlaps: bool) -> None:
             entry["micro_batch"] = micro_batch
         if leg:
             entry["leg"] = leg
-        line[_TIME_KEYS[resource]] += seconds
+        if not overlaps:
+            line[_TIME_KEYS[resource]] += seconds
         steps.append(entry)
+    for resource, key in _TIME_KEYS.items() if overlaps else ():
+        line[key] += sum(length_s for _, length_s in outcome.busy_spans(resource))
+    if outcome.report.elapsed_s is not None:  # the two ends' stopwatches can overlap a little
+        line.update({key: min(line[key], line["latency_s"]) for key in _TIME_KEYS.values()})
 
 
 def _straggling(played: Played, device: int) -> Line:

@@ -19,7 +19,7 @@ class Rules:
     def __init__(self, scenario: Scenario, script: Script) -> None:
         self._scenario, self._script = scenario, script
         self.shared = scenario.edges.shared and not script.scheme.takes_turns
-        self.cuts = script.legal_cuts()
+        self.cuts = tuple(script.legal_cuts())
         if not self.cuts:
             raise SplitbedError(f"model: it has no legal cuts; {self._rule()}")
         self.option = {cuts: option for option, cuts in enumerate(self.cuts)}

@@ -2,14 +2,14 @@
 
 A planner sees a `Situation`: ready-made cost arrays, this round's link rates and the estimator's
 beliefs. It never sees the world. Array axes are devices, edges and cuts, in that order, and cover
-only the nodes that are present.
+only the nodes that are present. They are read-only, so copy one to change it.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, Protocol, runtime_checkable
+from functools import cached_property, wraps
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
 
@@ -76,6 +76,20 @@ class Past(NamedTuple):
     waited: Ints
 
 
+def _read_only[T](value: T) -> T:
+    """An array as a view that cannot be written, and likewise the arrays in a named tuple."""
+    frozen: Any = value
+    if isinstance(value, np.ndarray):
+        (frozen := value.view()).flags.writeable = False
+    elif hasattr(value, "_make"):
+        frozen = frozen._make(map(_read_only, frozen))
+    return cast(T, frozen)
+
+
+def _cached[T](compute: Callable[[Situation], T]) -> cached_property[T]:
+    return cached_property(wraps(compute)(lambda situation: _read_only(compute(situation))))
+
+
 @dataclass(frozen=True)
 class Situation:
     round: int
@@ -111,7 +125,10 @@ class Situation:
     battery_j: Floats | None = None
     """By device: what is left in it, or NaN for one without a battery."""
 
-    @cached_property
+    def __post_init__(self) -> None:
+        vars(self).update({name: _read_only(value) for name, value in vars(self).items()})
+
+    @_cached
     def fits(self) -> Mask:
         """By device and cuts: whether they fit its memory, and an otherwise empty edge's."""
         if (limits := self.memory) is None:
@@ -126,7 +143,7 @@ class Situation:
         own, shared = self.costs.edge_memory_bytes[devices, options], self.memory.shared_bytes
         return edge_bytes(own, shared[options], takes_turns=self.takes_turns)
 
-    @cached_property
+    @_cached
     def past(self) -> Past:
         nowhere = np.full(len(self.devices.counts), -1)
         return self.known_past or Past(nowhere, nowhere, 0 * nowhere)
@@ -141,13 +158,13 @@ class Situation:
         """By cuts: how long their edge then takes to tell its neighbours."""
         return np.zeros(len(self.cuts)) if self.known_exchange_s is None else self.known_exchange_s
 
-    @cached_property
+    @_cached
     def routes(self) -> Floats:
         """The first five costs along each way through a device's steps that can be the longest, by
         cost, route, device and cuts. Without micro-batches there is one way, through them all."""
         return np.array(self.costs[:5])[:, None] if self.overlapped is None else self.overlapped
 
-    @cached_property
+    @_cached
     def switch_s(self) -> Floats:
         """What a change of edge costs, by device and edge."""
         last = self.past.edges[:, None]
@@ -156,23 +173,28 @@ class Situation:
         )
 
     @cached_property
-    def option(self) -> dict[Cuts, int]:
+    def option(self) -> Mapping[Cuts, int]:
         """Each choice of cuts' place on that axis."""
-        return {cuts: option for option, cuts in enumerate(self.cuts)}
+        return frozendict((cuts, option) for option, cuts in enumerate(self.cuts))
 
     def foresee(self, plan: Plan) -> tuple[float, Floats, float]:
         """The slowest handover, each planned device's time after that, and the slowest exchange.
 
-        This prices overlap and shares too. A share that is left open is taken to be even.
+        This prices overlap and shares too. A share that is left open is an even part of what the
+        stated ones leave.
         """
         devices = np.array(sorted(plan), int)
         edges = np.array([plan[d].edge for d in devices], int)
         options = np.array([self.option[plan[d].cuts] for d in devices], int)
-        sharers = (
-            np.bincount(edges, self.costs.edge_flops[devices, options] > 0)[edges] * self.shared
-        )
-        shares = np.array([plan[d].share or 0 for d in devices])
-        shares = np.where(shares > 0, shares, 1 / np.maximum(sharers, 1))
+        shares = np.array([plan[d].share or 0 for d in devices], float)
+        if self.shared:
+            uses = self.costs.edge_flops[devices, options] > 0
+            left = 1 - np.bincount(edges, shares * uses)
+            takers = np.bincount(edges, uses & (shares == 0))
+            shares = np.where(shares > 0, shares, (left / np.maximum(takers, 1))[edges])
+            shares = np.where(uses, np.maximum(shares, 1e-100), 1)
+        else:
+            shares[shares == 0] = 1
         even = self.even_airtime or 1.0
         slowed = 8 * even / np.array([plan[d].airtime or even for d in devices])
         prices = np.array(
@@ -204,7 +226,7 @@ class Situation:
         places[list(options)] = range(len(options))
         return dataclasses.replace(
             self,
-            cuts=[self.cuts[option] for option in options],
+            cuts=tuple(self.cuts[option] for option in options),
             costs=costs,
             known_past=self.past._replace(options=places[self.past.options]),
             overlapped=None if self.overlapped is None else self.overlapped[..., options],
@@ -223,20 +245,20 @@ class Situation:
     def moves_blocks(self) -> bool:
         return bool(self.costs.give_bytes.any() or self.costs.take_bytes.any())
 
-    @cached_property
+    @_cached
     def transfer_s(self) -> Floats:
         """Time on the links, by device, edge and cuts."""
         return self._time(
             self._link_terms(self.costs.up_bytes, self.costs.down_bytes, self.costs.transfers)
         )
 
-    @cached_property
+    @_cached
     def handover_s(self) -> Floats:
         """The one-off time to move to these cuts, by device, edge and cuts."""
         give, take = self.costs.give_bytes, self.costs.take_bytes
         return self._time(self._link_terms(give, take, np.sign(give) + np.sign(take)))
 
-    @cached_property
+    @_cached
     def local_s(self) -> Floats:
         """All of a device's time that no share of the edge shortens, by device, edge and cuts."""
         costs = self.costs
@@ -246,7 +268,7 @@ class Situation:
             seconds += self.switch_s[..., None]
         return seconds
 
-    @cached_property
+    @_cached
     def edge_s(self) -> Floats:
         """Time on the edge with all of its speed, by device, edge and cuts."""
         return self._time([(self.costs.edge_flops, 1 / self.edges.flops_per_s[None, :])])

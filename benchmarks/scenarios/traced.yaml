@@ -9,3 +9,4 @@ world: {speed_noise: 0.1}
 planner: alternating
 estimator: hypercube
 deadline: 20 s
+emulation: {compute: modelled}

@@ -9,8 +9,9 @@ from controller.outcomes import Outcome
 from splitcore.arrays import Floats
 from splitcore.scenario import Scenario
 from splitcore.schedule.energy import energy_j, power_w
+from splitcore.steps import Resource
 
-_RESOURCES = "device", "up", "down"
+_RESOURCES: tuple[Resource, ...] = "device", "up", "down"
 """The steps in which a device computes, sends and receives."""
 
 
@@ -89,15 +90,8 @@ class EnergyAccount:
 
 
 def _busy(outcome: Outcome) -> list[Floats]:
-    """For each state: a row of start and duration for each step."""
-    durations = {index: outcome.durations[index] for index in outcome.finished}
-    steps = (durations | outcome.cut_short()).items()
-    return [
-        np.reshape(
-            [(outcome.starts[i], s) for i, s in steps if outcome.chain[i].resource == r], (-1, 2)
-        )
-        for r in _RESOURCES
-    ]
+    """For each state: a row of start and duration for each stretch of it."""
+    return [np.reshape(outcome.busy_spans(resource), (-1, 2)) for resource in _RESOURCES]
 
 
 def _time_in(spans: Floats, times: Floats) -> Floats:

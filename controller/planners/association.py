@@ -48,6 +48,14 @@ def greedy(
     return np.array(placed)
 
 
+def check_matchable(devices: int, asker: str) -> None:
+    if devices > MAX_MATCHED:
+        raise SplitbedError(
+            f"{asker} solves an assignment, which takes at most {MAX_MATCHED:,} devices, not "
+            f"{devices:,}; use joint, greedy or lscra, with no regret"
+        )
+
+
 def kuhn_munkres(situation: Situation, utility: Callable[[float], Floats]) -> Ints:
     """The association with the most utility, over an edge's capacity in virtual slots.
 
@@ -56,11 +64,6 @@ def kuhn_munkres(situation: Situation, utility: Callable[[float], Floats]) -> In
     as they fill, which loses nothing, since a later slot is never worth more than an earlier one.
     """
     count, capacity = len(situation.devices.counts), situation.capacity
-    if count > MAX_MATCHED:
-        raise SplitbedError(
-            f"planner: an assignment takes at most {MAX_MATCHED:,} devices, not {count:,}; "
-            "use greedy or lscra"
-        )
     slots = np.minimum(capacity, count // len(capacity) + 2)
     while True:
         slot_edges = np.repeat(np.arange(len(slots)), slots)
