@@ -1,6 +1,6 @@
 """The one error that users are meant to see: a line that names the cause, and no frame of ours."""
 
-import difflib
+import re
 from collections.abc import Iterable
 
 from pydantic import ValidationError
@@ -14,14 +14,44 @@ class NobodyLeft(SplitbedError):
     """Every device, or every edge, is lost."""
 
 
-def nearest(name: object, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    by_lower = {each.lower(): each for each in known}
-    found = difflib.get_close_matches(str(name).lower(), by_lower, 1, cutoff)
-    return by_lower[found[0]] if found else None
+def nearest(name: object, known: Iterable[str]) -> str | None:
+    """The one known name of which this is a typo. A related name, such as a variant, is none."""
+    typed, spelled = _letters(str(name)), {each: _letters(each) for each in known}
+    found = [each for each, letters in spelled.items() if letters == typed] or [
+        each for each, letters in spelled.items() if _is_typo(typed, letters)
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.lower())
+
+
+def _is_typo(typed: str, meant: str) -> bool:
+    """One slip, of a kind that does not usually turn a name into another method's or model's.
+
+    Variants differ in a number (resnet50), a first or last letter (epsl, sgdm), or one letter of a
+    short acronym (sl, sfl).
+    """
+    if re.findall(r"\d+", typed) != re.findall(r"\d+", meant):
+        return False
+    same = next((i for i, each in enumerate(typed) if each != meant[i : i + 1]), len(typed))
+    own, other = typed[same:], meant[same:]
+    before = typed[same - 1 : same]
+    if own[:2] == other[1::-1] and own[2:] == other[2:]:  # two letters swapped
+        return True
+    if same == 0 and len(meant) < 7:
+        return False
+    if own[1:] == other:  # a letter too many
+        is_doubled, is_inside = own[0] == before, bool(same and other)
+        return len(meant) > 2 and (is_doubled or own == "s" or (is_inside and len(meant) > 3))
+    if own == other[1:]:  # a letter too few
+        return other[0] == before or len(meant) > 4 or (not own and len(meant) > 3)
+    return own[1:] == other[1:] and len(meant) > 4
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
-    """Say that a name is not among the known ones, and offer the nearest."""
+    """Say that a name is not among the known ones, and correct a typo or list the choices."""
     names = list(known)
     if meant := nearest(name, names):
         return f"unknown {what} {name!r}; did you mean {meant!r}?"

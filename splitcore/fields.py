@@ -169,7 +169,7 @@ class Section(BaseModel):
             for name, field in cls.model_fields.items()
             if any(key in inner.model_fields for inner in sections_in(field.annotation))
         ]
-        if not homes or nearest(key, cls.model_fields, cutoff=0.8):
+        if not homes or nearest(key, cls.model_fields):
             return None
         return f"unknown key {key!r} here; it goes under {' or '.join(homes)}"
 

@@ -40,7 +40,7 @@ class Codec(Choice):
         if not isinstance(given, dict):
             return given
         for key in given.keys() - cls.model_fields.keys():
-            if nearest(key, cls.model_fields, cutoff=0.8):
+            if nearest(key, cls.model_fields):
                 raise ValueError(unknown("key", key, cls.model_fields))
         return {"name": "fp32"} | given
 

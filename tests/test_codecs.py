@@ -141,7 +141,7 @@ def test_a_users_codec_plugs_in_and_its_size_is_found_by_trying_it(live, simulat
 @pytest.mark.parametrize(
     ("codec", "message"),
     [
-        ("int9", "unknown codec 'int9'; did you mean"),
+        ("int9", "unknown codec 'int9'; use "),
         ({"name": "topk", "keep": 2}, "codec.keep: input should be less than or equal to 1"),
         ("bad.py:Flat", r"decode must return a tensor of shape \(16, 16, 16, 16\)"),
     ],
