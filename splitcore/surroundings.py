@@ -23,7 +23,7 @@ from splitcore.fields import (
     span,
     span_schema,
 )
-from splitcore.units import DISTANCE, DURATION, FREQUENCY, GAIN, NOISE, POWER, RATE
+from splitcore.units import DISTANCE, DURATION, FREQUENCY, GAIN, NOISE, POWER, RATE, SIZE
 
 Share = Annotated[Amount, Field(le=1)]
 Distance = Annotated[float, *quantity(DISTANCE)]
@@ -31,6 +31,7 @@ Gain = Annotated[float, *quantity(GAIN), Field(ge=-300, le=300)]
 Power = Annotated[float, *quantity(POWER), Field(ge=-300, le=300)]
 Positions = Annotated[tuple[tuple[float, float], ...] | None, NoneByName]
 """Metres from a corner of the area."""
+TIME_UNITS = {name: float(seconds) for name, seconds in DURATION.units.items()} | {"ns": 1e-9}
 
 
 def _factor(value: object) -> float:
@@ -45,13 +46,19 @@ class TraceFile(Section):
     trace: str
     """A Mahimahi file or, with a `unit`, a table."""
     unit: Annotated[str | None, NoneByName] = None
-    """Of a table's rates, such as `Mbit/s`."""
+    """Of a table's rates, such as `Mbit/s`, or of the amounts that its rows count, such as `B`."""
     time: Count | str = 1
     """The column of times, by name or by number from 1."""
     rate: Count | str = 2
     """The column of rates, likewise."""
-    time_unit: Annotated[str, one_of("unit of time", DURATION.units)] = "s"
-    """Of times that are numbers."""
+    interval: Annotated[Count | str | None, NoneByName] = None
+    """The column that says how long each row lasted, if there is one."""
+    time_unit: Annotated[Annotated[str, one_of("unit of time", TIME_UNITS)] | None, NoneByName] = (
+        None
+    )
+    """Of times that are numbers. By default the header or a Unix time gives it, or it is `s`."""
+    decimal: Annotated[Annotated[str, one_of("mark", ("point", "comma"))] | None, NoneByName] = None
+    """`point` or `comma`, for a table whose numbers leave the decimal mark open."""
     time_format: Annotated[str | None, NoneByName] = None
     """For dates, as `strptime` takes it."""
     stagger: bool = False
@@ -59,7 +66,8 @@ class TraceFile(Section):
 
     @model_validator(mode="after")
     def _has_a_unit(self) -> Self:
-        if self.unit not in RATE.units and (self.unit or (self.time, self.rate) != (1, 2)):
+        is_table = self.unit or (self.time, self.rate, self.interval) != (1, 2, None)
+        if is_table and self.unit not in RATE.units | SIZE.units:
             raise ValueError("a table needs the unit of its rates, as in unit: Mbit/s or kB/s")
         return self
 

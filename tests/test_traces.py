@@ -69,6 +69,83 @@ def test_tables_of_the_same_rates_read_alike(text, keys):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        't,r\n0,900\n1,"1,200"\n2,"12,500"\n',
+        "t;r\n0;900\n1;1.200\n2;12.500\n",
+        "t\tr\n0\t900\n1\t1.200\n2\t12.500\n",
+        "t;r\n0;900,0\n1;1.200,0\n2;12.500,0\n",
+        "t;r\n0;900\n1;1 200\n2;12\N{NARROW NO-BREAK SPACE}500\n",
+        "t;r\n0;900\n1;1'200\n2;12'500\n",
+        "t r\n0 900\n1 1,200\n2 12,500\n",
+        "t\tr\n0\t900.0\n1\t1,200.0\n2\t12,500.0\n",
+    ],
+)
+def test_a_mark_between_thousands_is_no_decimal_mark(text):
+    assert read(text, unit="kbit/s").rates_bps == [900e3, 1200e3, 12_500e3]
+
+
+def test_the_decimal_mark_can_be_stated():
+    text = "t;r\n0;1.500\n1;2.250\n"
+    assert read(text, **NAMED, decimal="point").rates_bps == [1.5e6, 2.25e6]
+    assert read(text, **NAMED, decimal="comma").rates_bps == [1.5e9, 2.25e9]
+
+
+@pytest.mark.parametrize(
+    ("header", "start", "tick"),
+    [
+        ("time_ms", 0, 50),
+        ("Time (ms)", 0, 50),
+        ("elapsedMillis", 0, 50),
+        ("t_us", 0, 50_000),
+        ("timestamp", 1_700_000_000_000, 50),
+        ("timestamp", 1_700_000_000_000_000, 50_000),
+    ],
+)
+def test_the_header_or_a_unix_time_gives_the_unit_of_time(header, start, tick):
+    text = f"{header},r\n" + "".join(f"{start + row * tick},5\n" for row in range(4))
+    assert read(text, **TABLE).lengths_s == pytest.approx([0.05] * 4)
+
+
+@pytest.mark.parametrize(
+    ("times", "rates"),
+    [
+        ([50, 51, 53, 52, 54, 55], [1, 2, 4, 3, 5, 6]),  # two rows swapped
+        ([55, 54, 53, 52, 51, 50], [6, 5, 4, 3, 2, 1]),  # newest first
+        ([50, 51, 52, 51, 53, 54], [1, 3, 3, 5, 6]),  # a late row shares its second
+        ([50, 51, 52, 0, 53, 54], [1, 2, 3.5, 5, 6]),  # a clock that was reset
+        ([0, 1, 2, 3, 0, 1], [1, 2, 3, 4, 5, 6]),  # two recordings
+        ([0, 1, 0, 1, 2, 3], [1, 2, 3, 4, 5, 6]),
+        ([70, 71, 72, 20, 21, 22], [1, 2, 3, 4, 5, 6]),
+    ],
+)
+def test_rows_out_of_order_are_sorted_and_recordings_are_joined(times, rates):
+    trace = read("".join(f"{time},{rate}\n" for rate, time in enumerate(times, 1)), **TABLE)
+    assert (trace.lengths_s, trace.rates_bps) == ([1] * len(rates), [r * 1e6 for r in rates])
+
+
+def test_the_time_between_two_named_recordings_is_not_part_of_the_trace():
+    trace = read("trip,t,r\na,0,1\na,1,2\ntrip,t,r\nb,500,3\nb,501,4\n", **NAMED)
+    assert (trace.lengths_s, trace.rates_bps) == ([1] * 4, [1e6, 2e6, 3e6, 4e6])
+
+
+@pytest.mark.parametrize(
+    ("keys", "first_s"),
+    [({"unit": "B", "interval": "span"}, 0.25), ({"unit": "B/s"}, 0.25), ({"unit": "B"}, 1)],
+)
+def test_bytes_are_divided_by_the_time_that_they_took(keys, first_s):
+    text = "ms,bytes,span\n250,250,250\n3250,3000,3000\n3750,500,500\n4750,1000,1000\n"
+    trace = read(text, **keys)
+    assert trace.lengths_s == pytest.approx([first_s, 3, 0.5, 1])
+    assert trace.rates_bps == pytest.approx([2000 / first_s, 8000, 8000, 8000])
+
+
+def test_a_rate_beside_a_column_of_intervals_stays_a_rate():
+    text = "s,rate,span\n1,500,1\n4,510,3\n5,490,1\n7,500,2\n"
+    assert read(text, unit="B/s").rates_bps == [4000, 4080, 3920, 4000]
+
+
+@pytest.mark.parametrize(
     ("text", "keys", "complaint"),
     [
         ("0\t2\n1\t4\n", {}, "for a table, name its columns and unit"),
@@ -81,6 +158,10 @@ def test_tables_of_the_same_rates_read_alike(text, keys):
         ("t,r\n0,1,5\n1,2\n", NAMED, "line 2 has 3 columns, not 2"),
         ("t,r\n0,-1\n1,2\n", NAMED, "'-1' is not a rate"),
         ("t,r\n9:00,1\n9:01,2\n", NAMED, "set time_format"),
+        ("t;r\n0;1.500\n1;2.250\n", NAMED, "set decimal: comma if it is 1500, or decimal: point"),
+        ("0 2\n1000 4\n2000 6\n", TABLE, "1,000 apart.*set time_unit"),
+        ("t,r\n0,1\n1,1\n900,1\n3,1\n4,1\n", NAMED, "line 4 is far later"),
+        ("0,1,200\n1,2,050\n", TABLE, "line 2: its rate seems to be split"),
         ("t,rr\n0,1\n1,2\n", NAMED, "did you mean 'rr'"),
     ],
 )
