@@ -1,5 +1,8 @@
 """Folders of images, and the user's own function."""
 
+import struct
+import zlib
+
 import numpy as np
 import psutil
 import pytest
@@ -44,6 +47,78 @@ def test_train_and_test_folders_are_kept_apart_and_deep_greys_are_scaled(tmp_pat
     dataset = load(tmp_path)
     assert (len(dataset.train), dataset.test.y.tolist()) == (6, [1])
     assert (dataset.test.x.shape, dataset.test.x.max()) == ((1, 1, 4, 6), 128)
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("training_set/{}", "test_set/{}"),
+        ("Train Images/{}", "Validation Images/{}"),
+        ("trainData/{}", "testData/{}"),
+        ("trainset/{}", "devset/{}"),
+        ("seg_train/seg_train/{}", "seg_test/seg_test/{}"),
+        ("archive/train2019/{}", "archive/val2019/{}"),
+        ("pictures/{}", "holdout/{}"),
+        ("{}/train", "{}/test"),
+    ],
+)
+def test_a_pair_of_training_and_test_folders_is_not_two_classes(tmp_path, train, test):
+    for name in "cat", "dog":
+        paint(tmp_path / train.format(name), 3, 10, "L")
+        paint(tmp_path / test.format(name), 2, 20, "L")
+    dataset = load(tmp_path)
+    assert dataset.class_names == ("cat", "dog")
+    assert dataset.train.x[:, 0, 0, 0].tolist() == [10] * 6
+    assert dataset.test.x[:, 0, 0, 0].tolist() == [20] * 4
+
+
+def test_a_class_may_be_called_train_but_a_pair_needs_classes(tmp_path):
+    for name in "a/bus", "a/train", "b/train_set", "b/test_set":
+        paint(tmp_path / name, 5, 0)
+    assert load(tmp_path / "a").class_names == ("bus", "train")
+    with pytest.raises(SplitbedError, match="are a training and a test set"):
+        load(tmp_path / "b")
+
+
+def stored(folder, save):
+    """The training samples of two classes that hold copies of one file."""
+    for name in "ab":
+        (folder / name).mkdir()
+        for index in range(2):
+            save(folder / name / f"{index}.png")
+    return load(folder).train.batch(slice(None))[0]
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.parametrize("ink", [0, 255])
+def test_a_drawing_in_the_alpha_channel_is_seen(tmp_path, mode, ink):
+    pixels = np.full((4, 4, 4), ink, np.uint8)
+    pixels[..., 3] = 255 * np.eye(4)
+    x = stored(tmp_path, Image.fromarray(pixels).convert(mode).save)
+    assert (x == (np.eye(4) if ink else 1 - np.eye(4))).all()
+
+
+@pytest.mark.parametrize("low", [0, 40_000])
+def test_sixteen_bit_greys_with_a_narrow_range_keep_their_levels(tmp_path, low):
+    levels = np.arange(16, dtype=np.uint16).reshape(4, 4)
+    x = stored(tmp_path, Image.fromarray(low + 3 * levels).save)
+    assert x[0, 0] == pytest.approx(levels / 15)
+    assert load(tmp_path, image_size=2).train.x.std() > 0.1
+
+
+def test_sixteen_bit_colours_with_a_low_range_keep_their_levels(tmp_path):
+    levels = np.arange(12).reshape(2, 2, 3)
+    chunks = {
+        b"IHDR": struct.pack(">IIBBBBB", 2, 2, 16, 2, 0, 0, 0),
+        b"IDAT": zlib.compress(b"".join(b"\0" + (30 * r).astype(">u2").tobytes() for r in levels)),
+        b"IEND": b"",
+    }
+    png = b"\x89PNG\r\n\x1a\n" + b"".join(
+        len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
+        for kind, body in chunks.items()
+    )
+    x = stored(tmp_path, lambda file: file.write_bytes(png))
+    assert x[0] == pytest.approx(levels.transpose(2, 0, 1) / 11)
 
 
 def test_unequal_sizes_need_a_size_and_a_broken_image_is_named(tmp_path):
