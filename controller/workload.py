@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from splitcore.arrays import Ints
-from splitcore.data import sources
+from splitcore.data import labels, sources
 from splitcore.data.dataset import Dataset
 from splitcore.data.partition import partition
 from splitcore.data.sources import Say
@@ -84,13 +84,17 @@ def prepare(
     if (kept := scenario.train.eval_samples or len(dataset.test)) < len(dataset.test):
         spread = np.argsort(dataset.test.y.reshape(len(dataset.test), -1)[:, 0], kind="stable")
         rows = spread[np.linspace(0, len(spread) - 1, kept).astype(int)]
-        dataset = dataclasses.replace(dataset, test=dataset.test.subset(rows))
+        dataset = dataset.tested_on(rows)
     count = scenario.data.shard_count(scenario.device_count)
     cut = partition(dataset.train.y, scenario.data, count, scenario.seed)
     shards, sizes = _first_shards(scenario), [len(shard) for shard in cut]
     batch_sizes = _batch_sizes(scenario, [sizes[shard] for shard in shards])
 
     network, profile = build_and_profile(scenario, files, dataset, batch_sizes)
+    if dataset.as_labelled:
+        with files.blamed("evaluating the model"):
+            scores = network.predict(network.initial, network.batch(dataset.train, slice(2))[0])
+        dataset = labels.for_outputs(dataset, scores.shape[-1])
     material = Material(network, dataset, [], cut, files)
     return Workload(profile, [], [], [], material, _codings(scenario, files), sizes).dealt(
         scenario, shards

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import numpy as np
 
 from device_agent.training import Shard, Training, own_blocks
-from splitcore.data import sources
+from splitcore.data import labels, sources
 from splitcore.errors import SplitbedError, one_line
 from splitcore.heap import Loan, return_freed_memory
 from splitcore.interrupt import Interrupt, Interrupted
@@ -70,6 +70,7 @@ class Device(Node):
 
     def _prepare(self, configuration: Configuration) -> None:
         dataset = sources.load(self.scenario.data, configuration.job.data_fingerprint, self.files)
+        dataset = labels.for_outputs(dataset, configuration.classes)
         if dataset.digest != configuration.data_digest:
             raise SplitbedError("its copy of the data differs from the controller's")
         self._shard = Shard(dataset.train, np.array(configuration.shard, dtype=np.int64))

@@ -6,8 +6,6 @@ from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
-
 import splitcore
 from splitbed.job import user_files
 from splitcore.data import sources
@@ -34,11 +32,7 @@ def data_digest(scenario: Scenario) -> str:
         return sources.fingerprint(data)
     with closing(UserFiles(user_files(scenario))) as files:
         made = factory.read(data, Path(data.path) if data.path else None, files, lambda _: None)
-    digest = hashlib.sha256()
-    for array in made.train.x, made.train.y, made.test.x, made.test.y:
-        digest.update(f"{array.dtype}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
+    return made.content_hash()
 
 
 @functools.cache

@@ -1,6 +1,8 @@
 """A labelled dataset, as arrays."""
 
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -23,24 +25,32 @@ class Samples:
     x: Array
     y: Ints
     """A class for each sample, or for each of its tokens."""
+    draw: Callable[[Ints, int], tuple[Array, Ints]] | None = None
+    """With random transforms: reads rows anew under a seed. `x` and `y` then hold one draw."""
 
     def __len__(self) -> int:
         return len(self.y)
 
     def subset(self, rows: Ints | NDArray[np.bool_]) -> Samples:
-        return Samples(self.x[rows], self.y[rows])
+        draw, kept = self.draw, np.arange(len(self))[rows]
+        return Samples(
+            self.x[rows], self.y[rows], draw and (lambda own, seed: draw(kept[own], seed))
+        )
 
     def batch(self, rows: Ints | slice, seed: int = 0) -> tuple[Array, Ints]:
         """A fresh copy, as a model takes it: bytes are pixels, and other integers are token ids.
 
         `seed` differs for each training batch, and fixes whatever is drawn for it.
         """
-        x = self.x[rows]
+        if self.draw is None:
+            x, y = self.x[rows], self.y[rows]
+        else:
+            x, y = self.draw(np.arange(len(self))[rows] if isinstance(rows, slice) else rows, seed)
         if x.dtype == np.uint8:
             x = x / np.float32(255)
         else:
             x = x.astype(np.int64 if x.dtype.kind in "iu" else x.dtype.newbyteorder("="))
-        return x, np.array(self.y[rows])
+        return x, np.array(y)
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,25 @@ class Dataset:
     """What was left out, for the user to hear."""
     digest: str = ""
     """Of the arrays, once they have been through the cache."""
+    draws_digest: str = ""
+    """Of some training rows drawn under a fixed seed. Empty unless they have random transforms."""
+    as_labelled: Dataset | None = None
+    """If the classes were renumbered: the same data with its own labels."""
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array, Array]:
+        return self.train.x, self.train.y, self.test.x, self.test.y
+
+    def content_hash(self) -> str:
+        whole = hashlib.sha256(repr((self.class_names, self.notes, self.draws_digest)).encode())
+        for array in self.arrays:
+            whole.update(f"{array.dtype}{array.shape}".encode())
+            whole.update(np.ascontiguousarray(array).data)
+        return whole.hexdigest()
+
+    def tested_on(self, rows: Ints) -> Dataset:
+        given = self.as_labelled and self.as_labelled.tested_on(rows)
+        return replace(self, test=self.test.subset(rows), as_labelled=given)
 
     @cached_property
     def classes(self) -> int:

@@ -2,7 +2,8 @@
 
 Datasets do not travel. The first node to need one decodes it into the cache, where the others find
 it. That node finds the files at their path or, in a container, under the mounted data folder. The
-fingerprint taken where the run started makes sure that they are the same files.
+fingerprint taken where the run started makes sure that they are the same files. A training
+set with random transforms is the exception: each node that draws from it calls the user's function.
 """
 
 import hashlib
@@ -15,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from splitcore.data import cache, cifar, digits, ham10000, images, mnist, npz, pictures
+from splitcore.data import cache, cifar, digits, ham10000, images, labels, mnist, npz, pictures
 from splitcore.data.dataset import Dataset, Samples
 from splitcore.data.download import download
 from splitcore.errors import SplitbedError
@@ -45,8 +46,16 @@ def fingerprint(data: Data) -> str:
 
 def load(data: Data, fingerprint: str, files: UserFiles, say: Say = lambda _: None) -> Dataset:
     source = repr((data.name, data.path, data.image_size, data.arguments))
-    entry = cache.entry(hashlib.sha256(source.encode()).hexdigest(), fingerprint)
-    dataset = cache.open_entry(entry) or cache.keep(_decode(data, fingerprint, files, say), entry)
+    is_function = bool(file_of(data.name))
+    key = hashlib.sha256(source.encode()).hexdigest()
+    entry = cache.entry(key, fingerprint, of_one_run=is_function)
+    if (dataset := cache.open_entry(entry)) is None:
+        decoded = _decode(data, fingerprint, files, say)
+        dataset = cache.keep(decoded, entry)
+        dataset = replace(dataset, train=replace(dataset.train, draw=decoded.train.draw))
+    elif dataset.draws_digest:
+        dataset = factory.reopen(dataset, data, _locate(data, fingerprint), files)
+    dataset = labels.numbered_from_zero(dataset)
     # The digits are enlarged by arithmetic, which two processors may round differently.
     return replace(dataset, digest="") if data.name == "digits" else dataset
 
@@ -64,7 +73,7 @@ def outline(data: Data) -> Dataset | None:
 def _decode(data: Data, fingerprint: str, files: UserFiles, say: Say) -> Dataset:
     if data.name == "digits":
         return digits.load()
-    path = _locate(data, Path(data.path), fingerprint) if data.path else None
+    path = _locate(data, fingerprint)
     if file_of(data.name):
         return factory.read(data, path, files, say)
     path = path or download(data.name, say)
@@ -113,8 +122,10 @@ def _hash_files(data: Data, path: Path) -> str:
     return whole.hexdigest()
 
 
-def _locate(data: Data, path: Path, fingerprint: str) -> Path:
-    places = [path]
+def _locate(data: Data, fingerprint: str) -> Path | None:
+    if not data.path:
+        return None
+    places = [path := Path(data.path)]
     if mount := os.environ.get(MOUNT_VARIABLE):
         places += [Path(mount, *path.parts[start:]) for start in range(1, len(path.parts) + 1)]
     for place in filter(os.path.exists, places):
