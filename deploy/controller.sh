@@ -18,7 +18,10 @@ done
 python -m controller --listen 0.0.0.0:50051 &
 controller=$! client=
 # It ends with the container. Compose publishes its port on the host's 127.0.0.1 alone.
-splitbed dashboard --attach 127.0.0.1:50051 --listen "0.0.0.0:$SPLITBED_DASHBOARD_PORT" &
+# The address that it prints has a token, and is printed again after the first run.
+dashboard=$(mktemp)
+splitbed dashboard --attach 127.0.0.1:50051 --listen "0.0.0.0:$SPLITBED_DASHBOARD_PORT" |
+  tee "$dashboard" &
 # This file names the folder of a run that has not ended. Each scenario and clock has its own.
 left=/unfinished/$(sha256sum <<<"$SPLITBED_SCENARIO $SPLITBED_CLOCK" | cut -c1-16)
 if [[ -s $left && -f $(<"$left")/scenario.yaml ]]; then
@@ -54,5 +57,5 @@ if [[ -n $client ]]; then
   rm -f "$left"
 fi
 echo "the testbed is up: use it with 'splitbed run FILE --attach HOST:PORT', or stop it with Ctrl-C"
-echo "its latest run is at http://127.0.0.1:$SPLITBED_DASHBOARD_PORT/"
+sed 's/^dashboard/its latest run is/' "$dashboard"
 wait "$controller"

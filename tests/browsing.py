@@ -30,4 +30,4 @@ def opened(browser, url, *, offline=False):
         page.goto(url)
         yield page
         assert not errors
-        assert all(each.startswith((url, "data:")) for each in asked)
+        assert all(each.startswith((url.partition("?")[0], "data:")) for each in asked)

@@ -137,12 +137,23 @@ def test_dashboards_share_no_port_and_answer_only_reads_by_a_loopback_name():
     nothing = partial(Showing, "", None, "")
     with dashboard("127.0.0.1:0", nothing) as url, dashboard("127.0.0.1:0", nothing) as other:
         assert url != other
-        assert fetch(url) == fetch(url + "update", headers={"Host": "localhost:9"}) == 200
-        assert fetch(url + "update", headers={"Host": "rebound.example"}) == 400
-        assert fetch(url + "update", method="POST") == 405
-        taken = url.removeprefix("http://").rstrip("/")
+        update = url.replace("?", "update?")
+        assert fetch(url) == fetch(update, headers={"Host": "localhost:9"}) == 200
+        assert fetch(update, headers={"Host": "rebound.example"}) == 400
+        assert fetch(update, method="POST") == 405
+        taken = url.split("/")[2]
         with pytest.raises(SplitbedError, match="port is busy"), dashboard(taken, nothing):
             pass
+
+
+def test_a_dashboard_refuses_every_request_without_its_own_token():
+    nothing = partial(Showing, "", None, "")
+    with dashboard("127.0.0.1:0", nothing) as url, dashboard("127.0.0.1:0", nothing) as other:
+        base, own = url.split("?")
+        for path in "", "update", "dashboard.js":
+            assert fetch(f"{base}{path}?{own}") == 200
+            for query in "", "token=", "token=%C3%A9", own[:-1], other.split("?")[1]:
+                assert fetch(f"{base}{path}?{query}") == 403
 
 
 def test_an_unwatched_dashboard_loads_no_server_and_no_plots():

@@ -4,6 +4,7 @@ Until a browser connects, it is a listening socket and a sleeping thread. The we
 imported.
 """
 
+import secrets
 import select
 import socket
 import threading
@@ -21,7 +22,7 @@ _LAST_LOOK_S = 3
 
 @contextmanager
 def dashboard(address: str, source: Callable[[], Showing]) -> Iterator[str]:
-    """Serve what `source` shows, and give the URL. Port 0 is any that is free."""
+    """Serve what `source` shows, and give the URL with its token. Port 0 is any that is free."""
     try:
         listening = socket.create_server(split_address(address))
     except OSError:
@@ -30,14 +31,14 @@ def dashboard(address: str, source: Callable[[], Showing]) -> Iterator[str]:
             "the host is not this machine"
         ) from None
     bell, rope = socket.socketpair()
-    closing = threading.Event()
+    closing, token = threading.Event(), secrets.token_hex(24)
 
     def serve_once_asked() -> None:
         with listening, bell:
             if bell not in select.select([listening, bell], [], [])[0]:
-                serve(listening, source, closing)
+                serve(listening, source, closing, token)
 
-    url = f"http://127.0.0.1:{listening.getsockname()[1]}/"
+    url = f"http://127.0.0.1:{listening.getsockname()[1]}/?token={token}"
     (thread := threading.Thread(target=serve_once_asked, daemon=True)).start()
     try:
         yield url

@@ -3,6 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 
+const token = new URLSearchParams(location.search).get("token");
 const slots = new Map();
 const inView = new Set();
 const viewer = new IntersectionObserver(
@@ -69,11 +70,13 @@ async function follow() {
   for (;;) {
     await pause(document.hidden ? 500 : 30);
     if (document.hidden) continue;
-    const query = new URLSearchParams({ stamp });
+    const query = new URLSearchParams({ token, stamp });
     for (const name of inView) query.append("chart", `${name}:${slots.get(name)?.dataset.stamp ?? ""}`);
     asking = new AbortController();
     try {
-      const update = await (await fetch(`update?${query}`, { signal: asking.signal })).json();
+      const answer = await fetch(`update?${query}`, { signal: asking.signal });
+      if (answer.status === 403) return say("Another dashboard now has this port. Open the address that it printed.");
+      const update = await answer.json();
       show(update);
       closed = update.closing;
     } catch {

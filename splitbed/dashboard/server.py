@@ -1,6 +1,7 @@
-"""The dashboard's three addresses. None of them changes anything."""
+"""The dashboard's three addresses. Each needs the token, and none changes anything."""
 
 import asyncio
+import secrets
 import socket
 import threading
 from collections.abc import Callable
@@ -11,8 +12,9 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from splitbed.dashboard.board import Board
 from splitbed.report.following import Showing
@@ -28,17 +30,18 @@ _HEADERS = {
     "Content-Security-Policy": _POLICY,
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
 
 
 def serve(
-    listening: socket.socket, source: Callable[[], Showing], closing: threading.Event
+    listening: socket.socket, source: Callable[[], Showing], closing: threading.Event, token: str
 ) -> None:
     """Until `closing` is set. A page that is waiting for news then gets the last."""
     board = Board(source, closing)
     config = uvicorn.Config(
-        _app(board),
+        _app(board, token),
         headers=list(_HEADERS.items()),
         lifespan="off",
         ws="none",
@@ -56,9 +59,9 @@ def serve(
     asyncio.run(server.serve([listening]))
 
 
-def _app(board: Board) -> Starlette:
+def _app(board: Board, token: str) -> Starlette:
     def page(_: Request) -> Response:
-        return HTMLResponse(render("dashboard", title="dashboard"))
+        return HTMLResponse(render("dashboard", title="dashboard", token=token))
 
     def script(_: Request) -> Response:
         text = (files("splitbed.dashboard") / "dashboard.js").read_bytes()
@@ -71,5 +74,21 @@ def _app(board: Board) -> Starlette:
 
     return Starlette(
         routes=[Route("/", page), Route("/dashboard.js", script), Route("/update", update)],
-        middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=_HOSTS, www_redirect=False)],
+        middleware=[
+            Middleware(TrustedHostMiddleware, allowed_hosts=_HOSTS, www_redirect=False),
+            Middleware(_requiring, token),
+        ],
     )
+
+
+def _requiring(app: ASGIApp, token: str) -> ASGIApp:
+    """The token is in each query. A cookie would also go to every other port of this host."""
+
+    async def checked(scope: Scope, receive: Receive, send: Send) -> None:
+        given = Request(scope).query_params.get("token", "")
+        if secrets.compare_digest(given.encode(), token.encode()):
+            return await app(scope, receive, send)
+        refusal = PlainTextResponse("Open the address that splitbed printed, with its token.", 403)
+        return await refusal(scope, receive, send)
+
+    return checked

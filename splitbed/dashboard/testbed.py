@@ -78,9 +78,7 @@ def testbed_at(address: str) -> Iterator[Testbed]:
             run(asyncio.wait_for(testbed.ask(), WAIT_S))  # a wrong token is refused here
             yield testbed
         except Broken, TimeoutError:
-            raise SplitbedError(
-                f"the controller at {address} went away, or is too old to be watched"
-            ) from None
+            raise SplitbedError(f"the controller at {address} went away") from None
         finally:
             run(stack.aclose())
             thread.submit(runner.close)

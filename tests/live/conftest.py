@@ -1,6 +1,7 @@
 """The compose stack. With SPLITBED_ADDRESS set, the one that is already up at that address."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -21,7 +22,6 @@ class Stack:
     def __init__(self, folder):
         self.name, self.address = f"splitbed-test-{os.getpid()}", f"127.0.0.1:{free_port()}"
         self.dashboard_port = free_port()
-        self.dashboard = f"http://127.0.0.1:{self.dashboard_port}/"
         self.engine, self.folder = docker.from_env(), folder
         left_out = shutil.ignore_patterns(".*cache", ".git", ".venv*", "runs", "__pycache__")
         for entry in set(os.listdir(ROOT)) - left_out(ROOT, os.listdir(ROOT)) - {"data"}:
@@ -48,6 +48,12 @@ class Stack:
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
+
+    @property
+    def dashboard(self):
+        """The address that the controller's container printed last."""
+        pattern = rf"dashboard at (http://127\.0\.0\.1:{self.dashboard_port}/\?token=\w+)"
+        return wait_until(lambda: re.findall(pattern, self.compose("logs", "controller")))[-1]
 
     def containers(self):
         label = f"com.docker.compose.project={self.name}"

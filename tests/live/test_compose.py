@@ -65,7 +65,7 @@ def test_up_runs_quickstart_into_a_folder_that_the_user_owns(up):
 
 
 def test_the_dashboard_outlasts_the_first_run_and_shows_the_next(up, tmp_path):
-    assert f"dashboard at {up.dashboard}" in up.compose("logs", "controller")
+    assert f"its latest run is at {up.dashboard}" in up.compose("logs", "controller")
     with chromium() as browser, opened(browser, up.dashboard) as page:
         expect(page.locator("#status")).to_have_text("finished", timeout=60_000)
         expect(page.locator("#round")).to_have_text("150")
