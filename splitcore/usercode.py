@@ -1,19 +1,21 @@
 """The user's own files: named as FILE.py:NAME, gathered where a run starts, loaded where needed."""
 
-import ast
 import hashlib
 import importlib
 import importlib.util
+import os
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from splitcore.errors import SplitbedError, one_line, unknown
+from splitcore.user_imports import Imports
 
 MAX_BYTES = 32 * 2**20
 _MOST_CHARACTERS = 1200
@@ -29,9 +31,10 @@ def file_of(name: str) -> str | None:
 
 
 def gather(entry: Path) -> dict[str, bytes]:
-    """A file, and the modules beside it that it imports, by absolute path."""
+    """A file, and the user's modules that it imports, directly or not, by absolute path."""
     found: dict[str, bytes] = {}
-    waiting, size = [entry], 0
+    waiting, roots, size = [entry], [entry.parent], 0
+    sources: list[Imports] = []
     while waiting:
         if str(path := waiting.pop()) in found:
             continue
@@ -40,23 +43,24 @@ def gather(entry: Path) -> dict[str, bytes]:
         if (size := size + path.stat().st_size) > MAX_BYTES:
             raise SplitbedError(f"{entry} and its imports exceed {MAX_BYTES // 2**20} MiB")
         found[str(path)] = source = path.read_bytes()
-        for module in _imports(source, path) if path.suffix == ".py" else ():
-            waiting += entry.parent.glob(f"{module}.py")
-            if (entry.parent / module / "__init__.py").is_file():
-                waiting += (entry.parent / module).rglob("*.py")
+        if path.suffix == ".py":
+            sources.append(imports := Imports(source, path))
+            roots += (added := [each for each in imports.added_folders() if each not in roots])
+            for each in sources if added else [imports]:
+                waiting += each.files(roots)
     return found
 
 
-def _imports(source: bytes, path: Path) -> Iterator[str]:
-    try:
-        tree = ast.parse(source)
-    except SyntaxError as error:
-        raise SplitbedError(f"{path}, line {error.lineno}: {error.msg}") from None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module.partition(".")[0]
+def relative_names(paths: Collection[str]) -> dict[str, str]:
+    """Each path from the folder that holds them all, which is its name in a run's `code/`."""
+    root = os.path.commonpath([os.path.dirname(path) for path in paths]) if paths else ""
+    return {path: os.path.relpath(path, root) for path in sorted(paths)}
+
+
+def digests(files: Mapping[str, bytes]) -> dict[str, str]:
+    """By relative name, so that the originals and a run's copies give the same."""
+    names = relative_names(files)
+    return {name: hashlib.sha256(files[path]).hexdigest() for path, name in names.items()}
 
 
 class UserFiles:
@@ -68,6 +72,7 @@ class UserFiles:
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._folders: list[str] = []
+        """What loading the files has put on `sys.path`."""
         self._modules: dict[str, ModuleType] = {}
         self._copy: tempfile.TemporaryDirectory[str] | None = None
         if not all(_holds(Path(path), content) for path, content in files.items()):
@@ -89,6 +94,16 @@ class UserFiles:
         sources = sorted(gather(self.path(file)).values())
         return hashlib.sha256(b"".join(sources)).hexdigest() + reference.removeprefix(file)
 
+    def defines(self, thing: Any) -> bool:
+        """Whether a class or function comes from one of these files."""
+        module = sys.modules.get(getattr(thing, "__module__", None) or "")
+        return _file_of_module(module) in self._originals
+
+    def modules_behind(self, cls: type) -> list[ModuleType]:
+        """The user's module that defines a class, and the loaded ones that its file imports."""
+        files = gather(Path(_file_of_module(sys.modules[cls.__module__]) or ""))
+        return [each for each in list(sys.modules.values()) if _file_of_module(each) in files]
+
     def load(self, reference: str) -> Any:
         """What FILE.py:NAME names."""
         file, _, name = reference.rpartition(":")
@@ -104,15 +119,23 @@ class UserFiles:
     def _import(self, path: Path) -> ModuleType:
         # Cached bytecode is matched by size and by the second, which a quick edit can leave equal.
         sys.dont_write_bytecode = True
-        self._folders.append(str(path.parent))
+        before = list(sys.path)
         sys.path.insert(0, str(path.parent))
         importlib.invalidate_caches()
         spec = importlib.util.spec_from_file_location(f"splitbed_user_{path.stem}", path)
         assert spec is not None
         assert spec.loader is not None
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        with self.blamed(f"importing {path.name}"):
-            spec.loader.exec_module(module)
+        try:
+            with self.blamed(f"importing {path.name}"):
+                spec.loader.exec_module(module)
+        finally:
+            added = (Counter(sys.path) - Counter(before)).elements()
+            self._folders += (
+                each
+                for each in added
+                if each == str(path.parent) or os.path.abspath(each) in self._parents()
+            )
         return module
 
     @contextmanager
@@ -147,14 +170,36 @@ class UserFiles:
             if linked:
                 self._keep_own_frames(linked)
 
+    def _parents(self) -> set[str]:
+        return {str(parent) for path in self._originals for parent in Path(path).parents}
+
     def close(self) -> None:
-        for name, module in list(sys.modules.items()):
-            if getattr(module, "__dict__", {}).get("__file__") in self._originals:
-                del sys.modules[name]
+        folders = self._parents()
+        # A folder with no __init__.py is a module too, and keeps its submodules as attributes.
+        for name in [
+            name
+            for name, module in list(sys.modules.items())
+            if _file_of_module(module) in self._originals or _is_namespace_in(module, folders)
+        ]:
+            del sys.modules[name]
         while self._folders:
             sys.path.remove(self._folders.pop())
         if self._copy is not None:
             self._copy.cleanup()
+
+
+def _file_of_module(module: object) -> str | None:
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return os.path.normpath(file) if isinstance(file, str) else None
+
+
+def _is_namespace_in(module: object, folders: set[str]) -> bool:
+    path = getattr(module, "__dict__", {}).get("__path__", ())
+    with suppress(KeyError, TypeError):  # its parent has gone, or it only imitates a module
+        return _file_of_module(module) is None and any(
+            os.path.abspath(each) in folders for each in path
+        )
+    return False
 
 
 def _holds(path: Path, content: bytes) -> bool:
