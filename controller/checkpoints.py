@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import safetensors.numpy
 
-from controller.freezing import Freezer, Thawer
+from controller.checkpoint import format_1
+from controller.checkpoint.plugin_state import PluginState
 from splitcore.errors import SplitbedError
 from splitcore.scenario import Scenario
 
@@ -23,15 +24,22 @@ _RESTING = 25
 class Checkpoint(NamedTuple):
     facts: dict[str, Any]
     """Plain values, which a client may read too."""
-    frozen: Any
+    state: Any
+    """The controller's, encoded."""
     arrays: bytes
     nodes: Mapping[str, bytes]
     """Safetensors files, by node."""
 
     @classmethod
-    def of(cls, facts: dict[str, Any], state: Any, nodes: Mapping[str, bytes]) -> Checkpoint:
-        frozen = (freezer := Freezer()).freeze(state)
-        return cls(facts, frozen, safetensors.numpy.save(freezer.arrays), nodes)
+    def of(
+        cls,
+        facts: dict[str, Any],
+        state: Mapping[str, Any],
+        plugins: PluginState,
+        nodes: Mapping[str, bytes],
+    ) -> Checkpoint:
+        encoded, arrays = plugins.encode(state)
+        return cls(facts | {"format": FORMAT}, encoded, safetensors.numpy.save(arrays), nodes)
 
     @classmethod
     def from_files(cls, files: dict[str, bytes]) -> Checkpoint:
@@ -44,21 +52,22 @@ class Checkpoint(NamedTuple):
         return cls(facts, facts.pop("state"), arrays, nodes)
 
     def files(self) -> dict[str, bytes]:
-        state = json.dumps({**self.facts, "format": FORMAT, "state": self.frozen}).encode()
+        state = json.dumps({**self.facts, "state": self.state}).encode()
         nodes = {f"{node}.safetensors": content for node, content in self.nodes.items()}
         return {_STATE: state, _ARRAYS: self.arrays} | nodes
 
-    def thawed(self, fresh: Any) -> Any:
-        return Thawer(safetensors.numpy.load(self.arrays)).thaw(self.frozen, fresh)
+    def decoded(self, plugins: PluginState, new: Mapping[str, Any]) -> Any:
+        """The controller's state. `new` is that of a run that has not begun."""
+        arrays = safetensors.numpy.load(self.arrays)
+        if self.facts["format"] == 1:
+            return format_1.Reader(arrays).read(self.state, new)
+        return plugins.decode(self.state, arrays)
 
 
 def _migrate_format_1(facts: dict[str, Any]) -> None:
     """A simulation took FLOPs over speed whatever `emulation.compute` said, and still must."""
     simulated = facts["scenario"]["clock"] == "simulated"
     facts["compute"] = "modelled" if simulated else facts["scenario"]["emulation"]["compute"]
-    kind, _, estimator = dict(facts["state"][2])["estimator"]
-    if kind == "object" and estimator[0] == "controller.estimators.adaptive":
-        estimator[2][2] = [pair for pair in estimator[2][2] if pair[0] != "_work"]
 
 
 class Timer:

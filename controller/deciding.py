@@ -70,12 +70,15 @@ class Decider:
         self._dispatcher = Dispatcher(scenario, script, world.delay_s)
         self._waited = np.pad(self._waited, (0, cast.counts.devices - len(self._waited)))
 
+    def plugins(self) -> dict[str, Any]:
+        return {"planner": self._planner, "estimator": self._estimator}
+
     def state(self) -> dict[str, Any]:
-        plugins = {"planner": self._planner, "estimator": self._estimator}
-        return plugins | {"waited": self._waited, "overruns": self._overruns}
+        return self.plugins() | {"waited": self._waited, "overruns": self._overruns}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        """The planner and the estimator have been thawed in place."""
+        self._planner, self._estimator = state["planner"], state["estimator"]
+        self._discerning = self._estimator if isinstance(self._estimator, Discerning) else None
         self._waited, self._overruns = state["waited"], state["overruns"]
 
     def decide(self, outlook: Outlook) -> Decision:

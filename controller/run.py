@@ -74,8 +74,9 @@ class Run:
 
     async def _checkpoint(self, rounds: Rounds) -> None:
         if self._played and await rounds.save(self._played):
-            files = self._staging.checkpoint(rounds, self._played).files()
-            await self._client.send_checkpoint(files)
+            files = await self._staging.checkpoint_files(rounds, self._played)
+            if files:
+                await self._client.send_checkpoint(files)
 
     async def _announce(self, scenario: Scenario, cast: Cast, fleet: Fleet) -> None:
         workload = cast.workload

@@ -9,6 +9,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from controller import plugins
 from controller.cast import Cast
+from controller.checkpoint.plugin_state import PluginState, UnsavableState
 from controller.checkpoints import Checkpoint
 from controller.client import Client
 from controller.fleet import Fleet
@@ -23,7 +24,7 @@ from splitcore.errors import SplitbedError
 from splitcore.faults import NodeId
 from splitcore.process import compute, preload
 from splitcore.scenario import Scenario
-from splitcore.usercode import UserFiles
+from splitcore.usercode import UserFiles, digests
 from splitcore.wire.rpc import SILENCE_S
 from splitcore.wire.v1.controller_pb2 import Event, Member, Start
 lazy from controller.live.fleet import LiveFleet
@@ -40,11 +41,18 @@ class Staging:
         """With the fleet that the run began with."""
         self._compute = saved.facts["compute"] if saved else self._given.emulation.compute
         self.played: int = saved.facts["round"] if saved else 0
+        self._notes: list[str] = []
+        """What the user has been told about this run. Its summary keeps them."""
 
     async def rounds(self, cleanup: AsyncExitStack) -> Rounds:
         files = UserFiles(self._start.job.files)
         cleanup.callback(files.close)
         decider, traces = plugins.decider(self._given, files), read_traces(self._given, files)
+        self._files, self._plugins = files, PluginState(decider.plugins(), files)
+        for note in self._saved.facts.get("notes", ()) if self._saved else ():
+            await self._note(note)
+        if self._plugins.problem:
+            await self._note(str(self._plugins.problem))
         members = None if self._given.clock == "simulated" else await self._muster()
         cast = self._cast(await self._workload(files))
         if members is None:
@@ -70,7 +78,22 @@ class Staging:
         await rounds.start()
         return rounds
 
-    def checkpoint(self, rounds: Rounds, played: int) -> Checkpoint:
+    async def checkpoint_files(self, rounds: Rounds, played: int) -> dict[str, bytes]:
+        """Empty if a plug-in's state cannot be saved. The user is told that once."""
+        try:
+            return self._checkpoint(rounds, played).files()
+        except UnsavableState as problem:
+            if not self._plugins.problem:
+                self._plugins.problem = problem
+                await self._note(str(problem))
+            return {}
+
+    async def _note(self, text: str) -> None:
+        if text not in self._notes:
+            self._notes.append(text)
+            await self._client.tell(Event(notice=f"note: {text}"))
+
+    def _checkpoint(self, rounds: Rounds, played: int) -> Checkpoint:
         cast, held = rounds.cast, rounds.attendance.held()
         live = () if self.scenario.clock == "simulated" else self._roster
         facts: dict[str, Any] = {
@@ -78,6 +101,8 @@ class Staging:
             "scenario": self.scenario.model_dump(mode="json"),
             "compute": self._compute,
             "data": _digest(cast.workload),
+            "files": digests(self._start.job.files),
+            "notes": self._notes,
             "shards": cast.workload.shards,
             "edges": cast.counts.edges,
             "workers": [
@@ -86,7 +111,7 @@ class Staging:
             ],
             "members": {worker.id: MessageToDict(worker.member) for worker in live},
         }
-        return Checkpoint.of(facts, rounds.state(), rounds.fleet.states)
+        return Checkpoint.of(facts, rounds.state(), self._plugins, rounds.fleet.states)
 
     async def _muster(self) -> ByRole[list[Member]]:
         preload("splitcore.learning.building")
@@ -96,6 +121,11 @@ class Staging:
         members = await self._membership.muster(wanted, exact=self._start.exact_fleet)
         if not self._start.resume:
             self.scenario = self._given.for_fleet(len(members.devices), len(members.edges))
+            if (found := (len(members.devices), len(members.edges))) != stated:
+                await self._note(
+                    f"the run uses the testbed's replicas (devices: {found[0]}, edges: {found[1]}) "
+                    f"instead of the scenario's counts (devices: {stated[0]}, edges: {stated[1]})"
+                )
         return members
 
     def _as_timed(self) -> Scenario:
@@ -114,7 +144,9 @@ class Staging:
     def _restore(self, rounds: Rounds) -> None:
         if self._saved is not None:
             rounds.fleet.states.update(self._saved.nodes)
-            rounds.restore(self._saved.thawed(rounds.state()))
+            with self._files.blamed("restoring the planner and the estimator"):
+                state = self._saved.decoded(self._plugins, rounds.state())
+            rounds.restore(state)
 
     async def _workload(self, files: UserFiles) -> Workload:
         await self._client.tell(Event(notice="loading the data and the model"))

@@ -72,5 +72,5 @@ class CheckpointFile:
                 yield archive
         except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
             raise SplitbedError(
-                f"{self.path} is damaged ({error}); delete it to resume from the first round"
+                f"{self.path} is damaged ({error}); without it the run can only start again"
             ) from None

@@ -139,6 +139,7 @@ async def _follow(
         event = await stream.read()
         match event.WhichOneof("event"):
             case "notice":
+                folder.add_notice(event.notice)
                 watcher.notice(event.notice)
             case "started":
                 folder.open(event.started)

@@ -74,7 +74,7 @@ class Progress(_Bar, Watcher):
 
     def notice(self, text: str) -> None:
         self._bar.update(self._task, description=text)
-        if not self._console.is_terminal:
+        if not self._console.is_terminal or text.startswith("note: "):
             self._say(text)
 
     def started(self, folder: RunFolder) -> None:

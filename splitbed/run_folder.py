@@ -20,6 +20,7 @@ from splitbed.run_files import FORMAT, Record
 from splitbed.scenario_file import change_paths, to_yaml
 from splitcore.errors import SplitbedError
 from splitcore.files import replace
+from splitcore.usercode import relative_names
 from splitcore.wire.v1.controller_pb2 import Started
 from splitcore.wire.v1.worker_pb2 import Job
 
@@ -41,6 +42,7 @@ class RunFolder:
         self._spent: Counter[str] = Counter()
         self._statuses: Counter[str] = Counter()
         self._errors: list[Errors] = []
+        self._notes: list[str] = []
         with self._writing():
             if resumes:
                 self._hold("r+b")
@@ -98,11 +100,17 @@ class RunFolder:
         with self._writing():
             if self.resumes:
                 self._rewind()
-                return
-            self._claim()
-            self.is_open = True
-            self._replace("scenario.yaml", to_yaml(self._runnable()))
-            self._replace("profile.json", started.profile_json + "\n")
+            else:
+                self._claim()
+                self.is_open = True
+                self._replace("scenario.yaml", to_yaml(self._runnable()))
+            if not self.resumed_after:
+                self._replace("profile.json", started.profile_json + "\n")
+
+    def add_notice(self, text: str) -> None:
+        """The summary keeps the notices that are marked as notes. The rest are progress."""
+        if text.startswith("note: "):
+            self._notes.append(text.removeprefix("note: "))
 
     def set_nodes(self, nodes_json: str) -> None:
         self._replace("nodes.json", json.dumps(json.loads(nodes_json), indent=2) + "\n")
@@ -173,6 +181,7 @@ class RunFolder:
             **json.loads(scores_json or "{}"),
         }
         self.summary |= {
+            "notes": list(dict.fromkeys([*self.summary.get("notes", ()), *self._notes])),
             "spent": dict(self._spent),
             "device_rounds": dict(self._statuses),
             "fidelity": fidelity(self._errors),
@@ -220,12 +229,10 @@ class RunFolder:
     def _runnable(self) -> Record:
         """The scenario, pointing at copies of the user's code as it was, and at the data."""
         copies: dict[str, str] = {}
-        if self.job.files:
-            root = os.path.commonpath([os.path.dirname(path) for path in self.job.files])
-            for path, content in self.job.files.items():
-                copies[path] = str(Path("code", os.path.relpath(path, root)))
-                (self.path / copies[path]).parent.mkdir(parents=True, exist_ok=True)
-                (self.path / copies[path]).write_bytes(content)
+        for path, name in relative_names(self.job.files).items():
+            copies[path] = str(Path("code", name))
+            (self.path / copies[path]).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / copies[path]).write_bytes(self.job.files[path])
 
         def to_data(path: str) -> str:
             # Relative within a project, which a container and its host see at different paths.

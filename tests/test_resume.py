@@ -1,20 +1,16 @@
 """Checkpoints, and going on from them as if nothing had happened."""
 
 import json
-import random
 import resource
 import shutil
 import signal
 import subprocess
-from collections import Counter, defaultdict, deque
 
-import numpy as np
 import pytest
 import torch
 
 import splitbed
-from controller.checkpoints import Checkpoint
-from harness import NETS, PLANNERS, SPLITBED, Run, write
+from harness import NETS, PLANNERS, ROOT, SPLITBED, Run, write
 from splitbed.launch import launch
 from splitbed.resuming import resume
 from splitbed.scenario_file import read_scenario
@@ -115,7 +111,6 @@ def test_without_a_checkpoint_it_starts_again(killed, standing):
     ("file", "change", "message"),
     [
         ("scenario.yaml", lambda b: b.replace(b"lr: 0.1", b"lr: 0.2"), "train has changed"),
-        ("scenario.yaml", lambda b: b.replace(b"checkpoint_every: 3", b""), "without checkpoints"),
         ("checkpoint.zip", lambda b: b.replace(b'"time_s"', b'"time_t"'), "is damaged"),
         ("checkpoint.zip", lambda b: b[:-30], "is damaged"),
         ("rounds.jsonl", lambda b: b[:100], "round 1 is missing or damaged"),
@@ -166,29 +161,52 @@ def test_a_full_disk_harms_neither_the_checkpoint_nor_the_records(killed, standi
     assert_the_same(whole, Run(path))
 
 
-class Learner:
-    def __init__(self):
-        self.net = torch.nn.Linear(2, 1)
-        self.optimizer = torch.optim.Adam(self.net.parameters())
-        self.draws, self.replay = random.Random(0), deque(maxlen=2)
-        self.table, self.act = defaultdict(lambda: np.zeros(2)), self.net.forward
-        self.counts, self.alias = Counter(), None
-
-    def step(self):
-        self.replay.append((x := self.draws.random(), np.float32(x)))
-        self.alias = self.table[len(self.table) % 3, "k"]
-        self.alias += x
-        self.counts[x > 0.5] += 1
-        self.act(torch.tensor(self.alias, dtype=torch.float32)).square().sum().backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        return self.net.weight.tolist(), list(self.replay), dict(self.counts), self.alias.tolist()
+STATEFUL = ROOT / "tests" / "user" / "stateful.py"
+PROFILED = {"clock": "simulated", "model": str(ROOT / "tests" / "user" / "profile.json")}
 
 
-def test_a_plug_in_that_learns_with_torch_comes_back_as_it_was():
-    one, other = Learner(), Learner()
-    for _ in range(4):
-        one.step()
-    Checkpoint.from_files(Checkpoint.of({}, one, {}).files()).thawed(other)
-    assert any(other.alias is each for each in other.table.values())
-    assert [one.step() for _ in range(3)] == [other.step() for _ in range(3)]
+def test_without_a_checkpoint_a_saved_model_is_kept(tmp_path):
+    path = shutil.copytree(ROOT / "tests" / "released" / "finished", tmp_path / "run")
+    (path / "summary.json").write_text('{"status": "failed"}')
+    before = {each: each.read_bytes() for each in path.iterdir()}
+    with pytest.raises(SplitbedError, match="no checkpoint"):
+        resume(path, None, Watcher())
+    assert before == {each: each.read_bytes() for each in path.iterdir()}
+
+
+def test_edited_code_traces_and_profiles_are_refused_until_put_back(killed, standing, tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts" / "choice.py").write_text("EDGE = 0\n")
+    (tmp_path / "link.csv").write_text("10\n20\n30\n")
+    (tmp_path / "own.py").write_text(
+        "from parts import choice\nfrom splitcore.planning import Assignment\n"
+        "class Own:\n    def plan(self, s): return {0: Assignment(choice.EDGE, s.cuts[0])}\n"
+    )
+    model = str(shutil.copy(PROFILED["model"], tmp_path))
+    devices = {"count": 2, "uplink": {"trace": "link.csv"}}
+    whole, path = killed(clock="simulated", model=model, planner="own.py:Own", devices=devices)
+    for name in "own.py", "parts/choice.py", "link.csv", "profile.json":
+        content = (file := path / "code" / name).read_bytes()
+        file.write_bytes(content.replace(b"0", b"1"))
+        with pytest.raises(SplitbedError, match=f"{name} has changed"):
+            resume(path, standing.address, Watcher())
+        file.write_bytes(content)
+    resume(path, standing.address, Watcher())
+    assert_the_same(whole, Run(path))
+
+
+def test_a_planner_may_keep_a_situation_and_a_built_in(killed, standing):
+    whole, path = killed(**PROFILED, planner=f"{STATEFUL}:Remembering")
+    assert resume(path, standing.address, Watcher()).resumed_after == 3
+    assert_the_same(whole, Run(path))
+
+
+@pytest.mark.parametrize(("planner", "resumed_after"), [("Cycling", 0), ("Late", 2)])
+def test_state_that_cannot_be_saved_is_reported_and_never_reset(
+    killed, standing, planner, resumed_after
+):
+    whole, path = killed(**PROFILED, planner=f"{STATEFUL}:{planner}", checkpoint_every=1)
+    (note,) = whole.summary["notes"]
+    assert note.startswith("planner.turns")
+    assert resume(path, standing.address, Watcher()).resumed_after == resumed_after
+    assert_the_same(whole, Run(path))

@@ -7,6 +7,7 @@ two-sided CUSUM on the errors, in units of their own noise, says when the shift 
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,13 @@ class Adaptive:
     def doubts(self) -> ByRole[Floats]:
         return ByRole(*(role.doubts for role in self._roles))
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"roles": [role.state_dict() for role in self._roles]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for role, own in zip(self._roles, state["roles"], strict=True):
+            role.load_state_dict(own)
+
 
 class _Average:
     """Of squared errors. The first guess counts for `weight` of them."""
@@ -72,6 +80,32 @@ class _Role:
         self._noise, self._spread = _Average(0.0, 0), _Average(_FIRST_SPREAD**2, 1)
         self._located: tuple[bytes, Ints] = b"", self._last
         self.doubts = np.zeros(0)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The keys are part of the checkpoint format."""
+        return {
+            "contexts": list(self._rows),
+            "means": self._means,
+            "weights": self._weights,
+            "counts": self._counts,
+            "unseen": self._unseen,
+            "shift": self._shift,
+            "best_shift": self._best_shift,
+            "last": self._last,
+            "sums": self._sums,
+            "noise": (self._noise.value, self._noise.count),
+            "spread": (self._spread.value, self._spread.count),
+            "doubts": self.doubts,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._rows = {cube: row for row, cube in enumerate(state["contexts"])}
+        self._means, self._weights = state["means"].copy(), state["weights"].copy()
+        self._counts, self._unseen = state["counts"].copy(), state["unseen"].copy()
+        self._shift, self._best_shift = state["shift"].copy(), state["best_shift"].copy()
+        self._last, self._sums = state["last"].copy(), state["sums"].copy()
+        self._noise, self._spread = _Average(*state["noise"]), _Average(*state["spread"])
+        self.doubts, self._located = state["doubts"].copy(), (b"", self._last)
 
     def estimate(self, context: Floats) -> Estimates:
         means, weights = self._beliefs(self._locate(context))

@@ -6,6 +6,7 @@ Every observation is stored, whether the planner was exploring or not.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +37,13 @@ class Hypercube:
         for table, own_context, speeds in zip(self._tables, context, flops_per_s, strict=True):
             table.observe(own_context, speeds)
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"roles": [table.state_dict() for table in self._tables]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for table, own in zip(self._tables, state["roles"], strict=True):
+            table.load_state_dict(own)
+
 
 class _Table:
     """The experience of one role's nodes: by hypercube, a row of sums and a row of counts."""
@@ -44,6 +52,13 @@ class _Table:
         self._bins, self._first_guess = bins, first_guess
         self._cubes: dict[tuple[int, ...], Floats] = {}
         self._located: tuple[bytes, list[tuple[Floats, Mask | slice]]] = b"", []
+
+    def state_dict(self) -> dict[tuple[int, ...], Floats]:
+        return dict(self._cubes)
+
+    def load_state_dict(self, state: Mapping[tuple[int, ...], Floats]) -> None:
+        self._cubes = {corner: cube.copy() for corner, cube in state.items()}
+        self._located = b"", []
 
     def estimate(self, context: Floats) -> Estimates:
         sums, counts = here = np.zeros((2, len(context)))
