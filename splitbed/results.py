@@ -1,12 +1,14 @@
 """A run's folder as tables, a model and figures. Each is read when it is first asked for."""
 
 import json
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 lazy from matplotlib.figure import Figure
+lazy from safetensors import safe_open
 lazy from safetensors.torch import load_file
 lazy from torch import Tensor, nn
 
@@ -82,16 +84,49 @@ class Run:
         return figures(self.path)
 
     def weights(self, node: str | None = None) -> dict[str, Tensor]:
-        """The trained `state_dict`: the main one, or a node's where the nodes' differ."""
+        """The trained `state_dict`: the main one, or a node's if the run saved one for it."""
 
         if not (main := self.path / "model.safetensors").exists():
             why = "it is a simulation" if self.scenario.clock == "simulated" else "it saved none"
             raise SplitbedError(f"{self.path} has no model: {why}")
-        nodes = [each["id"] for each in json.loads((self.path / "nodes.json").read_bytes())]
-        if node is not None and node not in nodes:
+        return load_file(main if node is None else self._model_file(node, main))
+
+    def _model_file(self, node: str, main: Path) -> Path:
+        """The main file stands for a node only if it holds that node's model."""
+        nodes = {e["id"]: e["status"] for e in json.loads((self.path / "nodes.json").read_bytes())}
+        if node not in nodes:
             raise SplitbedError(unknown("node", node, nodes))
-        own = self.path / f"model.{node}.safetensors"
-        return load_file(own if own.exists() else main)
+        with safe_open(main, "np") as opened:
+            owner = opened.metadata()["owner"]
+        files = {owner: main} | {f.name.split(".")[1]: f for f in self.path.glob("model.*-*.*")}
+        if node in files:
+            return files[node]
+        if owner.startswith("edge") and node != "controller":  # devices have no private parts
+            if node.startswith("device"):
+                file = main if len(files) == 1 else files.get(self._last_edge(node))
+            else:
+                agrees = len(files) == 1 and nodes[node] == "ok" and not self._is_stale(node)
+                file = main if agrees else None
+            if file:
+                return file
+        raise SplitbedError(
+            f"{self.path} has no model of {node}; it has those of {', '.join(sorted(files))}"
+        )
+
+    def _last_edge(self, device: str) -> str:
+        """The edge whose model a device would next have fetched. Empty if it never had one."""
+        own = (each for line in self._lines() for each in line["devices"] if each["id"] == device)
+        edges = [each["edge"] for each in own if each["placed"]]
+        return str(edges[-1]) if edges else ""
+
+    def _is_stale(self, edge: str) -> bool:
+        """Whether it was lost, or had come back and not caught up, in the last round."""
+        return any(
+            each["status"] == "lost" or (each.get("catching_up") and not each["received"])
+            for line in deque(self._lines(), maxlen=1)
+            for each in line["edges"]
+            if each["id"] == edge
+        )
 
     def model(self, node: str | None = None) -> nn.Module:
         """The module with those weights, in evaluation mode. This runs the folder's `code/`."""

@@ -1,7 +1,8 @@
 """Many runs through real services, side by side. Each is kept as it ends, and never made twice.
 
 `results/IDENTITY.json` has a finished run's summary and the figures of its rounds. It is written
-last, so a run without one is unfinished, whatever is in `runs/`.
+last, so a run without one is unfinished, whatever is in `runs/`. A run that the host disturbed gets
+none either, so the next sweep makes it again.
 """
 
 import json
@@ -21,6 +22,7 @@ from splitbed.launch import launch
 from splitbed.local import drop_kept, keeping_warm
 from splitbed.progress import Tally
 from splitbed.run_files import Record
+from splitbed.sweeps.disturbances import Losses, disturbance
 from splitbed.sweeps.identity import data_digest, identity
 from splitbed.sweeps.pool import Pool, tell
 from splitbed.watcher import Watcher
@@ -48,6 +50,8 @@ class Kept(NamedTuple):
     rounds: NDArray[np.void]
     """With a field for each of `_COLUMNS`. A figure that a round lacks is NaN."""
     folder: Path | None
+    disturbance: str | None = None
+    """How the host affected it, if it did."""
 
 
 def finished[Key: Hashable](
@@ -120,34 +124,49 @@ def _kept(folder: Path, name: str) -> Kept | None:
         result = json.loads((folder / "results" / f"{name}.json").read_bytes())
     except FileNotFoundError, ValueError:
         return None
+    return _as_kept(result, folder)
+
+
+def _as_kept(result: Record, folder: Path) -> Kept:
     rounds = np.array(list(map(tuple, result["rounds"])), [(key, float) for key in _COLUMNS])
     whole = folder / "runs" / result["folder"]
     return Kept(result["summary"], rounds, whole if (whole / "summary.json").exists() else None)
 
 
 def _make(wanted: Wanted, folder: Path, name: str, data: str) -> Kept:
-    """In a process of the pool."""
-    scenario, noting = wanted.scenario, _Noting()
+    """In a process of the pool. A run that loses a node by accident is made once more."""
+    scenario, noting = wanted.scenario, _Noting(wanted.scenario.clock != "simulated")
     words = re.findall(r"[a-z0-9][a-z0-9.]*", wanted.label.lower())
     place = folder / "runs" / f"{'-'.join(words)[:80] or 'run'}-seed{scenario.seed}-{name[:8]}"
-    shutil.rmtree(place, ignore_errors=True)
     _check_unchanged(identity(scenario, data), name)
+    summary = _run(scenario, place, noting)
+    if noting.losses.unasked:
+        summary = _run(scenario, place, noting)
+    _check_unchanged(identity(scenario, data_digest(scenario)), name)
+    result = {"summary": summary, "rounds": noting.rounds, "folder": place.name}
+    (file := folder / "results" / f"{name}.json").parent.mkdir(exist_ok=True)
+    if disturbed := disturbance(summary, noting.losses):
+        file.unlink(missing_ok=True)
+    else:
+        replace(file, json.dumps(result).encode())
+    if not wanted.whole:
+        shutil.rmtree(place)
+    noting.flush()
+    return _as_kept(result, folder)._replace(disturbance=disturbed)
+
+
+def _run(scenario: Scenario, place: Path, noting: _Noting) -> Record:
+    shutil.rmtree(place, ignore_errors=True)
+    noting.rounds, noting.losses = [], Losses()
     with keeping_warm():
         summary = launch(scenario, "", place, None, noting).summary
         if summary["status"] != "finished":
             raise SplitbedError(summary["error"] or "it was stopped")
-    if "lost" in summary["device_rounds"]:
+    if scenario.clock != "simulated":
+        noting.losses.add_nodes(json.loads((place / "nodes.json").read_bytes()))
+    if "lost" in summary["device_rounds"] or noting.losses.unasked:
         drop_kept()
-    _check_unchanged(identity(scenario, data_digest(scenario)), name)
-    result = {"summary": summary, "rounds": noting.rounds, "folder": place.name}
-    (folder / "results").mkdir(exist_ok=True)
-    replace(folder / "results" / f"{name}.json", json.dumps(result).encode())
-    if not wanted.whole:
-        shutil.rmtree(place)
-    noting.flush()
-    kept = _kept(folder, name)
-    assert kept is not None
-    return kept
+    return summary
 
 
 def _check_unchanged(now: str, before: str) -> None:
@@ -158,15 +177,20 @@ def _check_unchanged(now: str, before: str) -> None:
 class _Noting(Watcher):
     """Keeps each round's figures, and tells the pool now and then how many more there are."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_live: bool) -> None:
+        self._is_live = is_live
         self.rounds: list[list[float | None]] = []
+        self.losses = Losses()
         self._told, self._quiet_until = 0, 0.0
 
     def round(self, record: Record) -> None:
         self.rounds.append([record[key] for key in _COLUMNS])
+        if self._is_live:
+            self.losses.add_round(record)
         if time.monotonic() >= self._quiet_until:
             self.flush()
 
     def flush(self) -> None:
-        tell(len(self.rounds) - self._told)
-        self._told, self._quiet_until = len(self.rounds), time.monotonic() + 0.25
+        """Rounds that a second attempt repeats are not counted twice."""
+        tell(more := max(len(self.rounds) - self._told, 0))
+        self._told, self._quiet_until = self._told + more, time.monotonic() + 0.25

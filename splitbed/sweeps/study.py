@@ -143,4 +143,10 @@ def _notes(found: Sequence[Setting]) -> list[str]:
     for point, runs in found:
         if lost := sum("lost" in run.summary["device_rounds"] for run in runs.values()):
             notes.append(f"Devices were lost in {lost} of the runs of {point.label}.")
+        notes += (
+            f"The host disturbed {point.label or 'the run'}, seed {seed}: {run.disturbance}. "
+            "The same command makes that run again."
+            for seed, run in runs.items()
+            if run.disturbance
+        )
     return notes

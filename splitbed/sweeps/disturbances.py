@@ -1,0 +1,39 @@
+"""Whether the host, rather than the scenario, affected a run's results."""
+
+from collections.abc import Iterable
+
+from splitbed.run_files import Record
+
+_MOST_LAG = 0.05
+"""As a fraction of the emulated time."""
+
+
+class Losses:
+    """Finds the nodes that were lost although no fault of the scenario took them away."""
+
+    def __init__(self) -> None:
+        self.unasked: set[str] = set()
+        self._away: set[str] = set()
+
+    def add_round(self, record: Record) -> None:
+        began = False
+        for fault in record["faults"]:
+            if fault["kind"] == "return":
+                self._away.discard(fault["node"])
+            elif fault["kind"] not in ("join", "slow"):
+                self._away.add(fault["node"])
+                began = True
+        # A fault also costs this round's work to the scheduled devices that depend on its node.
+        devices = (each for each in record["devices"] if not (began and each["edge"]))
+        self.add_nodes((*devices, *record["edges"]))
+
+    def add_nodes(self, nodes: Iterable[Record]) -> None:
+        self.unasked |= {each["id"] for each in nodes if each["status"] == "lost"} - self._away
+
+
+def disturbance(summary: Record, losses: Losses) -> str | None:
+    if losses.unasked:
+        return f"it lost {', '.join(sorted(losses.unasked))}, which the scenario does not ask for"
+    if (lag := summary["fidelity"]["lag"] or 0.0) > _MOST_LAG:
+        return f"it lagged by {lag:.0%}; raise emulation.time_scale"
+    return None
