@@ -4,7 +4,6 @@ Nodes are admitted between rounds. A device that returns has the state that it h
 checkpoint. So has an edge, which then takes no devices until its neighbours have sent their mean.
 """
 
-import time
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from splitcore import faults
 from splitcore.arrays import ByRole
 from splitcore.errors import NobodyLeft
 from splitcore.faults import ROLES, SUDDEN, Afflicted, Happening, NodeId
+from splitcore.runtime.pauses import awake_time
 from splitcore.topology import Topology
 
 _CATCH_UP_ROUNDS = 3
@@ -47,9 +47,23 @@ class Attendance:
         faults = ((node, self._faults[which]) for node, (which, _) in self.afflicted.items())
         return {node: fault.factor for node, fault in faults if fault.kind == "slow"}
 
+    def model_holders(self) -> set[int]:
+        """The edges that are present and up to date."""
+        stale = {*self.catching_up, *(node.number for node in self.unrecorded if node.role)}
+        return set(self._fleet.present().edges) - stale
+
+    def will_lose_every_holder(self, number: int) -> bool:
+        """Whether the scenario's faults take away, in this round, every edge that has the model."""
+        if not (self._faults and (holders := self.model_holders())):
+            return False
+        seed, counts = self._cast.scenario.seed, self._cast.counts
+        _, happened = faults.advance(self._faults, seed, number, self.afflicted, counts)
+        struck = (node for kind, node in happened if kind in SUDDEN or kind == "leave")
+        return holders <= {node.number for node in struck if node.role}
+
     async def wait_for_someone(self, number: int) -> None:
         """Of each role, unless the scenario itself will bring one."""
-        until = time.monotonic() + (patience_s := self._cast.scenario.wait_for_nodes)
+        until = awake_time() + (patience_s := self._cast.scenario.wait_for_nodes)
         while missing := [
             ROLES[role]
             for role, nodes in enumerate(self._present())
@@ -57,7 +71,7 @@ class Attendance:
         ]:
             if len(self._empty()) == self._cast.counts.devices:
                 raise NobodyLeft("every device's battery has run out")
-            left_s = until - time.monotonic()
+            left_s = until - awake_time()
             if left_s <= 0 or self._cast.scenario.clock == "simulated":
                 waited = f", and none came in {patience_s:g} s" if left_s <= 0 < patience_s else ""
                 raise NobodyLeft(f"every {missing[0]} is lost{waited}")

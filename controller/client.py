@@ -32,12 +32,9 @@ class Client:
         await self._stream.write(event)
 
     async def inflict(self, fault: Fault) -> None:
+        """The client bounds the work. A suspended one is waited for while it stays connected."""
         await self.tell(Event(fault=fault))
-        try:
-            problem = await asyncio.wait_for(self._faults_done.get(), _ANSWER_S)
-        except TimeoutError:
-            problem = f"the client did not answer in {_ANSWER_S} s"
-        if problem:
+        if problem := await self._faults_done.get():
             raise SplitbedError(f"faults: {fault.kind} {fault.node}: {problem}")
 
     async def send_checkpoint(self, files: Mapping[str, bytes]) -> None:

@@ -111,6 +111,11 @@ class Fleet(Protocol):
     def models(self, placed: Plan, stale: Collection[int]) -> AsyncIterator[tuple[str, bytes]]:
         """Safetensors files by owner. The main one has none."""
 
+    def saved_models(
+        self, states: Mapping[str, bytes], placed: Plan, stale: Collection[int]
+    ) -> AsyncIterator[tuple[str, bytes]]:
+        """Like `models`, from checkpointed states instead of the nodes."""
+
     def nodes(self) -> list[dict[str, Any]]: ...
 
     def host_flops_per_s(self) -> float | None: ...

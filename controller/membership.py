@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from splitcore.arrays import ByRole
 from splitcore.errors import SplitbedError
+from splitcore.runtime.pauses import awake_time
 from splitcore.wire import transport
-from splitcore.wire.rpc import SILENCE_S, Peer, split_address
+from splitcore.wire.rpc import SILENCE_S, WORKER, Peer, split_address
 from splitcore.wire.v1.controller_pb2 import Member
 
 SETTLE_S = 3
@@ -27,7 +27,7 @@ class Membership:
     def __init__(self, token: str) -> None:
         self.token = token
         self._members: dict[object, Member] = {}
-        self._changed_at = time.monotonic()
+        self._changed_at = awake_time()
 
     @contextmanager
     def holding(self, member: Member) -> Iterator[None]:
@@ -38,18 +38,18 @@ class Membership:
             raise SplitbedError("--native is for devices; an edge's speed has to be shared out")
         transport.check(split_address(member.address)[0])
         seat = object()
-        self._members[seat], self._changed_at = member, time.monotonic()
+        self._members[seat], self._changed_at = member, awake_time()
         try:
             yield
         finally:
             del self._members[seat]
-            self._changed_at = time.monotonic()
+            self._changed_at = awake_time()
 
     async def muster(self, wanted: ByRole[int], *, exact: bool) -> ByRole[list[Member]]:
         """The workers for a run, in the order in which they joined."""
-        began = time.monotonic()
+        began = awake_time()
         while not self._complete(wanted, exact):
-            waited_s = time.monotonic() - (max(began, self._changed_at) if exact else began)
+            waited_s = awake_time() - (max(began, self._changed_at) if exact else began)
             if waited_s > PATIENCE_S:
                 break
             await asyncio.sleep(0.02)
@@ -77,13 +77,14 @@ class Membership:
         enough = len(found.devices) >= wanted.devices and len(found.edges) >= wanted.edges
         if exact:
             return enough
-        quiet_s = time.monotonic() - self._changed_at
+        quiet_s = awake_time() - self._changed_at
         return (enough or all(found)) and quiet_s >= (SETTLE_S if enough else SHORT_SETTLE_S)
 
     async def answers(self, member: Member, within_s: float) -> bool:
+        """A worker that is still stuck in a step of its last run does not."""
         peer = Peer(member.address)
         try:
-            return await peer.answers(within_s)
+            return await peer.answers(within_s, WORKER.full_name)
         finally:
             await peer.close()
 

@@ -7,14 +7,17 @@ import dataclasses
 import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-from controller.attendance import Attendance
+from controller.attendance import Attendance, Roll
 from controller.cast import Cast
 from controller.deciding import Decider, Outlook
 from controller.fleet import Exchanged, Fleet, Scores
 from controller.loop.energy import EnergyAccount
+from controller.loop.recovery import ModelLost, Models
 from controller.merits import Played
 from controller.outcomes import Outcome, settle, without_dependants
 from splitcore import timeline
@@ -42,6 +45,8 @@ class Rounds:
         """By node: the last round after which its state was saved, and where it then was."""
         self._deadline_s = cast.scenario.deadline or math.inf
         self._time_s = 0.0
+        self._trained_in = 0
+        """The last round that changed the model, since the run started or resumed."""
         self._scores: Scores | None = None
         self._set_the_stage()
 
@@ -52,7 +57,9 @@ class Rounds:
         """A stop drops the round only if that leaves no trace. Otherwise the round ends first."""
         async with stop.allowed():
             await self.attendance.wait_for_someone(number)
+        holders = await self._secure_model(number)
         roll = await self.attendance.call(number)
+        self._check_model_survives(holders, roll)
         restored = await self._welcome(roll.arrived)
         began, world, before = time.monotonic(), self._world, self._placed
         world.slowed, natives = self.attendance.slowed(), self.fleet.natives()
@@ -80,6 +87,8 @@ class Rounds:
         here = {*roll.present.edges, *roll.catching_up}
         links = [link for link in world.topology.links(number) if link[1] in here]
         exchanged = await self._commit_training(plan, trained, links)
+        if any(outcome.status == "ok" for outcome in trained.values()):
+            self._trained_in = number
         self._placed = placed
         self.fleet.dismiss(self.attendance.held())
 
@@ -139,6 +148,24 @@ class Rounds:
         edges = {number for role, number in self.saved_after(after_round) if role}
         return bool(edges - self.attendance.catching_up.keys())
 
+    @contextmanager
+    def provisional_saves(self) -> Iterator[None]:
+        """What is saved in here does not change the state that a returning node is given."""
+        kept, states = dict(self._kept), dict(self.fleet.states)
+        try:
+            yield
+        finally:
+            self._kept = kept
+            self.fleet.states.clear()
+            self.fleet.states.update(states)
+
+    def saved_models(self, after_round: int) -> Models:
+        """The models in the states that have just been saved, to be built later if needed."""
+        saved = set(map(str, self.saved_after(after_round)))
+        states = {node: state for node, state in self.fleet.states.items() if node in saved}
+        stale = set(self.attendance.catching_up)
+        return partial(self.fleet.saved_models, states, dict(self._placed), stale)
+
     def state(self) -> dict[str, Any]:
         """What a checkpoint holds of the controller."""
         return self._decider.state() | {
@@ -172,6 +199,28 @@ class Rounds:
         self._script = Script(scenario, workload.profile, workload.batch_sizes, workload.codings)
         self._energy.fit(scenario)
         self._decider.fit(self.cast, self._script, self._world)
+
+    async def _secure_model(self, number: int) -> set[int]:
+        """Returns the edges that hold it. They are saved if the scenario is about to take all."""
+        holders = self.attendance.model_holders()
+        if self.cast.scenario.clock != "simulated" and self.attendance.will_lose_every_holder(
+            number
+        ):
+            for node in await self.fleet.save(self.cast, [NodeId(1, e) for e in sorted(holders)]):
+                self._kept[node] = number - 1, None
+        return holders
+
+    def _check_model_survives(self, holders: set[int], roll: Roll) -> None:
+        """Training must not go on from an older model as if it were the latest."""
+        if self.cast.scenario.clock == "simulated" or not (edges := roll.present.edges):
+            return
+        if any(edge in holders and NodeId(1, edge) not in roll.arrived for edge in edges):
+            return
+        saved = {node.number: at for node, (at, _) in self._kept.items() if node.role}
+        latest = self._trained_in or max(saved.values(), default=0)
+        away = [node.number for node in self.attendance.held() if node.role]
+        if all(saved.get(edge, 0) < latest for edge in (*edges, *away)):
+            raise ModelLost(f"every edge that had the model of round {latest} is lost")
 
     async def _welcome(self, arrived: Collection[NodeId]) -> dict[NodeId, int]:
         """Returns, for each that has been here before, the round whose state it now has."""

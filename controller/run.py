@@ -4,8 +4,8 @@ import json
 import os
 import platform
 import socket
-import time
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, suppress
 from importlib.metadata import version
 
 from pydantic_core import to_json
@@ -15,12 +15,14 @@ from controller.checkpoints import Timer
 from controller.client import Client
 from controller.fleet import Fleet
 from controller.loop.hardware_notes import hardware_notes
+from controller.loop.recovery import REST_FACTOR, ModelLost, RecoveryPoint
 from controller.records import record
 from controller.rounds import Rounds
 from controller.staging import Staging
 from splitcore import host
 from splitcore.errors import NobodyLeft, SplitbedError
 from splitcore.interrupt import Interrupted
+from splitcore.runtime.pauses import awake_time
 from splitcore.scenario import Scenario
 from splitcore.wire.link import CHUNK_BYTES
 from splitcore.wire.v1.controller_pb2 import Ended, Event, ModelPiece, Started
@@ -33,6 +35,7 @@ class Run:
         self._staging, self._client, self._emit = staging, client, client.tell
         self._played = staging.played
         self._nodes_json = ""
+        self._recovery: RecoveryPoint | None = None
 
     async def carry_out(self) -> None:
         """Whatever fails before the first round is raised. Later failures end the run in order."""
@@ -40,42 +43,77 @@ class Run:
             async with self._client.stop.allowed():
                 rounds = await self._staging.rounds(cleanup)
             await self._announce(self._staging.scenario, rounds.cast, rounds.fleet)
+            if self._played:
+                self._recovery = RecoveryPoint(self._played, rounds.saved_models(self._played), {})
             ended = Ended(status="finished")
             try:
-                await self._play(rounds)
-            except Interrupted:
-                ended.status = "interrupted"
-                await self._checkpoint(rounds)
-            except SplitbedError as error:
-                ended.status, ended.error = "failed", str(error)
-                if isinstance(error, NobodyLeft):  # any other falls inside a round
-                    await self._checkpoint(rounds)
-            try:
+                await self._play_to_the_end(rounds, ended)
                 ended.scores_json = json.dumps(await rounds.scores())
-                async for owner, content in rounds.models():
-                    await self._send_model(owner, content)
+                await self._send_models(rounds.models())
             except SplitbedError as error:
                 ended.status, ended.error = "failed", ended.error or str(error)
+                if isinstance(error, ModelLost | NobodyLeft):
+                    await self._fall_back(ended)
             await self._tell_nodes(rounds.fleet)
         await self._emit(Event(ended=ended))
 
+    async def _play_to_the_end(self, rounds: Rounds, ended: Ended) -> None:
+        try:
+            await self._play(rounds)
+        except Interrupted:
+            ended.status = "interrupted"
+            await self._checkpoint(rounds)
+        except ModelLost:
+            raise  # the edges that are present have nothing worth saving
+        except SplitbedError as error:
+            ended.status, ended.error = "failed", str(error)
+            if isinstance(error, NobodyLeft):  # any other falls inside a round
+                await self._checkpoint(rounds)
+
+    async def _fall_back(self, ended: Ended) -> None:
+        """The nodes cannot give the model, so leave the latest checkpoint and its model."""
+        if (point := self._recovery) is None:
+            return
+        ended.scores_json = ""
+        if point.unsent:
+            await self._client.send_checkpoint(point.unsent)
+        with suppress(SplitbedError):  # the run has failed already, and the checkpoint is safe
+            await self._send_models(point.models())
+            if point.round < self._played:
+                ended.error += f"; the saved model and checkpoint are of round {point.round}"
+
     async def _play(self, rounds: Rounds) -> None:
         timer = Timer(scenario := self._staging.scenario)
+        in_memory = scenario.checkpoint_every and scenario.clock != "simulated"
+        in_memory_at = 0.0
         for number in range(self._played + 1, scenario.rounds + 1):
             played = await rounds.play(number, self._client.stop)
             line = record(played, rounds.cast.workload, rounds.fleet, await rounds.scores(number))
             await self._tell_nodes(rounds.fleet)
             await self._emit(Event(round_json=to_json(line, inf_nan_mode="null")))
             self._played = number
+            began = awake_time()
             if timer.is_due(number):
-                began = time.monotonic()
                 await self._checkpoint(rounds)
-                timer.saved(time.monotonic() - began)
+                timer.saved(awake_time() - began)
+            elif (
+                in_memory and began >= in_memory_at and len(rounds.attendance.model_holders()) == 1
+            ):
+                with rounds.provisional_saves():
+                    await self._save(rounds)
+                in_memory_at = began + (1 + REST_FACTOR) * (awake_time() - began)
 
     async def _checkpoint(self, rounds: Rounds) -> None:
-        if self._played and await rounds.save(self._played):
-            files = self._staging.checkpoint(rounds, self._played).files()
-            await self._client.send_checkpoint(files)
+        if point := await self._save(rounds):
+            await self._client.send_checkpoint(point.unsent)
+            self._recovery = point._replace(unsent={})
+
+    async def _save(self, rounds: Rounds) -> RecoveryPoint | None:
+        if not (self._played and await rounds.save(self._played)):
+            return None
+        files = self._staging.checkpoint(rounds, self._played).files()
+        self._recovery = RecoveryPoint(self._played, rounds.saved_models(self._played), files)
+        return self._recovery
 
     async def _announce(self, scenario: Scenario, cast: Cast, fleet: Fleet) -> None:
         workload = cast.workload
@@ -105,8 +143,9 @@ class Run:
             self._nodes_json = nodes_json
             await self._emit(Event(nodes_json=nodes_json))
 
-    async def _send_model(self, owner: str, content: bytes) -> None:
-        for start in range(0, len(content), CHUNK_BYTES):
-            piece = ModelPiece(owner=owner, data=content[start : start + CHUNK_BYTES])
-            await self._emit(Event(model=piece))
-        await self._emit(Event(model=ModelPiece(owner=owner)))
+    async def _send_models(self, models: AsyncIterator[tuple[str, bytes]]) -> None:
+        async for owner, content in models:
+            for start in range(0, len(content), CHUNK_BYTES):
+                piece = ModelPiece(owner=owner, data=content[start : start + CHUNK_BYTES])
+                await self._emit(Event(model=piece))
+            await self._emit(Event(model=ModelPiece(owner=owner)))

@@ -18,6 +18,8 @@ from splitcore.wire.token import find_token
 from splitcore.wire.v1.controller_pb2 import Ended, Event, Member, Recent, Seen, Welcome
 
 QUEUE_S = 600
+SHORTEST_PAUSE_S = 0.5
+"""The controller notices shorter pauses than a worker, to keep them out of emulated time."""
 
 log = logging.getLogger(__name__)
 

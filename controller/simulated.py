@@ -97,6 +97,11 @@ class SimulatedFleet:
         for model in none:
             yield model
 
+    def saved_models(
+        self, states: Mapping[str, bytes], placed: Plan, stale: Collection[int]
+    ) -> AsyncIterator[tuple[str, bytes]]:
+        return self.models(placed, stale)
+
     def nodes(self) -> list[dict[str, Any]]:
         return []
 

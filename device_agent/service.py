@@ -23,6 +23,8 @@ class DeviceService(WorkerService["Device"]):
         async with self.run() as device:
 
             async def obey(orders: DeviceOrders, superseded: Interrupt) -> None:
+                if not orders.HasField("chain"):
+                    return
                 report = await device.work(orders, superseded)
                 with suppress(Broken):
                     await stream.write(report)

@@ -97,7 +97,7 @@ class Edge(Node):
             self._cluster_mean, self._end_sessions(order.participants), brief=brief
         )
         clusters, exchanges = await self.neighbours.exchange(
-            phase, cluster, order.sources, order.time_scale
+            phase, cluster, order.sources, order.time_scale, order.patience_s or None
         )
         clusters[self.index] = cluster
         momentum = 0.0 if order.catching_up else self.scenario.train.server_momentum

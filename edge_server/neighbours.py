@@ -29,14 +29,21 @@ class Neighbours:
         self._offer: Weighed | None = None
 
     async def exchange(
-        self, phase: int, cluster: Weighed, sources: Mapping[int, Place], time_scale: float
+        self,
+        phase: int,
+        cluster: Weighed,
+        sources: Mapping[int, Place],
+        time_scale: float,
+        patience_s: float | None,
     ) -> tuple[dict[int, Weighed], dict[int, Measurement]]:
-        """What arrived, by source. A neighbour that has gone silent is left out."""
+        """What arrived, by source. A neighbour that has gone silent or hangs is left out."""
         async with self._offered:
             self._phase, self._offer, self._time_scale = phase, cluster, time_scale
             self._offered.notify_all()
         sources = dict(sources)
-        replies = await asyncio.gather(*(self._fetch(*each) for each in sources.items()))
+        replies = await asyncio.gather(
+            *(self._fetch(*each, patience_s) for each in sources.items())
+        )
         arrived = {source: reply for source, reply in zip(sources, replies, strict=True) if reply}
         return {s: r[0] for s, r in arrived.items()}, {s: r[1] for s, r in arrived.items()}
 
@@ -59,7 +66,9 @@ class Neighbours:
             _, (peer, _, _) = self._links.popitem()
             await peer.close()
 
-    async def _fetch(self, source: int, place: Place) -> tuple[Weighed, Measurement] | None:
+    async def _fetch(
+        self, source: int, place: Place, patience_s: float | None
+    ) -> tuple[Weighed, Measurement] | None:
         if source in self._links and self._links[source][2] != place.life:
             await self._links.pop(source)[0].close()
         if source not in self._links:
@@ -67,12 +76,13 @@ class Neighbours:
             self._links[source] = peer, Link(peer.open(rpc.EDGE_LINKS, "Neighbour")), place.life
         peer, link, _ = self._links[source]
         try:
-            await link.send(Header(phase=self._phase))
-            header = await link.receive_header()
-            tensors, wall_s = await receive_tensors(link, header)
+            async with asyncio.timeout(patience_s):
+                await link.send(Header(phase=self._phase))
+                header = await link.receive_header()
+                tensors, wall_s = await receive_tensors(link, header)
             if len(header.masses) != len(tensors):
                 raise MalformedFrame("it does not have a mass for each tensor")
-        except Broken:
+        except Broken, TimeoutError:
             self._links.pop(source, None)
             await peer.close()
             return None

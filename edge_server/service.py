@@ -44,6 +44,7 @@ class EdgeService(WorkerService["Edge"]):
                 if shaper is None and session.chain.time_scale and not session.chain.native:
                     shaper = await self.shaper(*stream.peer())
                 await session.run(link, shaper)
+                del session  # it refers to the run, which this stream may outlast
         finally:
             if shaper is not None:
                 await asyncio.shield(shaper.close())

@@ -9,22 +9,25 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from splitcore.process import stop_signals
+from splitcore.runtime.pauses import PauseAwareLoop
+
 _WAKE_S = 0.1
 """A signal that lands on another thread is handled only when the main one next wakes."""
 
 
-def run_aside(work: Coroutine[Any, Any, None], on_signal: Callable[[], None]) -> None:
-    """`on_signal` is called on the work's loop for each SIGINT and SIGTERM."""
-    loop = asyncio.new_event_loop()
+def run_aside(work: Coroutine[Any, Any, None], on_signal: Callable[[int], None]) -> None:
+    """`on_signal` is called on the work's loop with the number of each of `stop_signals()`."""
+    loop = PauseAwareLoop()
     loop.set_exception_handler(_unless_another_loop_was_first)
 
     def run() -> None:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.run(work)
 
-    def pass_on(*_: object) -> None:
+    def pass_on(number: int, *_: object) -> None:
         with suppress(RuntimeError):  # the work has just ended, and its loop with it
-            loop.call_soon_threadsafe(on_signal)
+            loop.call_soon_threadsafe(on_signal, number)
 
     with _handling_signals(pass_on), ThreadPoolExecutor(1, "launch") as thread:
         done = thread.submit(contextvars.copy_context().run, run)
@@ -32,7 +35,7 @@ def run_aside(work: Coroutine[Any, Any, None], on_signal: Callable[[], None]) ->
             while not done.done():
                 wait([done], _WAKE_S)
         except BaseException:  # from a handler of the caller's own, such as an alarm's
-            pass_on()
+            pass_on(signal.SIGINT)
             raise
     done.result()
 
@@ -40,7 +43,7 @@ def run_aside(work: Coroutine[Any, Any, None], on_signal: Callable[[], None]) ->
 @contextmanager
 def _handling_signals(handler: Callable[..., None]) -> Iterator[None]:
     on_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
+    numbers = stop_signals() if on_main else ()
     before = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from splitbed.dashboard import dashboard
 from splitbed.progress import Progress
@@ -22,7 +22,7 @@ def attend(
 ) -> RunFolder:
     """`start` launches the run under the watcher that it is given. Port None is no dashboard."""
     follower, progress = Follower(will_write=report), Progress()
-    watchers: list[Watcher] = [progress]
+    watchers: list[Watcher] = []
     with ExitStack() as stack:
         if tensorboard:
             watchers.append(stack.enter_context(TensorBoard()))
@@ -32,8 +32,10 @@ def attend(
             url = stack.enter_context(dashboard(f"127.0.0.1:{dashboard_port}", follower.showing))
             print(f"dashboard at {url}", flush=True)
         with progress:
-            folder = start(Watchers(*watchers))
-        progress.conclude(folder)
+            # Last, so that the others have a round even if printing it finds the pipe closed.
+            folder = start(Watchers(*watchers, progress))
+        with suppress(BrokenPipeError):
+            progress.conclude(folder)
         if report:
             _write_pages(follower, folder, progress)
     return folder
@@ -50,4 +52,5 @@ def _write_pages(follower: Follower, folder: RunFolder, progress: Progress) -> N
             file=sys.stderr,
         )
     else:
-        progress.state("report", str(folder.path / REPORT))
+        with suppress(BrokenPipeError):
+            progress.state("report", str(folder.path / REPORT))

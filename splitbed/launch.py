@@ -1,6 +1,9 @@
 """Starting a run on a testbed, local or attached, and following it to its end."""
 
 import asyncio
+import math
+import signal
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
 from functools import partial
@@ -21,6 +24,9 @@ from splitcore.wire.pieces import pieces
 from splitcore.wire.rpc import Broken, Peer, Stream
 from splitcore.wire.v1.controller_pb2 import Command, Fault, Start, Stop
 
+_REPEAT_S = 0.5
+"""Wrappers such as `timeout` pass on a signal that its process group has had already."""
+
 Inflict = Callable[[Fault], None]
 Send = Callable[[Command], Awaitable[None]]
 
@@ -28,7 +34,9 @@ Send = Callable[[Command], Awaitable[None]]
 def launch(
     scenario: Scenario, name: str, out: Path | None, attach: str | None, watcher: Watcher
 ) -> RunFolder:
-    """Run a scenario. The first Ctrl-C or SIGTERM ends it in order, and a second at once.
+    """Run a scenario. Ctrl-C, SIGTERM or SIGHUP ends it in order, and a further Ctrl-C at once.
+
+    A watcher that raises BrokenPipeError also ends it in order.
 
     The run has a thread and an event loop of its own, and the watcher is called there. So the
     caller may be on any thread, and inside a loop such as Jupyter's.
@@ -47,9 +55,12 @@ def carry_out(
 ) -> None:
     """A local testbed starts that many devices and edges."""
     stop, abandon = asyncio.Event(), Interrupt()
+    first_signal_at = math.inf
 
-    def on_signal() -> None:
-        if stop.is_set() or not folder.is_open:
+    def on_signal(number: int) -> None:
+        nonlocal first_signal_at
+        first_signal_at = min(first_signal_at, now := time.monotonic())
+        if not folder.is_open or (number == signal.SIGINT and now - first_signal_at > _REPEAT_S):
             abandon.fire()
         stop.set()
 
@@ -94,7 +105,7 @@ async def _launch(
             for piece in pieces(folder.checkpoint.files()) if start.resume else ():
                 await send(Command(checkpoint=piece))
             async with _stopping(send, stop):
-                await _follow(stream, folder, watcher, partial(_do_fault, inflict, send))
+                await _follow(stream, folder, watcher, stop, partial(_do_fault, inflict, send))
     except Interrupted:
         if not folder.is_open:
             raise
@@ -133,18 +144,25 @@ async def _follow(
     stream: Stream,
     folder: RunFolder,
     watcher: Watcher,
+    stop: asyncio.Event,
     do_fault: Callable[[Fault], Awaitable[None]],
 ) -> None:
+    def show[T](call: Callable[[T], None], news: T) -> None:
+        try:
+            call(news)
+        except BrokenPipeError:
+            stop.set()
+
     while True:
         event = await stream.read()
         match event.WhichOneof("event"):
             case "notice":
-                watcher.notice(event.notice)
+                show(watcher.notice, event.notice)
             case "started":
                 folder.open(event.started)
-                watcher.started(folder)
+                show(watcher.started, folder)
                 for record in folder.earlier_rounds():
-                    watcher.round(record)
+                    show(watcher.round, record)
             case "checkpoint":
                 folder.add_checkpoint_piece(event.checkpoint.name, event.checkpoint.data)
             case "fault":
@@ -152,9 +170,11 @@ async def _follow(
             case "nodes_json":
                 folder.set_nodes(event.nodes_json)
             case "round_json":
-                watcher.round(folder.add_round(event.round_json))
+                show(watcher.round, folder.add_round(event.round_json))
             case "model":
                 folder.add_model_piece(event.model.owner, event.model.data)
             case "ended":
+                if not folder.is_open:  # it was stopped before it started
+                    raise Interrupted
                 folder.close(event.ended.status, event.ended.error, event.ended.scores_json)
                 return

@@ -2,6 +2,9 @@
 
 It loads torch and pays its first-use costs once, then forks the services, which share those pages.
 It never starts gRPC, which does not survive a fork. Where forking is unsafe, it spawns them.
+
+A batch scheduler signals every process of a job. The services must then stay up while the launcher
+saves the run. So a service obeys a stop signal only if the nursery has not had one too.
 """
 
 import logging
@@ -16,12 +19,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 from splitbed import blackout
 from splitcore import heap
-from splitcore.process import run_service, warm_for_forking
-lazy from controller.service import serve
+from splitcore.process import run_service, stop_signals, warm_for_forking
+lazy from controller.service import SHORTEST_PAUSE_S, serve
 lazy from device_agent.service import DeviceService
 lazy from edge_server.service import EdgeService
 lazy from splitcore.worker.service import Options
@@ -34,16 +38,19 @@ _SIGNALS = {
     "partition": [blackout.CUT],
     "return": [signal.SIGCONT, blackout.MEND],
 }
+_SAME_SIGNAL_S = 2
+"""A signal to the whole job reaches all its processes within this time."""
 
 _children: list[int] = []
 
 
 def main(line: socket.socket, devices: int, edges: int, *, fork: bool) -> NoReturn:
     heap.keep_freed_memory()  # before any thread has an arena of its own
+    job_signalled = _note_stop_signals()
     _allow_many_connections()
     if fork and devices + edges:
         warm_for_forking(*_SHARED)
-    start = _fork if fork else _spawn
+    start = partial(_fork if fork else _spawn, job_signalled)
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
@@ -74,6 +81,38 @@ def main(line: socket.socket, devices: int, edges: int, *, fork: bool) -> NoRetu
     _end_all()
 
 
+def _note_stop_signals() -> socket.socket:
+    """Returns a socket that becomes readable once this process has had one."""
+    readable, written = socket.socketpair()
+    written.setblocking(False)
+    nursery = os.getpid()
+
+    def note(*_: object) -> None:
+        if os.getpid() == nursery:
+            with suppress(OSError):
+                written.send(b"!")
+
+    for number in stop_signals():
+        signal.signal(number, note)
+    return readable
+
+
+def _exit_if_signalled_alone(job_signalled: socket.socket) -> None:
+    service = os.getpid()
+
+    def decide() -> None:
+        if not select.select([job_signalled], [], [], _SAME_SIGNAL_S)[0]:
+            os._exit(0)
+
+    def on_signal(*_: object) -> None:
+        if os.getpid() != service:  # a process that the user's code has forked
+            os._exit(0)
+        threading.Thread(target=decide, daemon=True).start()
+
+    for number in stop_signals():
+        signal.signal(number, on_signal)
+
+
 def _inflict(kind: str, child: int) -> None:
     for number in _SIGNALS[kind]:
         os.kill(child, number)
@@ -90,29 +129,32 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**16), most))
 
 
-def _fork(service: Callable[..., NoReturn], *arguments: Any) -> None:
+def _fork(job_signalled: socket.socket, service: Callable[..., NoReturn], *arguments: Any) -> None:
     if child := os.fork():
         _children.append(child)
         return
-    _serve(service, *arguments)
+    _serve(job_signalled, service, *arguments)
 
 
-def _spawn(service: Callable[..., NoReturn], *arguments: Any) -> None:
+def _spawn(job_signalled: socket.socket, service: Callable[..., NoReturn], *arguments: Any) -> None:
     process = multiprocessing.get_context("spawn").Process(
-        target=_serve, args=(service, *arguments)
+        target=_serve, args=(job_signalled, service, *arguments)
     )
     process.start()
     assert process.pid is not None
     _children.append(process.pid)
 
 
-def _serve(service: Callable[..., NoReturn], *arguments: Any) -> NoReturn:
+def _serve(
+    job_signalled: socket.socket, service: Callable[..., NoReturn], *arguments: Any
+) -> NoReturn:
     def watch_launcher() -> None:
         """In case the nursery is killed along with it."""
         os.read(0, 1)
         threading.Event().wait(1)
         _end_all()
 
+    _exit_if_signalled_alone(job_signalled)
     threading.Thread(target=watch_launcher, daemon=True).start()
     service(*arguments)
 
@@ -127,13 +169,18 @@ def _controller(line: socket.socket) -> NoReturn:
         with line:
             line.sendall(f"127.0.0.1:{port}".encode())
 
-    run_service(serve("127.0.0.1:0", announce), logging.WARNING)
+    run_service(
+        serve("127.0.0.1:0", announce),
+        logging.WARNING,
+        signals=(),
+        shortest_pause_s=SHORTEST_PAUSE_S,
+    )
 
 
 def _worker(role: str, controller: str) -> NoReturn:
     blackout.obey_signals()
     service = DeviceService if role == "device" else EdgeService
-    run_service(service(Options(controller)).serve(), logging.WARNING)
+    run_service(service(Options(controller)).serve(), logging.WARNING, signals=())
 
 
 if __name__ == "__main__":

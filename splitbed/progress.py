@@ -14,6 +14,7 @@ from splitbed.run_files import Record
 from splitbed.run_folder import RunFolder
 from splitbed.watcher import Watcher
 from splitbed.words import SPENT, counted
+from splitcore.runtime.output import discard_stdout
 
 
 class _Bar:
@@ -40,13 +41,22 @@ class _Bar:
 
     def __exit__(self, *_: object) -> None:
         if self._console.is_terminal:
-            self._bar.stop()
+            try:
+                self._bar.stop()
+            except OSError:
+                discard_stdout()
 
     def _say(self, line: str) -> None:
-        if self._console.is_terminal:
-            self._console.print(line)
-        else:
-            print(line, flush=True)
+        """Once output fails it is discarded. A closed pipe is raised, once, to stop the work."""
+        try:
+            if self._console.is_terminal:
+                self._console.print(line)
+            else:
+                print(line, flush=True)
+        except OSError as error:
+            discard_stdout()
+            if isinstance(error, BrokenPipeError):
+                raise
 
 
 class Tally(_Bar):

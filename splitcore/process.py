@@ -13,13 +13,15 @@ import os
 import selectors
 import signal
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NoReturn
 
 from splitcore import heap
 from splitcore.errors import SplitbedError
+from splitcore.runtime.output import ignore_write_errors
+from splitcore.runtime.pauses import SHORTEST_PAUSE_S, PauseAwareLoop
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 """Must be in the environment before torch loads. A thread's CPU clock misses its helpers."""
@@ -40,9 +42,9 @@ async def compute[T](work: Callable[..., T], *arguments: Any, brief: bool = Fals
     return await asyncio.wrap_future(future)
 
 
-def precise_loop() -> asyncio.AbstractEventLoop:
+def precise_loop(shortest_pause_s: float) -> asyncio.AbstractEventLoop:
     """epoll rounds each sleep up to a millisecond, which would lengthen every emulated step."""
-    return asyncio.SelectorEventLoop(selectors.SelectSelector())
+    return PauseAwareLoop(selectors.SelectSelector(), shortest_pause_s)
 
 
 def warm_for_forking(*modules: str) -> None:
@@ -80,18 +82,31 @@ def fork_for_user_code() -> None:
         multiprocessing.set_start_method("fork", force=True)
 
 
-def run_service(service: Coroutine[Any, Any, None], log_level: int = logging.INFO) -> NoReturn:
-    """Serve until SIGTERM or Ctrl-C."""
+def stop_signals() -> list[int]:
+    """The signals that end a run in order. An ignored SIGHUP, as under nohup, stays ignored."""
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGINT, signal.SIGTERM, *hangup]
+
+
+def run_service(
+    service: Coroutine[Any, Any, None],
+    log_level: int = logging.INFO,
+    *,
+    signals: Collection[int] = (signal.SIGINT, signal.SIGTERM),
+    shortest_pause_s: float = SHORTEST_PAUSE_S,
+) -> NoReturn:
+    """Serve until one of the signals comes."""
+    ignore_write_errors()
     os.environ.update(ONE_THREAD)
     heap.keep_freed_memory()
     fork_for_user_code()
     gc.set_threshold(20_000)  # a round makes thousands of short-lived tuples, and few cycles
     sys.setswitchinterval(0.0005)  # or a computation could keep a stopwatch waiting for 5 ms
     logging.basicConfig(level=log_level, format="%(message)s")
-    loop = precise_loop()
+    loop = precise_loop(shortest_pause_s)
     asyncio.set_event_loop(loop)
     task, status = loop.create_task(service), 0
-    for stop in (signal.SIGINT, signal.SIGTERM):
+    for stop in signals:
         loop.add_signal_handler(stop, task.cancel)
     try:
         with suppress(asyncio.CancelledError):

@@ -1,6 +1,5 @@
 """Sending devices their orders for a phase, and waiting until each answers or cannot finish."""
 
-import time
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 
@@ -9,6 +8,7 @@ from controller.live import messages
 from controller.live.workers import Inbox, Worker
 from splitcore import timeline
 from splitcore.errors import SplitbedError
+from splitcore.runtime.pauses import awake_time
 from splitcore.steps import Phase
 from splitcore.wire.v1.device_pb2 import DeviceOrders, DeviceReport
 
@@ -22,7 +22,7 @@ class Answers:
         time_scale: float | None,
     ) -> None:
         self._phase, self._devices, self._orders = phase, devices, orders
-        self._time_scale, self._began = time_scale, time.monotonic()
+        self._time_scale, self._began = time_scale, awake_time()
         self._waiting = {devices[device] for device in orders}
         self._unsent = deque(_spread_over_edges(phase))
         self._at_work: set[Worker] = set()
@@ -43,7 +43,7 @@ class Answers:
                 self._take(worker, answer)
             self._send(at_once)
         for worker in self._at_work & self._waiting:
-            worker.silent_since = time.monotonic()
+            worker.silent_since = awake_time()
         self._give_up({worker.index for worker in self._waiting})
         return self._reports
 
@@ -69,7 +69,7 @@ class Answers:
             self._give_up({worker.index})
 
     def _give_up(self, devices: set[int]) -> None:
-        wall_s = time.monotonic() - self._began
+        wall_s = awake_time() - self._began
         elapsed_s = wall_s / self._time_scale if self._time_scale else None
         for device in timeline.dependants(self._phase, devices):
             if self._devices[device] in self._waiting:

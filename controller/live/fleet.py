@@ -21,15 +21,17 @@ from controller.live.collecting import Answers
 from controller.live.evaluation import Evaluation
 from controller.live.roster import Roster
 from controller.live.timekeeping import Timekeeper
-from controller.live.workers import Worker
+from controller.live.workers import SavedWorker, Worker
 from splitcore import timeline
 from splitcore.arrays import ByRole
 from splitcore.courses import Courses
 from splitcore.errors import NobodyLeft
 from splitcore.faults import Happening, NodeId
+from splitcore.runtime.pauses import paused_s
 from splitcore.script import Script
 from splitcore.steps import Exchange, Phase, Plan, clusters
 from splitcore.timeline import PerStep
+from splitcore.wire.rpc import SILENCE_S
 from splitcore.wire.v1.controller_pb2 import Fault
 from splitcore.wire.v1.device_pb2 import DeviceOrders
 from splitcore.wire.v1.edge_pb2 import Aggregate, EdgeOrders, EdgeReport, Merge, Open
@@ -41,6 +43,10 @@ PATIENCE_FACTOR = 20
 """...this many times what the work should cost the host."""
 GRACE_S = 0.5
 """For a device to say that it missed the deadline, on the realtime clock."""
+_NEIGHBOUR_SHARE = 0.75
+"""Of PATIENCE_S, for an edge to wait for a neighbour. It then has time left to answer without."""
+_MOST_ATTEMPTS = 10
+"""At a phase that pauses keep falling in. The last attempt stands, and its pause shows as lag."""
 _ACTIVATION_BYTES = 64 * 2**20
 
 Inflict = Callable[[Fault], Awaitable[None]]
@@ -55,6 +61,8 @@ class LiveFleet:
         self._clock = Timekeeper(cast, roster, self._rehearse)
         self._evaluation: Evaluation | None = None
         self._phase = 0
+        self._plan: Plan = {}
+        """Of the last phase."""
 
     @property
     def time_scale(self) -> float | None:
@@ -104,7 +112,19 @@ class LiveFleet:
     async def perform(
         self, round_number: int, phase: Phase, paces: PerStep, courses: Courses, deadline_s: float
     ) -> Mapping[int, Report]:
-        self._phase += 1
+        """A phase that was timed across a pause is done again. Nothing of it is committed yet."""
+        for _ in range(_MOST_ATTEMPTS):
+            paused_before_s = paused_s()
+            reports = await self._attempt(round_number, phase, paces, courses, deadline_s)
+            if paused_s() == paused_before_s or not self._clock.counts_pauses():
+                break
+        self._clock.observe(phase, reports)
+        return reports
+
+    async def _attempt(
+        self, round_number: int, phase: Phase, paces: PerStep, courses: Courses, deadline_s: float
+    ) -> Mapping[int, Report]:
+        self._phase, self._plan = self._phase + 1, phase.plan
         courses = courses if self.time_scale else {}
         chains = messages.chains(
             self._phase, round_number, phase, paces, courses, self._cast.workload, self.time_scale
@@ -130,9 +150,7 @@ class LiveFleet:
             if edge.lost:
                 collection.give_up_on_edge(edge.index)
         patience_s = self._patience_s(phase, paces, courses, deadline_s)
-        reports = await collection.gather(self._roster.inbox, self._at_once(), patience_s)
-        self._clock.observe(phase, reports)
-        return reports
+        return await collection.gather(self._roster.inbox, self._at_once(), patience_s)
 
     async def merge(self, participants: Plan, resident: Mapping[int, Mapping[int, float]]) -> None:
         self.commit(participants)
@@ -148,29 +166,35 @@ class LiveFleet:
     async def aggregate(
         self, participants: Plan, exchanges: Sequence[Exchange], catching_up: Collection[int]
     ) -> list[Exchanged]:
-        by_edge = clusters(participants)
+        by_edge, edges = clusters(participants), self._cast.scenario.edges
+        link_s = max((size for *_, size in exchanges), default=0) * 8 / edges.link + edges.delay
+        extra_s = PATIENCE_FACTOR * link_s * (self.time_scale or 1)
         orders = {
             edge: Aggregate(
                 participants=by_edge.get(edge.index, ()),
                 time_scale=self.time_scale or 0,
                 catching_up=edge.index in catching_up,
+                patience_s=_NEIGHBOUR_SHARE * PATIENCE_S + extra_s,
             )
             for edge in self._edges
         }
         for source, target, _ in exchanges:
             if self._edges[source].present:
                 orders[self._edges[target]].sources[source].CopyFrom(self._edges[source].place)
-        link_s = (
-            max((size for *_, size in exchanges), default=0) * 8 / self._cast.scenario.edges.link
-        )
+        paused_before_s = paused_s()
         reports = await self._ask(
             {e: EdgeOrders(phase=self._phase, aggregate=order) for e, order in orders.items()},
-            extra_s=PATIENCE_FACTOR
-            * (link_s + self._cast.scenario.edges.delay)
-            * (self.time_scale or 1),
+            extra_s,
         )
+        # An exchange is a commit and cannot be repeated, so after a pause it takes its stated time.
+        paused = paused_s() != paused_before_s
         return [
-            Exchanged(source, edge.index, measured.duration_s, messages.detail(measured))
+            Exchanged(
+                source,
+                edge.index,
+                measured.due_s if paused else measured.duration_s,
+                messages.detail(measured),
+            )
             for edge in self._edges
             if edge in reports
             for source, measured in sorted(reports[edge].exchanges.items())
@@ -188,6 +212,17 @@ class LiveFleet:
 
     def models(self, placed: Plan, stale: Collection[int]) -> AsyncIterator[tuple[str, bytes]]:
         return self._evaluator().models(placed, stale)
+
+    def saved_models(
+        self, states: Mapping[str, bytes], placed: Plan, stale: Collection[int]
+    ) -> AsyncIterator[tuple[str, bytes]]:
+        material = self._cast.workload.material
+        assert material is not None
+        devices, edges = (
+            [SavedWorker(w.node, states.get(w.id), material.network) for w in role]
+            for role in self._roster.seats
+        )
+        return self._evaluation_of(devices, edges).models(placed, stale)
 
     def nodes(self) -> list[dict[str, Any]]:
         return [
@@ -211,10 +246,11 @@ class LiveFleet:
 
     def _evaluator(self) -> Evaluation:
         if self._evaluation is None:
-            self._evaluation = Evaluation(
-                self._cast.scenario, self._cast.workload, *self._roster.seats
-            )
+            self._evaluation = self._evaluation_of(*self._roster.seats)
         return self._evaluation
+
+    def _evaluation_of(self, devices: Sequence[Worker], edges: Sequence[Worker]) -> Evaluation:
+        return Evaluation(self._cast.scenario, self._cast.workload, devices, edges)
 
     async def _rehearse(self, phase: Phase, paces: PerStep) -> None:
         await self.perform(0, phase, paces, {}, math.inf)
@@ -255,4 +291,17 @@ class LiveFleet:
                     reports[worker] = answer
         for worker in waiting:
             worker.lost = True
+        if len(reports) < len(orders):
+            await self._recall_stranded_devices()
         return reports
+
+    async def _recall_stranded_devices(self) -> None:
+        """A device that still waits for a lost edge is told to stop, and keeps its state."""
+        of_lost = (
+            self._devices[d] for d, each in self._plan.items() if self._edges[each.edge].lost
+        )
+        waiting = {w for w in of_lost if w.silent_since is not None and not w.lost}
+        for worker in waiting:
+            worker.tell(DeviceOrders())
+        async for worker, _ in self._roster.inbox.news(waiting, SILENCE_S):
+            waiting.discard(worker)

@@ -6,7 +6,6 @@ which a restarted container or pod keeps.
 
 import asyncio
 import logging
-import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
@@ -23,6 +22,7 @@ from splitcore.faults import ROLES, NodeId
 from splitcore.interrupt import all_or_none
 from splitcore.learning.network import Weights
 from splitcore.process import compute
+from splitcore.runtime.pauses import awake_time
 from splitcore.schemes import SCHEMES
 from splitcore.wire.rpc import SILENCE_S
 from splitcore.wire.v1.controller_pb2 import Member
@@ -79,13 +79,13 @@ class Roster:
         self, cast: Cast, held: Collection[NodeId], called: Sequence[NodeId]
     ) -> set[NodeId]:
         """Seat whoever has come, once the `called` have. Returns the nodes that were seated."""
-        until = time.monotonic() + _CALL_S
+        until = awake_time() + _CALL_S
         unused = [worker.node for worker in self if not worker.member.address]
         while True:
             found, _ = self.match(await self._waiting(), held, [*called, *unused])
             if not (missing := [node for node in called if node not in found]):
                 break
-            if time.monotonic() > until:
+            if awake_time() > until:
                 log.warning("%s did not come within %d s", missing[0], _CALL_S)
                 break
             await asyncio.sleep(0.02)
@@ -94,7 +94,7 @@ class Roster:
 
     async def _waiting(self) -> list[Member]:
         """The members that have no seat, and that answer."""
-        now = time.monotonic()
+        now = awake_time()
         for worker in self:
             if worker.lost or now - (worker.silent_since or now) > SILENCE_S:
                 await worker.close()
@@ -162,7 +162,7 @@ class Roster:
                     if all_needed:
                         raise
                     log.warning("%s; it is left out for %d s", error, _RETRY_S)
-                    self._shunned[_key(member)] = time.monotonic() + _RETRY_S
+                    self._shunned[_key(member)] = awake_time() + _RETRY_S
                     await worker.close()
 
         await all_or_none(configure(node, member) for node, member in members.items())

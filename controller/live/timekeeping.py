@@ -40,6 +40,12 @@ class Timekeeper:
     def natives(self) -> list[int]:
         return [worker.index for worker in self._roster.seats.devices if worker.member.native]
 
+    def counts_pauses(self) -> bool:
+        """Whether a pause would lengthen a measured step. A thread's CPU clock stops in one."""
+        scenario = self._cast.scenario
+        on_gpu = any(each.processor != "cpu" for each in (scenario.edges, *scenario.devices))
+        return bool(self.time_scale or self.natives() or on_gpu)
+
     def conditions(self, drawn: Conditions) -> Conditions:
         speeds = {d: self._roster.seats.devices[d].host_flops_per_s for d in self.natives()}
         return self._links.conditions(drawn, speeds) if speeds else drawn

@@ -6,9 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
+import safetensors.torch
+
 from splitcore.errors import SplitbedError
 from splitcore.faults import NodeId
-from splitcore.learning.network import Weights
+from splitcore.learning.network import Network, Weights, without_state
 from splitcore.schemes import Blocks
 from splitcore.wire import rpc
 from splitcore.wire.link import Link
@@ -141,3 +143,17 @@ class Worker:
                 self._inbox.put(self, report)
         self.lost = True
         self._inbox.put(self, None)
+
+
+class SavedWorker(Worker):
+    """Answers `fetch` from a node's checkpointed state, if it has one."""
+
+    def __init__(self, node: NodeId, state: bytes | None, network: Network) -> None:
+        super().__init__(Member(), node, Inbox())
+        self._state, self._network = state, network
+
+    async def fetch(self, blocks: Blocks | None) -> Weights | None:
+        if self._state is None:
+            return None
+        weights = safetensors.torch.load(self._state)
+        return weights if blocks is None else without_state(self._network.select(weights, blocks))

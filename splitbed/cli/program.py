@@ -9,6 +9,7 @@ import typer
 
 lazy from splitcore.errors import SplitbedError
 lazy from splitcore.interrupt import Interrupted
+lazy from splitcore.runtime.output import discard_stdout
 
 app = typer.Typer(
     add_completion=False,
@@ -62,6 +63,9 @@ def plain_errors() -> Iterator[None]:
         yield
     except SplitbedError as error:
         fail(str(error))
+    except BrokenPipeError:
+        discard_stdout()
+        raise typer.Exit(130) from None
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except Interrupted, KeyboardInterrupt:

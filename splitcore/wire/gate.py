@@ -9,7 +9,7 @@ import functools
 import hashlib
 import hmac
 import secrets
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from importlib import metadata
 from typing import Any
 
@@ -60,7 +60,14 @@ def mismatch(caller: str | None, called: str | None) -> str:
 class Health(health.aio.HealthServicer):
     """The standard service. Its answer also introduces this process."""
 
+    def __init__(self, ready: Callable[[], Awaitable[None]] | None) -> None:
+        """A check that names a service is answered only after `ready` has returned."""
+        super().__init__()
+        self._ready = ready
+
     async def Check(self, request: Any, context: Any) -> Any:
+        if request.service and self._ready is not None:
+            await self._ready()
         context.set_trailing_metadata(introduction())
         return await super().Check(request, context)
 

@@ -7,7 +7,6 @@ gRPC as plain bytes, and `link` does the little protobuf there is to do.
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -17,6 +16,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from splitcore.errors import SplitbedError, one_line
+from splitcore.runtime.pauses import resumed_within
 from splitcore.wire import gate, transport
 from splitcore.wire.v1 import controller_pb2, device_pb2, edge_pb2, tensors_pb2, worker_pb2
 
@@ -55,13 +55,17 @@ _CLIENT = {
     "grpc.max_reconnect_backoff_ms": 1000,
     "grpc.dns_min_time_between_resolutions_ms": 1000,
 }
-_WATCHFUL = {
+_STALLED_CLIENT_MS = 300_000
+"""How long a server beyond loopback keeps a client that takes none of its data, because it is
+suspended or has vanished. gRPC's default is 20 s. On loopback a client cannot vanish unnoticed."""
+_LOOKOUT = {
     "grpc.keepalive_time_ms": 2000,
     "grpc.keepalive_timeout_ms": (SILENCE_S - 2) * 1000,
     "grpc.http2.ping_timeout_ms": (SILENCE_S - 2) * 1000,
     "grpc.http2.max_pings_without_data": 0,
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.client_idle_timeout_ms": _NEVER_MS,
 }
-_LOOKOUT = {"grpc.keepalive_permit_without_calls": 1, "grpc.client_idle_timeout_ms": _NEVER_MS}
 _REFUSALS = grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNAUTHENTICATED
 
 log = logging.getLogger(__name__)
@@ -134,36 +138,38 @@ def _codec(message: Descriptor) -> tuple[Any, Any]:
 class Peer:
     """A connection to one node.
 
-    Beyond loopback, the pings that watch the node have a second connection to themselves. On the
-    first they would wait behind its tensors, and a slow link would be taken for a dead one.
+    The pings that watch the node have a second connection to themselves. On the first they would
+    wait behind its tensors, so a slow link would be taken for a dead one. gRPC would also close it
+    when a ping timed out only because this process was suspended.
     """
 
     def __init__(self, address: str, token: str = "", *, watch: bool = True) -> None:
         """Do not `watch` a node if another connection's watch over it is enough."""
         self.address, self.token = address, token
-        self._apart = watch and not transport.is_loopback(split_address(address)[0])
-        self._channel = self._connect(_WATCHFUL if watch and not self._apart else {})
+        self._watches = watch
+        self._remote = not transport.is_loopback(split_address(address)[0])
+        self._channel = self._connect({})
         self._watching: asyncio.Task[None] | None = None
         self._watched = asyncio.Event()
 
-    async def greet(self, within_s: float) -> str:
+    async def greet(self, within_s: float, service: str = "") -> str:
         """Wait until it answers, and return its testbed's name. Broken says why it did not."""
         try:
-            said = await self._check(timeout=within_s, wait_for_ready=True)
+            said = await self._check(service, timeout=within_s, wait_for_ready=True)
         except Broken:
             try:  # only a call that does not wait is told why there is no connection
-                said = await self._check(timeout=1)
+                said = await self._check(service, timeout=1)
             except Broken as error:
                 raise Broken(transport.diagnosis(str(error))) from None
         if (theirs := said.get(gate.VERSION_KEY)) != gate.version():
             raise SplitbedError(gate.mismatch(gate.version(), theirs))
         return str(said[gate.TESTBED_KEY])
 
-    async def answers(self, within_s: float) -> bool:
+    async def answers(self, within_s: float, service: str = "") -> bool:
         try:
-            await self.greet(within_s)
+            await self.greet(within_s, service)
         except Broken, SplitbedError:
-            return False
+            return resumed_within(within_s) and await self.answers(within_s, service)
         return True
 
     async def call(self, service: ServiceDescriptor, name: str, request: Any) -> Any:
@@ -176,7 +182,9 @@ class Peer:
             # A write that meets a refusal makes gRPC forget its reason, so wait for the verdict.
             if gate.VERSION_KEY not in await _translated(call.initial_metadata()):
                 await _translated(call.read())
-            if self._apart:  # on a slow link, a handshake would not get past the tensors
+            if (
+                self._watches and self._remote
+            ):  # on a slow link, a handshake would not get past the tensors
                 await watched.wait()
 
         return Stream(call, opening)
@@ -187,9 +195,9 @@ class Peer:
         self._watched.set()
         await self._channel.close(None)
 
-    async def _check(self, **how: Any) -> Any:
+    async def _check(self, service: str, **how: Any) -> Any:
         stub: Any = health_pb2_grpc.HealthStub(self._channel)
-        await _translated(call := stub.Check(health_pb2.HealthCheckRequest(), **how))
+        await _translated(call := stub.Check(health_pb2.HealthCheckRequest(service=service), **how))
         return await call.trailing_metadata()
 
     def _connect(self, options: dict[str, int]) -> grpc.aio.Channel:
@@ -197,17 +205,27 @@ class Peer:
 
     async def _watch(self) -> None:
         """When the node goes silent, break every call. Any later one connects afresh."""
-        async with self._connect(_WATCHFUL | _LOOKOUT) as lookout:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(lookout.channel_ready(), SILENCE_S)
-            self._watched.set()
-            await lookout.wait_for_state_change(grpc.ChannelConnectivity.READY)
+        while await self._ping_until_silent() and resumed_within(SILENCE_S):
+            pass  # the ping may have timed out in this process's own pause
         silent, self._channel, self._watching = self._channel, self._connect({}), None
         self._watched = asyncio.Event()
         await silent.close(None)
 
+    async def _ping_until_silent(self) -> bool:
+        """Returns whether the node could be reached at all."""
+        async with self._connect(_LOOKOUT) as lookout:
+            try:
+                async with asyncio.timeout(SILENCE_S):
+                    await lookout.channel_ready()
+            except TimeoutError:
+                return False
+            finally:
+                self._watched.set()
+            await lookout.wait_for_state_change(grpc.ChannelConnectivity.READY)
+        return True
+
     def _start(self, method: MethodDescriptor, request: Any) -> Any:
-        if self._apart and self._watching is None:
+        if self._watches and self._watching is None:
             self._watching = asyncio.create_task(self._watch())
         path = f"/{method.containing_service.full_name}/{method.name}"
         start = getattr(self._channel, _cardinality(method))(
@@ -228,16 +246,22 @@ async def listen(
     services: Mapping[ServiceDescriptor, object],
     *,
     members_only: bool = False,
+    ready: Callable[[], Awaitable[None]] | None = None,
 ) -> tuple[grpc.aio.Server, int]:
     """Serve each service from an object with its methods in lower case. Returns the port too.
 
     A method is given its request, unless that is a stream, and the Stream, if there is any.
     With `members_only`, callers must belong to the testbed that this process follows.
+    A health check that names one of the services waits for `ready`.
     """
     host, port = split_address(address)
-    guard = gate.Gate(token, on_loopback=transport.is_loopback(host), members_only=members_only)
-    server = grpc.aio.server(interceptors=[guard], options=list((_EVERYWHERE | _SERVER).items()))
-    checks = gate.Health()
+    on_loopback = transport.is_loopback(host)
+    guard = gate.Gate(token, on_loopback=on_loopback, members_only=members_only)
+    options = _EVERYWHERE | _SERVER
+    # gRPC also takes this for the sockets' TCP_USER_TIMEOUT.
+    options["grpc.keepalive_timeout_ms"] = _NEVER_MS if on_loopback else _STALLED_CLIENT_MS
+    server = grpc.aio.server(interceptors=[guard], options=list(options.items()))
+    checks = gate.Health(ready)
     for service, servant in services.items():
         handlers = {
             method.name: _handler(method, getattr(servant, method.name.lower()))

@@ -6,10 +6,12 @@ has joined.
 
 import argparse
 import asyncio
+import gc
 import logging
 import os
 import secrets
 import socket
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -18,8 +20,9 @@ from typing import ClassVar
 
 from google.protobuf.descriptor import ServiceDescriptor
 
-from splitcore import host
+from splitcore import heap, host
 from splitcore.errors import SplitbedError
+from splitcore.interrupt import Interrupt, Interrupted
 from splitcore.process import compute, preload
 from splitcore.wire import gate, rpc, transport
 from splitcore.wire.htb import Kernel
@@ -30,6 +33,11 @@ from splitcore.wire.token import find_token
 from splitcore.wire.v1.controller_pb2 import Member
 from splitcore.wire.v1.worker_pb2 import Configuration, Ready
 lazy from splitcore.worker.node import Node
+
+ORPHANED_S = 120
+"""A worker keeps its run for this long after losing a controller that may only be suspended."""
+_IDLE_S = 1
+"""Memory goes back to the host this long after a run, unless another run has begun."""
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +86,8 @@ class WorkerService[NodeT: Node](ABC):
         self._node: NodeT | None = None
         self._working_on: NodeT | None = None
         self._closing: asyncio.Task[None] | None = None
+        self._dropped = Interrupt()
+        self._reclaiming: asyncio.Task[None] | None = None
         self.token = ""
 
     @abstractmethod
@@ -97,7 +107,9 @@ class WorkerService[NodeT: Node](ABC):
     async def serve(self) -> None:
         self.token = find_token()
         served = dict.fromkeys((rpc.WORKER, rpc.WEIGHTS, *self.services), self)
-        server, port = await rpc.listen(self._options.listen, self.token, served, members_only=True)
+        server, port = await rpc.listen(
+            self._options.listen, self.token, served, members_only=True, ready=self._ready
+        )
         try:
             controller = Peer(self._options.controller, self.token)
             name, _ = rpc.split_address(self._options.listen)
@@ -108,8 +120,14 @@ class WorkerService[NodeT: Node](ABC):
             await server.stop(None)
 
     async def configure(self, configuration: Configuration) -> Ready:
-        await self._release(self._node)
-        self._node = await compute(self.build, configuration)
+        await self._drop_run()
+        if self._reclaiming is not None:
+            self._reclaiming.cancel()
+        try:
+            self._node = await compute(self.build, configuration)
+        except BaseException:
+            self._reclaiming = asyncio.create_task(_reclaim_memory())
+            raise
         return Ready(host_flops_per_s=self._node.host_speed.flops_per_s)
 
     async def load(self, stream: Stream) -> None:
@@ -126,18 +144,34 @@ class WorkerService[NodeT: Node](ABC):
         """The current run, which ends when the controller's stream of orders does."""
         if (node := self.node) is self._working_on:
             raise Refused(f"this {self.role} already has a stream of orders")
-        self._working_on = node
+        self._working_on, self._dropped = node, Interrupt()
         try:
-            yield node
+            async with self._dropped.allowed():
+                yield node
+        except Interrupted:
+            raise Broken(f"this {self.role} has dropped the run") from None
         finally:
             if self._working_on is node:
                 self._working_on = None
             await self._release(node)
 
+    async def _ready(self) -> None:
+        """Wait for any step of the last run. One that hangs would block the next run too."""
+        if self._node is not None or (self._closing is not None and not self._closing.done()):
+            await compute(lambda: None)
+
+    async def _drop_run(self, after_s: float = 0) -> None:
+        """End the current run, whether or not its stream of orders has ended."""
+        if after_s:
+            await asyncio.sleep(after_s)
+        self._dropped.fire()
+        await self._release(self._node)
+
     async def _release(self, node: NodeT | None) -> None:
         """Close a run whole, even if gRPC cancels the caller: its shapers must not outlast it."""
         if node is not None and node is self._node:
             self._node, self._closing = None, asyncio.create_task(node.close())
+            self._reclaiming = asyncio.create_task(_reclaim_memory())
         if self._closing is not None and not self._closing.done():
             await asyncio.shield(self._closing)
 
@@ -155,9 +189,15 @@ class WorkerService[NodeT: Node](ABC):
         near, far = (rpc.split_address(each)[0] for each in (address, controller.address))
         if transport.is_loopback(near) and not transport.is_loopback(far):
             log.warning("other machines cannot reach this %s; add --listen 0.0.0.0:0", self.role)
+        testbed = None
         try:
             while True:
-                gate.follow(await _wait_for(controller))
+                orphaned = asyncio.create_task(self._drop_run(after_s=ORPHANED_S))
+                before, testbed = testbed, await _wait_for(controller)
+                orphaned.cancel()
+                if testbed != before and self._node is not None:  # another controller's run
+                    await self._drop_run()
+                gate.follow(testbed)
                 with suppress(Broken):
                     membership = controller.open(rpc.CONTROLLER, "Join", member)
                     while await membership.read():
@@ -166,6 +206,16 @@ class WorkerService[NodeT: Node](ABC):
                 await asyncio.sleep(0.5)
         except SplitbedError as refusal:
             raise SplitbedError(f"{controller.address}: {refusal}") from None
+
+
+async def _reclaim_memory() -> None:
+    """A run's objects refer to each other, and the allocators keep what is freed."""
+    await compute(lambda: None)  # the run's last step comes first
+    await asyncio.sleep(_IDLE_S)
+    gc.collect()
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    heap.return_freed_memory()
 
 
 async def _wait_for(controller: Peer) -> str:

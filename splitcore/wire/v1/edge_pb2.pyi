@@ -153,10 +153,13 @@ class Aggregate(_message.Message):
     SOURCES_FIELD_NUMBER: _builtins.int
     TIME_SCALE_FIELD_NUMBER: _builtins.int
     CATCHING_UP_FIELD_NUMBER: _builtins.int
+    PATIENCE_S_FIELD_NUMBER: _builtins.int
     time_scale: _builtins.float
     """As in Chain."""
     catching_up: _builtins.bool
     """The edge has been away, and takes the mean as it is, with no server momentum."""
+    patience_s: _builtins.float
+    """Wall seconds after which a source whose mean has not arrived is left out. 0 is no limit."""
     @_builtins.property
     def participants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -170,10 +173,11 @@ class Aggregate(_message.Message):
         sources: _abc.Mapping[_builtins.int, _steps_pb2.Place] | None = ...,
         time_scale: _builtins.float = ...,
         catching_up: _builtins.bool = ...,
+        patience_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["catching_up", b"catching_up", "participants", b"participants", "sources", b"sources", "time_scale", b"time_scale"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["catching_up", b"catching_up", "participants", b"participants", "patience_s", b"patience_s", "sources", b"sources", "time_scale", b"time_scale"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,1 @@
+"""How a process runs on its host: pauses and standard streams."""
