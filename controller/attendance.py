@@ -4,7 +4,7 @@ Nodes are admitted between rounds. A device that returns has the state that it h
 checkpoint. So has an edge, which then takes no devices until its neighbours have sent their mean.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from controller.cast import Cast
@@ -27,6 +27,8 @@ class Roll(NamedTuple):
     arrived: Collection[NodeId]
     """They have joined or returned since the last round."""
     happened: Sequence[Happening]
+    inherited: Mapping[int, int] = frozendict()
+    """By edge: the lost edge whose saved model it has been given."""
 
 
 class Attendance:

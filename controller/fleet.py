@@ -89,6 +89,9 @@ class Fleet(Protocol):
     async def save(self, cast: Cast, nodes: Sequence[NodeId]) -> list[NodeId]:
         """Add these nodes' states to `states`, and return those that were there to give one."""
 
+    async def load_saved(self, cast: Cast, node: NodeId, source: NodeId) -> None:
+        """Replace the state of `node` with the one that `source` last saved."""
+
     async def perform(
         self, round_number: int, phase: Phase, paces: PerStep, courses: Courses, deadline_s: float
     ) -> Mapping[int, Report]:

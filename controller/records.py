@@ -106,6 +106,8 @@ def _add_arrivals(
     """Keys that only some nodes have."""
     for (role, number), checkpointed in played.restored.items():
         lines[role][number]["restored_from"] = checkpointed
+    for edge, source in played.roll.inherited.items():
+        lines[1][edge]["inherited_from"] = f"edge-{source}"
     for edge in played.roll.catching_up:
         lines[1][edge]["catching_up"] = True
     for device in fleet.natives():

@@ -12,12 +12,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from controller.attendance import Attendance, Roll
+from controller.attendance import Attendance
 from controller.cast import Cast
 from controller.deciding import Decider, Outlook
 from controller.fleet import Exchanged, Fleet, Scores
 from controller.loop.energy import EnergyAccount
-from controller.loop.recovery import ModelLost, Models
+from controller.loop.recovery import ModelKeeper, Models
 from controller.merits import Played
 from controller.outcomes import Outcome, settle, without_dependants
 from splitcore import timeline
@@ -45,8 +45,7 @@ class Rounds:
         """By node: the last round after which its state was saved, and where it then was."""
         self._deadline_s = cast.scenario.deadline or math.inf
         self._time_s = 0.0
-        self._trained_in = 0
-        """The last round that changed the model, since the run started or resumed."""
+        self._keeper = ModelKeeper(cast, fleet, self.attendance)
         self._scores: Scores | None = None
         self._set_the_stage()
 
@@ -57,10 +56,12 @@ class Rounds:
         """A stop drops the round only if that leaves no trace. Otherwise the round ends first."""
         async with stop.allowed():
             await self.attendance.wait_for_someone(number)
-        holders = await self._secure_model(number)
+        await self._save_nodes(self._keeper.begin_round(number), number - 1)
         roll = await self.attendance.call(number)
-        self._check_model_survives(holders, roll)
+        saved_at = {node.number: at for node, (at, _) in self._kept.items() if node.role}
+        roll = roll._replace(inherited=await self._keeper.pass_on(roll, saved_at))
         restored = await self._welcome(roll.arrived)
+        restored |= {NodeId(1, edge): saved_at[source] for edge, source in roll.inherited.items()}
         began, world, before = time.monotonic(), self._world, self._placed
         world.slowed, natives = self.attendance.slowed(), self.fleet.natives()
         truth = self.fleet.conditions(world.conditions(number))
@@ -88,7 +89,7 @@ class Rounds:
         links = [link for link in world.topology.links(number) if link[1] in here]
         exchanged = await self._commit_training(plan, trained, links)
         if any(outcome.status == "ok" for outcome in trained.values()):
-            self._trained_in = number
+            self._keeper.saved = frozenset()
         self._placed = placed
         self.fleet.dismiss(self.attendance.held())
 
@@ -143,19 +144,18 @@ class Rounds:
         """
         roles = enumerate(self.fleet.present())
         here = [NodeId(role, number) for role, numbers in roles for number in numbers]
-        for node in await self.fleet.save(self.cast, here):
-            self._kept[node] = after_round, None if node.role else self._placed.get(node.number)
+        await self._save_nodes(here, after_round)
         edges = {number for role, number in self.saved_after(after_round) if role}
         return bool(edges - self.attendance.catching_up.keys())
 
     @contextmanager
     def provisional_saves(self) -> Iterator[None]:
         """What is saved in here does not change the state that a returning node is given."""
-        kept, states = dict(self._kept), dict(self.fleet.states)
+        kept, states, saved = dict(self._kept), dict(self.fleet.states), self._keeper.saved
         try:
             yield
         finally:
-            self._kept = kept
+            self._kept, self._keeper.saved = kept, saved
             self.fleet.states.clear()
             self.fleet.states.update(states)
 
@@ -200,27 +200,10 @@ class Rounds:
         self._energy.fit(scenario)
         self._decider.fit(self.cast, self._script, self._world)
 
-    async def _secure_model(self, number: int) -> set[int]:
-        """Returns the edges that hold it. They are saved if the scenario is about to take all."""
-        holders = self.attendance.model_holders()
-        if self.cast.scenario.clock != "simulated" and self.attendance.will_lose_every_holder(
-            number
-        ):
-            for node in await self.fleet.save(self.cast, [NodeId(1, e) for e in sorted(holders)]):
-                self._kept[node] = number - 1, None
-        return holders
-
-    def _check_model_survives(self, holders: set[int], roll: Roll) -> None:
-        """Training must not go on from an older model as if it were the latest."""
-        if self.cast.scenario.clock == "simulated" or not (edges := roll.present.edges):
-            return
-        if any(edge in holders and NodeId(1, edge) not in roll.arrived for edge in edges):
-            return
-        saved = {node.number: at for node, (at, _) in self._kept.items() if node.role}
-        latest = self._trained_in or max(saved.values(), default=0)
-        away = [node.number for node in self.attendance.held() if node.role]
-        if all(saved.get(edge, 0) < latest for edge in (*edges, *away)):
-            raise ModelLost(f"every edge that had the model of round {latest} is lost")
+    async def _save_nodes(self, nodes: list[NodeId], after_round: int) -> None:
+        for node in await self.fleet.save(self.cast, nodes):
+            self._kept[node] = after_round, None if node.role else self._placed.get(node.number)
+            self._keeper.note_saved(node)
 
     async def _welcome(self, arrived: Collection[NodeId]) -> dict[NodeId, int]:
         """Returns, for each that has been here before, the round whose state it now has."""

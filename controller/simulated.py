@@ -58,6 +58,9 @@ class SimulatedFleet:
     async def save(self, cast: Cast, nodes: Sequence[NodeId]) -> list[NodeId]:
         return list(nodes)
 
+    async def load_saved(self, cast: Cast, node: NodeId, source: NodeId) -> None:
+        pass
+
     async def perform(
         self, round_number: int, phase: Phase, paces: PerStep, courses: Courses, deadline_s: float
     ) -> Mapping[int, Report]:

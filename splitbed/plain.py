@@ -149,7 +149,8 @@ class Replay:
         """A node that returns is as it was at a checkpoint."""
         for index, line in enumerate(record["edges"]):
             if (at := line.get("restored_from")) is not None:
-                self._edges[index] = self._saved[at][0][index].twin() if at else self._replica()
+                source = int(line.get("inherited_from", line["id"]).removeprefix("edge-"))
+                self._edges[index] = self._saved[at][0][source].twin() if at else self._replica()
         for device, line in enumerate(record["devices"]):
             if (at := line.get("restored_from")) is not None:
                 self._devices.pop(device, None)

@@ -1,7 +1,8 @@
 """Random faults at random moments of a run: `python tests/soak.py [FAULTS]`.
 
 Devices and edges are killed, frozen and cut off, and the controller and the launcher are killed,
-after which the run is resumed. A checkpoint follows every other round, so faults fall in those too.
+after which the run is resumed. The whole job, or the launcher alone, is suspended, and the job is
+sent SIGTERM or SIGHUP. A checkpoint follows every other round, so faults fall in those too.
 """
 
 import json
@@ -20,6 +21,7 @@ import psutil
 
 from harness import NETS, PLANNERS, SPLITBED, Run, assert_trained_as_plain_pytorch, write
 from splitbed import blackout
+from splitbed.checkpoint_file import CheckpointFile
 from splitcore.wire.rpc import SILENCE_S
 from under_way import BARE, Launched
 
@@ -48,6 +50,12 @@ def scenario(scheme):
 def signalled(process, number):
     with suppress(psutil.NoSuchProcess):
         process.send_signal(number)
+
+
+def is_awake(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_STOPPED
+    return False
 
 
 class Soak:
@@ -80,6 +88,10 @@ class Soak:
         if not nodes or draws.random() < 0.04:
             signalled(self.top, signal.SIGKILL)
             return "kill launcher"
+        if (draw := draws.random()) < 0.12:
+            return self.suspend(draws, long_s, [self.top, *ours.values()])
+        if draw < 0.2:
+            return self.stop(draws.choice([signal.SIGTERM, signal.SIGHUP]), ours.values())
         node = draws.choice(nodes)
         kind = "kill" if node["role"] == "controller" else draws.choice(list(SIGNALS))
         harm, cure = SIGNALS[kind]
@@ -89,6 +101,27 @@ class Soak:
             self.timers.append(threading.Timer(lasts_s, signalled, (ours[node["pid"]], cure)))
             self.timers[-1].start()
         return f"{kind} {node['role']}"
+
+    def suspend(self, draws, long_s, family):
+        """The processes that another fault has frozen are left to it."""
+        whom = draws.choice(["job", "launcher"])
+        running = [each for each in family if is_awake(each)] if whom == "job" else [self.top]
+        for each in running:
+            signalled(each, signal.SIGSTOP)
+        time.sleep(long_s if draws.random() < 0.5 else draws.uniform(0.05, 1))
+        for each in running:
+            signalled(each, signal.SIGCONT)
+        return f"suspend {whom}"
+
+    def stop(self, number, children):
+        """No round may be lost, unless earlier faults have already made the run fail."""
+        for each in self.top, *children:
+            signalled(each, number)
+        assert self.top.wait(HANG_S) in (1, 130)
+        if (summary := Run(self.path).summary)["status"] != "failed":
+            assert CheckpointFile(self.path).facts()["round"] == summary["rounds"]
+        assert summary["error"] != "the controller went away"
+        return f"{number.name} job"
 
     def end(self):
         for timer in self.timers:

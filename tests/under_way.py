@@ -41,6 +41,9 @@ class Launched:
     def send(self, node, number):
         os.kill(Run(self.path).nodes[node]["pid"], number)
 
+    def family(self):
+        return [self.process, *self.process.children(recursive=True)]
+
     def stop(self, number=signal.SIGINT):
         self.process.send_signal(number)
         self.process.wait(60)

@@ -109,6 +109,9 @@ class LiveFleet:
     async def save(self, cast: Cast, nodes: Sequence[NodeId]) -> list[NodeId]:
         return await self._roster.save(cast, nodes)
 
+    async def load_saved(self, cast: Cast, node: NodeId, source: NodeId) -> None:
+        await self._roster[node].reload(self._roster.weights(cast, source))
+
     async def perform(
         self, round_number: int, phase: Phase, paces: PerStep, courses: Courses, deadline_s: float
     ) -> Mapping[int, Report]:

@@ -156,7 +156,7 @@ class Roster:
                 )
                 try:
                     await worker.configure(
-                        self._membership.token, message, self._weights(cast, node)
+                        self._membership.token, message, self.weights(cast, node)
                     )
                 except SplitbedError as error:
                     if all_needed:
@@ -184,7 +184,7 @@ class Roster:
             probe.cancel()
         await asyncio.gather(*(worker.close() for worker in self))
 
-    def _weights(self, cast: Cast, node: NodeId) -> Weights:
+    def weights(self, cast: Cast, node: NodeId) -> Weights:
         assert cast.workload.material is not None
         whole = node.role or SCHEMES[cast.scenario.scheme].private_parts
         saved = safetensors.torch.load(self.states[str(node)]) if str(node) in self.states else {}

@@ -89,9 +89,7 @@ class Worker:
                 self._talking = [
                     asyncio.create_task(way(work)) for way in (self._speak, self._listen)
                 ]
-                link = Link(peer.open(rpc.WEIGHTS, "Load"))
-                await send_tensors(link, weights)
-                await link.receive_header()
+                await _load(peer, weights)
         except (Broken, TimeoutError) as error:
             why = f": {error}" if str(error) else ""
             raise SplitbedError(
@@ -99,6 +97,16 @@ class Worker:
             ) from None
         except SplitbedError as error:
             raise SplitbedError(f"{self.id}: {error}") from None
+
+    async def reload(self, weights: Weights) -> None:
+        """Replace its whole state. If that fails, it is lost."""
+        if self._peer is None:
+            return
+        try:
+            async with asyncio.timeout(FETCH_S):
+                await _load(self._peer, weights)
+        except Broken, SplitbedError, TimeoutError:
+            self.lost = True
 
     def tell(self, orders: Any) -> None:
         """The answer, or the news that there will be none, comes to the inbox."""
@@ -143,6 +151,12 @@ class Worker:
                 self._inbox.put(self, report)
         self.lost = True
         self._inbox.put(self, None)
+
+
+async def _load(peer: Peer, weights: Weights) -> None:
+    link = Link(peer.open(rpc.WEIGHTS, "Load"))
+    await send_tensors(link, weights)
+    await link.receive_header()
 
 
 class SavedWorker(Worker):

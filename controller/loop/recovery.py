@@ -1,14 +1,20 @@
 """What a run falls back on when every edge that holds the model is lost.
 
-That is the last checkpoint, unless a newer one is in memory. While only one edge holds the model,
-the controller takes checkpoints in memory as often as 2% of the run's time allows. The client is
-sent one only if the model is lost.
+If one of them was saved after the last training, the next edge to come is given that model and the
+run goes on. That is always so for a scenario's own faults. Otherwise the run fails, and leaves a
+checkpoint to resume from. That is the last checkpoint, unless a newer one is in memory. While only
+one edge holds the model, the controller takes checkpoints in memory as often as 2% of the run's
+time allows.
 """
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import NamedTuple
 
+from controller.attendance import Attendance, Roll
+from controller.cast import Cast
+from controller.fleet import Fleet
 from splitcore.errors import SplitbedError
+from splitcore.faults import NodeId
 
 REST_FACTOR = 50
 """The run goes on for this many times as long as the last checkpoint in memory took."""
@@ -25,3 +31,43 @@ class RecoveryPoint(NamedTuple):
     models: Models
     unsent: Mapping[str, bytes]
     """The checkpoint's files. Empty if the client has them already."""
+
+
+class ModelKeeper:
+    """Makes sure that training never goes on from an older model as if it were the latest."""
+
+    def __init__(self, cast: Cast, fleet: Fleet, attendance: Attendance) -> None:
+        self._cast, self._fleet, self._attendance = cast, fleet, attendance
+        self._has_model = cast.scenario.clock != "simulated"
+        self._holders: set[int] = set()
+        self.saved: frozenset[int] | None = None
+        """The edges whose saved state has all the training so far. None until a round or a save
+        has decided that: it is then those in the checkpoint that the run resumed from."""
+
+    def begin_round(self, number: int) -> list[NodeId]:
+        """Returns the edges to save now, because the scenario is about to take away all."""
+        self._holders = self._attendance.model_holders()
+        if self._has_model and self._attendance.will_lose_every_holder(number):
+            return [NodeId(1, edge) for edge in sorted(self._holders)]
+        return []
+
+    def note_saved(self, node: NodeId) -> None:
+        if node.role and node.number in self._attendance.model_holders():
+            self.saved = frozenset({node.number, *(self.saved or ())})
+
+    async def pass_on(self, roll: Roll, saved_at: Mapping[int, int]) -> dict[int, int]:
+        """If no edge that is here has the model, give it to them. Returns whose each was given."""
+        edges, sources = roll.present.edges, self.saved
+        stayed = (edge for edge in edges if NodeId(1, edge) not in roll.arrived)
+        if not (self._has_model and edges) or self._holders.intersection(stayed):
+            return {}
+        if sources is None:
+            if not saved_at:  # nothing has been trained yet
+                return {}
+            sources = frozenset(e for e, at in saved_at.items() if at == max(saved_at.values()))
+        if not sources:
+            raise ModelLost("every edge that had the latest model is lost")
+        inherited = {edge: min(sources) for edge in edges if edge not in sources}
+        for edge, source in inherited.items():
+            await self._fleet.load_saved(self._cast, NodeId(1, edge), NodeId(1, source))
+        return inherited
