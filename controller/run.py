@@ -36,6 +36,7 @@ class Run:
         self._played = staging.played
         self._nodes_json = ""
         self._recovery: RecoveryPoint | None = None
+        self._next_in_memory_at = 0.0
 
     async def carry_out(self) -> None:
         """Whatever fails before the first round is raised. Later failures end the run in order."""
@@ -84,24 +85,26 @@ class Run:
 
     async def _play(self, rounds: Rounds) -> None:
         timer = Timer(scenario := self._staging.scenario)
-        in_memory = scenario.checkpoint_every and scenario.clock != "simulated"
-        in_memory_at = 0.0
         for number in range(self._played + 1, scenario.rounds + 1):
             played = await rounds.play(number, self._client.stop)
             line = record(played, rounds.cast.workload, rounds.fleet, await rounds.scores(number))
             await self._tell_nodes(rounds.fleet)
             await self._emit(Event(round_json=to_json(line, inf_nan_mode="null")))
             self._played = number
-            began = awake_time()
             if timer.is_due(number):
+                began = awake_time()
                 await self._checkpoint(rounds)
                 timer.saved(awake_time() - began)
-            elif (
-                in_memory and began >= in_memory_at and len(rounds.attendance.model_holders()) == 1
-            ):
-                with rounds.provisional_saves():
-                    await self._save(rounds)
-                in_memory_at = began + (1 + REST_FACTOR) * (awake_time() - began)
+            elif scenario.checkpoint_every and scenario.clock != "simulated":
+                await self._save_in_memory_if_at_risk(rounds)
+
+    async def _save_in_memory_if_at_risk(self, rounds: Rounds) -> None:
+        attendance, began = rounds.attendance, awake_time()
+        due = began >= self._next_in_memory_at and len(attendance.model_holders()) == 1
+        if due or attendance.will_lose_every_holder(self._played + 1):
+            with rounds.provisional_saves():
+                await self._save(rounds)
+            self._next_in_memory_at = began + (1 + REST_FACTOR) * (awake_time() - began)
 
     async def _checkpoint(self, rounds: Rounds) -> None:
         if point := await self._save(rounds):

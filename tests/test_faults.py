@@ -157,7 +157,8 @@ def test_a_short_soak(tmp_path):
 
 
 def test_a_device_that_finished_beside_one_that_died_unheard_has_finite_times():
-    scenario = settled({"scheme": "u-psl", "train": {"local_steps": 2}}, [], "test")
+    given = {"scheme": "u-psl", "train": {"local_steps": 2}, "devices": {"count": 2}}
+    scenario = settled(given, [], "test")
     block = {"forward_flops": 1, "backward_flops": 1, "output_bytes": 1, "weight_bytes": 1}
     script = Script(scenario, Profile(blocks=[block] * 3), [1, 1])
     phase = script.training(dict.fromkeys((0, 1), Assignment(0, (1, 2), 0.5)), {})

@@ -91,9 +91,10 @@ def test_losing_the_only_edge_leaves_a_checkpoint_and_its_model(tmp_path):
     run, saved = Run(job.path), CheckpointFile(job.path).facts()["round"]
     assert run.summary["error"].startswith("every edge is lost")
     assert saved == len(run.rounds) or run.summary["error"].endswith(f"are of round {saved}")
-    (run.path / "rounds.jsonl").write_text(
-        "".join((run.path / "rounds.jsonl").read_text().splitlines(keepends=True)[:saved])
-    )
+    # The replay is of the records up to the checkpoint, when the edge was still there.
+    records, nodes = run.path / "rounds.jsonl", run.path / "nodes.json"
+    records.write_text("".join(records.read_text().splitlines(keepends=True)[:saved]))
+    nodes.write_text(nodes.read_text().replace('"lost"', '"ok"'))
     assert_trained_as_plain_pytorch(Run(run.path))
 
 

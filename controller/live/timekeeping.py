@@ -43,8 +43,8 @@ class Timekeeper:
     def counts_pauses(self) -> bool:
         """Whether a pause would lengthen a measured step. A thread's CPU clock stops in one."""
         scenario = self._cast.scenario
-        on_gpu = any(each.processor != "cpu" for each in (scenario.edges, *scenario.devices))
-        return bool(self.time_scale or self.natives() or on_gpu)
+        processors = {scenario.edges.processor, *(each.processor for each in scenario.devices)}
+        return bool(self.time_scale or self.natives() or processors != {"cpu"})
 
     def conditions(self, drawn: Conditions) -> Conditions:
         speeds = {d: self._roster.seats.devices[d].host_flops_per_s for d in self.natives()}

@@ -182,9 +182,8 @@ class Peer:
             # A write that meets a refusal makes gRPC forget its reason, so wait for the verdict.
             if gate.VERSION_KEY not in await _translated(call.initial_metadata()):
                 await _translated(call.read())
-            if (
-                self._watches and self._remote
-            ):  # on a slow link, a handshake would not get past the tensors
+            # On a slow link, the second connection's handshake would not get past the tensors.
+            if self._watches and self._remote:
                 await watched.wait()
 
         return Stream(call, opening)
