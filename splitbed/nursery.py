@@ -30,7 +30,13 @@ lazy from device_agent.service import DeviceService
 lazy from edge_server.service import EdgeService
 lazy from splitcore.worker.service import Options
 
-_SHARED = "edge_server.edge", "edge_server.service", "device_agent.device", "device_agent.service"
+_SHARED = (
+    "edge_server.edge",
+    "edge_server.service",
+    "device_agent.device",
+    "device_agent.service",
+    "numpy.random",
+)
 _SIGNALS = {
     "kill": [signal.SIGKILL],
     "leave": [signal.SIGKILL],
