@@ -7,7 +7,9 @@ import dataclasses
 import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from controller.attendance import Attendance
@@ -15,6 +17,7 @@ from controller.cast import Cast
 from controller.deciding import Decider, Outlook
 from controller.fleet import Exchanged, Fleet, Scores
 from controller.loop.energy import EnergyAccount
+from controller.loop.recovery import ModelKeeper, Models
 from controller.merits import Played
 from controller.outcomes import Outcome, settle, without_dependants
 from splitcore import timeline
@@ -42,6 +45,7 @@ class Rounds:
         """By node: the last round after which its state was saved, and where it then was."""
         self._deadline_s = cast.scenario.deadline or math.inf
         self._time_s = 0.0
+        self._keeper = ModelKeeper(cast, fleet, self.attendance)
         self._scores: Scores | None = None
         self._set_the_stage()
 
@@ -52,8 +56,12 @@ class Rounds:
         """A stop drops the round only if that leaves no trace. Otherwise the round ends first."""
         async with stop.allowed():
             await self.attendance.wait_for_someone(number)
+        await self._save_nodes(self._keeper.begin_round(number), number - 1)
         roll = await self.attendance.call(number)
+        saved_at = {node.number: at for node, (at, _) in self._kept.items() if node.role}
+        roll = roll._replace(inherited=await self._keeper.pass_on(roll, saved_at))
         restored = await self._welcome(roll.arrived)
+        restored |= {NodeId(1, edge): saved_at[source] for edge, source in roll.inherited.items()}
         began, world, before = time.monotonic(), self._world, self._placed
         world.slowed, natives = self.attendance.slowed(), self.fleet.natives()
         truth = self.fleet.conditions(world.conditions(number))
@@ -80,6 +88,8 @@ class Rounds:
         here = {*roll.present.edges, *roll.catching_up}
         links = [link for link in world.topology.links(number) if link[1] in here]
         exchanged = await self._commit_training(plan, trained, links)
+        if any(outcome.status == "ok" for outcome in trained.values()):
+            self._keeper.saved = frozenset()
         self._placed = placed
         self.fleet.dismiss(self.attendance.held())
 
@@ -134,10 +144,27 @@ class Rounds:
         """
         roles = enumerate(self.fleet.present())
         here = [NodeId(role, number) for role, numbers in roles for number in numbers]
-        for node in await self.fleet.save(self.cast, here):
-            self._kept[node] = after_round, None if node.role else self._placed.get(node.number)
+        await self._save_nodes(here, after_round)
         edges = {number for role, number in self.saved_after(after_round) if role}
         return bool(edges - self.attendance.catching_up.keys())
+
+    @contextmanager
+    def provisional_saves(self) -> Iterator[None]:
+        """What is saved in here does not change the state that a returning node is given."""
+        kept, states, saved = dict(self._kept), dict(self.fleet.states), self._keeper.saved
+        try:
+            yield
+        finally:
+            self._kept, self._keeper.saved = kept, saved
+            self.fleet.states.clear()
+            self.fleet.states.update(states)
+
+    def saved_models(self, after_round: int) -> Models:
+        """The models in the states that have just been saved, to be built later if needed."""
+        saved = set(map(str, self.saved_after(after_round)))
+        states = {node: state for node, state in self.fleet.states.items() if node in saved}
+        stale = set(self.attendance.catching_up)
+        return partial(self.fleet.saved_models, states, dict(self._placed), stale)
 
     def state(self) -> dict[str, Any]:
         """What a checkpoint holds of the controller."""
@@ -172,6 +199,11 @@ class Rounds:
         self._script = Script(scenario, workload.profile, workload.batch_sizes, workload.codings)
         self._energy.fit(scenario)
         self._decider.fit(self.cast, self._script, self._world)
+
+    async def _save_nodes(self, nodes: list[NodeId], after_round: int) -> None:
+        for node in await self.fleet.save(self.cast, nodes):
+            self._kept[node] = after_round, None if node.role else self._placed.get(node.number)
+            self._keeper.note_saved(node)
 
     async def _welcome(self, arrived: Collection[NodeId]) -> dict[NodeId, int]:
         """Returns, for each that has been here before, the round whose state it now has."""

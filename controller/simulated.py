@@ -58,6 +58,9 @@ class SimulatedFleet:
     async def save(self, cast: Cast, nodes: Sequence[NodeId]) -> list[NodeId]:
         return list(nodes)
 
+    async def load_saved(self, cast: Cast, node: NodeId, source: NodeId) -> None:
+        pass
+
     async def perform(
         self, round_number: int, phase: Phase, paces: PerStep, courses: Courses, deadline_s: float
     ) -> Mapping[int, Report]:
@@ -96,6 +99,11 @@ class SimulatedFleet:
         none: list[tuple[str, bytes]] = []
         for model in none:
             yield model
+
+    def saved_models(
+        self, states: Mapping[str, bytes], placed: Plan, stale: Collection[int]
+    ) -> AsyncIterator[tuple[str, bytes]]:
+        return self.models(placed, stale)
 
     def nodes(self) -> list[dict[str, Any]]:
         return []

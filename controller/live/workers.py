@@ -6,9 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
+import safetensors.torch
+
 from splitcore.errors import SplitbedError
 from splitcore.faults import NodeId
-from splitcore.learning.network import Weights
+from splitcore.learning.network import Network, Weights, without_state
 from splitcore.schemes import Blocks
 from splitcore.wire import rpc
 from splitcore.wire.link import Link
@@ -87,9 +89,7 @@ class Worker:
                 self._talking = [
                     asyncio.create_task(way(work)) for way in (self._speak, self._listen)
                 ]
-                link = Link(peer.open(rpc.WEIGHTS, "Load"))
-                await send_tensors(link, weights)
-                await link.receive_header()
+                await _load(peer, weights)
         except (Broken, TimeoutError) as error:
             why = f": {error}" if str(error) else ""
             raise SplitbedError(
@@ -97,6 +97,16 @@ class Worker:
             ) from None
         except SplitbedError as error:
             raise SplitbedError(f"{self.id}: {error}") from None
+
+    async def reload(self, weights: Weights) -> None:
+        """Replace its whole state. If that fails, it is lost."""
+        if self._peer is None:
+            return
+        try:
+            async with asyncio.timeout(FETCH_S):
+                await _load(self._peer, weights)
+        except Broken, SplitbedError, TimeoutError:
+            self.lost = True
 
     def tell(self, orders: Any) -> None:
         """The answer, or the news that there will be none, comes to the inbox."""
@@ -141,3 +151,23 @@ class Worker:
                 self._inbox.put(self, report)
         self.lost = True
         self._inbox.put(self, None)
+
+
+async def _load(peer: Peer, weights: Weights) -> None:
+    link = Link(peer.open(rpc.WEIGHTS, "Load"))
+    await send_tensors(link, weights)
+    await link.receive_header()
+
+
+class SavedWorker(Worker):
+    """Answers `fetch` from a node's checkpointed state, if it has one."""
+
+    def __init__(self, node: NodeId, state: bytes | None, network: Network) -> None:
+        super().__init__(Member(), node, Inbox())
+        self._state, self._network = state, network
+
+    async def fetch(self, blocks: Blocks | None) -> Weights | None:
+        if self._state is None:
+            return None
+        weights = safetensors.torch.load(self._state)
+        return weights if blocks is None else without_state(self._network.select(weights, blocks))
