@@ -11,12 +11,17 @@ import numpy as np
 from controller.fleet import Scores
 from splitcore.arrays import Ints
 from splitcore.data.dataset import IGNORED, Dataset
+from splitcore.errors import SplitbedError
 
 
 class Metrics:
-    def __init__(self, dataset: Dataset, rows: Sequence[Ints]) -> None:
+    def __init__(self, dataset: Dataset, rows: Sequence[Ints], ignored: Sequence[int] = ()) -> None:
+        """The `ignored` labels count toward no score."""
         self._labels, self._classes = dataset.test.y, dataset.classes
+        self._ignored = [IGNORED, *ignored]
         self._totals = self._count(self._labels)
+        if not self._totals.any():
+            raise SplitbedError("data: the loss ignores every label of the test set")
         self._tested = np.flatnonzero(self._totals)
         held = [self._count(dataset.train.y[own]) for own in rows]
         self._own_classes = [np.flatnonzero(counts) for counts in held]
@@ -49,7 +54,7 @@ class Metrics:
         return float(hits[classes].sum() / total) if total else None
 
     def _count(self, labels: Ints) -> Ints:
-        return np.bincount(labels[labels != IGNORED], minlength=self._classes)
+        return np.bincount(labels[~np.isin(labels, self._ignored)], minlength=self._classes)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -131,6 +131,8 @@ class Rules:
         if (privacy := self._scenario.privacy).least_head > 1 or privacy.least_tail > 1:
             rule += f", with a head of {privacy.least_head} or more and a tail of "
             rule += f"{privacy.least_tail} or more for privacy"
+        if shown := [n for n, block in enumerate(profile.blocks, 1) if block.shows_samples]:
+            rule += f", but with no i in {shown}, where the samples themselves would cross"
         if profile.tied:
             groups = " and ".join(str(list(group)) for group in profile.tied)
             rule += f", and needs blocks {groups}, which share weights, on one side"

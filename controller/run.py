@@ -82,6 +82,7 @@ class Run:
         facts = {
             "time_scale": fleet.time_scale,
             "data": workload.material.describe() if workload.material else None,
+            "notes": workload.material.notes if workload.material else [],
             "hardware": hardware_notes(cast.scenario, workload.profile, workload.batch_sizes),
             "versions": {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
             "host": {

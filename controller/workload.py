@@ -20,7 +20,7 @@ from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles
 
 # These load torch, which a simulation of a profile never needs.
-lazy from splitcore.learning.building import build_and_profile
+lazy from splitcore.learning.building import batch_norm_notes, build_and_profile
 lazy from splitcore.learning.coding import Coder
 lazy from splitcore.learning.network import Network
 
@@ -38,6 +38,8 @@ class Material:
     """By device: its part of the training set."""
     rows_by_shard: list[Ints]
     files: UserFiles
+    notes: list[str]
+    """Where training differs from a plain loop's, for the user to hear."""
 
     def describe(self) -> dict[str, Any]:
         dataset = self.dataset
@@ -91,7 +93,7 @@ def prepare(
     batch_sizes = _batch_sizes(scenario, [sizes[shard] for shard in shards])
 
     network, profile = build_and_profile(scenario, files, dataset, batch_sizes)
-    material = Material(network, dataset, [], cut, files)
+    material = Material(network, dataset, [], cut, files, batch_norm_notes(scenario, network))
     return Workload(profile, [], [], [], material, _codings(scenario, files), sizes).dealt(
         scenario, shards
     )

@@ -10,7 +10,9 @@ from splitcore.data import sources
 from splitcore.errors import SplitbedError, one_line
 from splitcore.heap import Loan, return_freed_memory
 from splitcore.interrupt import Interrupt, Interrupted
+from splitcore.learning.models import Task
 from splitcore.learning.network import Weights
+from splitcore.learning.profiling import warm_up
 from splitcore.wire import rpc
 from splitcore.wire.link import Link
 from splitcore.wire.rpc import Broken, Peer
@@ -74,6 +76,10 @@ class Device(Node):
             raise SplitbedError("its copy of the data differs from the controller's")
         self._shard = Shard(dataset.train, np.array(configuration.shard, dtype=np.int64))
         super()._prepare(configuration)
+
+    def _warm_up(self, task: Task, batch_size: int) -> None:
+        samples, rows = self._shard
+        warm_up(self.network, self.network.batch(samples, np.resize(rows, batch_size))[0])
 
     async def work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
         self._commit(orders.committed)

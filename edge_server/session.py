@@ -85,7 +85,7 @@ class Session:
         if shared is None:
             part.step(scenario.train, scenario.lr(chain.round))
         else:
-            shared.hand_in(chain.device, part.take_gradients(), chain.batch_size)
+            shared.hand_in(chain.device, part.take_gradients(), part.weights, chain.batch_size)
         return gradients, loss
 
     def weights_to_send(self, blocks: Sequence[int]) -> Tensors:

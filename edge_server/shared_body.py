@@ -6,7 +6,7 @@ local steps need every device's gradient, so a cluster that takes several goes i
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from splitcore.learning.averaging import Weighed, mean, unweighed, weighed
 from splitcore.learning.network import Weights
@@ -22,11 +22,16 @@ class SharedBody:
         self._devices = sorted(devices)
         self._stepped: Weights = {}
         self._gradients: dict[int, Weighed] = {}
+        self._rewritable = edge.network.rewritable
+        self._rewritten: dict[int, Weighed] = {}
         self._arrivals: defaultdict[int, int] = defaultdict(int)
         self._ready: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
 
-    def hand_in(self, device: int, gradients: Weights, batch_size: int) -> None:
+    def hand_in(self, device: int, gradients: Weights, weights: Weights, batch_size: int) -> None:
+        """`weights` are as the device's passes left them, since a constraint may change them."""
         self._gradients[device] = weighed(gradients, batch_size)
+        rewritten = {name: weights[name] for name in self._rewritable & gradients.keys()}
+        self._rewritten[device] = weighed(rewritten, batch_size)
 
     async def before(self, local_step: int) -> Weights:
         """The weights that have changed by this local step, once the whole cluster has come."""
@@ -37,10 +42,11 @@ class SharedBody:
         await self._ready[local_step].wait()
         return self._stepped
 
-    def finish(self, devices: Iterable[int]) -> Weights:
+    def finish(self, devices: Collection[int]) -> Weights:
         """Step on these devices' gradients. Returns the weights that the round has changed."""
         gradients = unweighed(mean(self._gradients[device] for device in devices))
-        self._gradients = {}
-        current = self._start | self._stepped
+        rewritten = unweighed(mean(self._rewritten[device] for device in devices))
+        self._gradients, self._rewritten = {}, {}
+        current = self._start | self._stepped | rewritten
         self._stepped = self._stepped | stepped(current, gradients, self._train, self._lr)
         return self._stepped

@@ -1,33 +1,40 @@
 """The seven schemes in plain PyTorch: whole modules, `backward` and `torch.optim`, in one process.
 
-Nothing is split here. A replay takes from a run's records only who trained where, at which cuts,
-and which edges heard each other. It shares with the services only their inputs: the model, the
-loss, the shards, the learning rate, and each micro-batch's rows, seed and portion. Means are
+Nothing is split here. Each model is a new call of the user's function, and is called as `model(x)`.
+A replay takes from a run's records only who trained where, at which cuts, and which edges heard
+each other. It shares with the services only their inputs: the loss, the shards, the learning rate,
+which state each block has, and each micro-batch's rows, random numbers and portion. Means are
 summed in the services' order, because Adam or a deep network soon magnifies a different rounding.
 """
 
-import copy
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from controller.workload import Workload
-from splitcore.learning.network import Network
-from splitcore.recipe import Train
+from splitbed.plain_draws import same_draws
+from splitbed.plain_replica import Held, Replica
+from splitcore.learning.building import call_model_function
+from splitcore.learning.models import Task
+from splitcore.learning.network import scores_of
+from splitcore.learning.processor import seed_generators
+from splitcore.learning.state_encoding import is_encoded, mean_of_encoded
 from splitcore.scenario import Scenario
 from splitcore.schemes import parts
-from splitcore.seeds import batch_rows, model_seed
+from splitcore.seeds import backward_seed, batch_rows, model_seed
 
 Placement = dict[int, tuple[int, tuple[int, ...]]]
 """By device: its edge and its cuts."""
-Held = dict[str, Tensor]
-"""One weight's value, and whatever the optimizer keeps for it."""
 
 
-def mean(copies: Sequence[tuple[Held, float]]) -> tuple[Held, float]:
-    (result, total), *others = copies
+def mean(copies: Sequence[tuple[Held, float]], name: str = "") -> tuple[Held, float]:
+    if is_encoded(name):
+        value = mean_of_encoded([(held["value"], mass) for held, mass in copies])
+        return {"value": value}, sum(mass for _, mass in copies)
+    (result, total), *others = [c for c in copies if c[0]["value"].numel()] or copies
     exact = {key: t if t.is_floating_point() else t.double() for key, t in result.items()}
     exact = {key: t.to(torch.promote_types(t.dtype, torch.float32)) for key, t in exact.items()}
     for held, mass in others:
@@ -41,49 +48,6 @@ def mean(copies: Sequence[tuple[Held, float]]) -> tuple[Held, float]:
     }, total
 
 
-class Replica:
-    """A whole model and its optimizer."""
-
-    def __init__(self, network: Network, train: Train) -> None:
-        self.model, self.blocks = copy.deepcopy((network.model, network.blocks))
-        self.parameters = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
-        options: dict[str, Any] = {"lr": train.lr, "weight_decay": train.weight_decay}
-        self.optimizer: torch.optim.Optimizer
-        if train.optimizer == "sgd":
-            options["momentum"] = train.momentum
-            self.optimizer = torch.optim.SGD(self.parameters.values(), **options)
-        else:
-            kind = torch.optim.AdamW if train.optimizer == "adamw" else torch.optim.Adam
-            self.optimizer = kind(
-                self.parameters.values(), betas=train.betas, eps=train.eps, **options
-            )
-        self.server = torch.optim.SGD(self.parameters.values(), 1, train.server_momentum)
-        # torch makes this state at the first step, but blocks can move before theirs.
-        for parameter in self.parameters.values():
-            state = {slot: torch.zeros_like(parameter) for slot in train.state_slots}
-            self.optimizer.state[parameter] = state
-            if train.optimizer != "sgd":
-                state["step"] = torch.zeros(())
-
-    def twin(self) -> Replica:
-        return copy.deepcopy(self)
-
-    def held(self, names: Iterable[str]) -> dict[str, Held]:
-        tensors = self.model.state_dict(keep_vars=True)
-        state = self.optimizer.state
-        return {n: {"value": tensors[n].detach(), **state.get(tensors[n], {})} for n in names}
-
-    def put(self, new: Mapping[str, Held]) -> None:
-        for name, held in self.held(new).items():
-            for key in held.keys() & new[name].keys():
-                held[key].copy_(new[name][key])
-
-    def step(self, lr: float) -> None:
-        self.optimizer.param_groups[0]["lr"] = lr
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-
-
 Cluster = dict[str, tuple[Held, float]]
 """What an edge offers its neighbours: each weight, and the samples behind it."""
 
@@ -94,7 +58,10 @@ class Replay:
         assert workload.material is not None
         self._scenario, self._material = scenario, workload.material
         self._network = workload.material.network
-        self._all = self._network.names(self._network.all_blocks)
+        self._trainee = self._replica()
+        """It trains for each device in turn, where devices start from their edge's model."""
+        self.initial = {n: t.detach().clone() for n, t in self._trainee.values().items()}
+        self._all = list(self.initial)
         self._edges: list[Replica] = []
         self._devices: dict[int, Replica] = {}
         self._placed: Placement = {}
@@ -134,16 +101,16 @@ class Replay:
             )
             self._saved[self._round] = edges, devices, dict(self._placed)
 
-    def models(self, lost: Collection[str] = ()) -> dict[str, nn.Module]:
+    def models(self, lost: Collection[str] = ()) -> dict[str, Replica]:
         """By owner, as a run saves them. A device whose edge is lost takes the first one's body."""
         edges = {i: edge for i, edge in enumerate(self._edges) if f"edge-{i}" not in lost}
         if not self._placed:
-            return {f"edge-{index}": edge.model for index, edge in edges.items()}
+            return {f"edge-{index}": edge for index, edge in edges.items()}
         here = [device for device in self._placed if f"device-{device}" not in lost]
         for device in here:
             edge = edges.get(self._placed[device][0]) or edges[min(edges)]
             self._devices[device].put(edge.held(self._body(device)))
-        return {f"device-{device}": self._devices[device].model for device in here}
+        return {f"device-{device}": self._devices[device] for device in here}
 
     def _restore(self, record: Mapping[str, Any]) -> None:
         """A node that returns is as it was at a checkpoint."""
@@ -160,14 +127,16 @@ class Replay:
 
     def _averaged(self, edge: Replica, devices: list[int]) -> Cluster:
         """FedAvg. Under sfl, u-sfl and sd-hfsl, where a device cuts makes no difference."""
-        trained = []
+        trained, replica = [], self._trainee
+        start = {name: {"value": value.detach()} for name, value in edge.values().items()}
         for device in devices:
-            replica = self._replica()
-            replica.model.load_state_dict(edge.model.state_dict())
+            replica.reset_optimizer()
+            replica.put(start)
             self._train(replica, device)
-            trained.append((replica.model.state_dict(), self._masses[device]))
+            state = {name: value.detach() for name, value in replica.values().items()}
+            trained.append((state, self._masses[device]))
         return {
-            n: mean([({"value": state[n]}, mass) for state, mass in trained]) for n in self._all
+            n: mean([({"value": state[n]}, mass) for state, mass in trained], n) for n in self._all
         }
 
     def _in_turn(self, edge: Replica, devices: list[int]) -> Cluster:
@@ -175,7 +144,7 @@ class Replay:
         for device in devices:
             self._train(edge, device)
         mass = sum(self._masses[device] for device in devices)
-        return {name: mean([(held, mass)]) for name, held in edge.held(self._all).items()}
+        return {name: mean([(held, mass)], name) for name, held in edge.held(self._all).items()}
 
     def _shared(self, edge: Replica, devices: list[int]) -> Cluster:
         """Each device steps its own parts, and the edge steps the body on their mean gradient."""
@@ -188,19 +157,25 @@ class Replay:
                 self._backward(own, device, step)
                 for name in own.parameters.keys() & body:
                     if (gradient := own.parameters[name].grad) is not None:
-                        entry = {"value": gradient.to_dense()}, self._lines[device]["batch_size"]
-                        gradients.setdefault(name, []).append(entry)
+                        # The value too, since a constraint may have changed it.
+                        entry = {
+                            "value": own.parameters[name].detach(),
+                            "grad": gradient.to_dense(),
+                        }
+                        size = self._lines[device]["batch_size"]
+                        gradients.setdefault(name, []).append((entry, size))
                         own.parameters[name].grad = None
                 own.step(self._scenario.lr(self._round))
             for name, each in gradients.items():
-                edge.parameters[name].grad = mean(each)[0]["value"]
+                parameter, (held, _) = edge.parameters[name], mean(each)
+                parameter.data, parameter.grad = held["value"], held["grad"]
             edge.step(self._scenario.lr(self._round))
         copies: dict[str, list[tuple[Held, float]]] = {}
         for device, body in bodies.items():
             held = self._devices[device].held(body) | edge.held(edge.parameters.keys() & body)
             for name in body:
                 copies.setdefault(name, []).append((held[name], self._masses[device]))
-        return {name: mean(each) for name, each in copies.items()}
+        return {name: mean(each, name) for name, each in copies.items()}
 
     def _move_blocks(self, plan: Placement) -> None:
         """To a device, a block is copied. To an edge, it is the mean of the copies in use."""
@@ -220,11 +195,13 @@ class Replay:
         for (edge, name), copies in given.items():
             if (edge, name) in resident:
                 copies.insert(0, (self._edges[edge].held([name])[name], resident[edge, name]))
-            self._edges[edge].put({name: mean(copies)[0]})
+            self._edges[edge].put({name: mean(copies, name)[0]})
 
     def _share(self, index: int, clusters: list[Cluster], *, momentum: bool) -> None:
         edge, names = self._edges[index], {*cluster for cluster in clusters}
-        merged = {n: mean([cluster[n] for cluster in clusters if n in cluster])[0] for n in names}
+        merged = {
+            n: mean([cluster[n] for cluster in clusters if n in cluster], n)[0] for n in names
+        }
         if momentum and self._scenario.train.server_momentum:
             for name in edge.parameters.keys() & names:
                 parameter = edge.parameters[name]
@@ -245,17 +222,34 @@ class Replay:
         )
         rows = shard[batch_rows(*address, len(shard), self._lines[device]["batch_size"])]
         count = self._scenario.train.micro_batches if self._lines[device]["cuts"] else 1
-        batch = self._network.batch(self._material.dataset.train, rows, model_seed(*address))
-        samples, labels = (each.tensor_split(min(count, len(rows))) for each in batch)
-        for index, portion in enumerate(self._network.portions(labels)):
-            value = samples[index].clone()
-            for number, block in enumerate(replica.blocks, 1):
-                torch.manual_seed(model_seed(*address, index) + number)
-                value = block(value)
-            torch.autograd.backward(self._network.part_of_loss(value, labels[index], portion))
+        network, data = self._network, self._material.dataset.train
+        pieces = np.array_split(rows, min(count, len(rows)))
+        batches = [network.batch(data, piece, model_seed(*address)) for piece in pieces]
+        portions = network.portions([labels for _, labels in batches])
+        for index, (samples, labels) in enumerate(batches):
+            seed = model_seed(*address, index)
+            with same_draws(network, replica.values(), samples, seed):
+                scores = scores_of(replica.model(samples.clone()))
+                portion = portions[index] if network.mass(labels) else 0
+                loss = network.part_of_loss(scores, labels, portion)
+            seed_generators(backward_seed(seed, len(network.blocks)))
+            torch.autograd.backward(loss)
 
     def _body(self, device: int) -> list[str]:
         return self._network.names(parts(self._placed[device][1], len(self._network.blocks))[1])
 
     def _replica(self) -> Replica:
-        return Replica(self._network, self._scenario.train)
+        return Replica(self._build, self._scenario.train, self._network.spec.attributes)
+
+    def _build(self) -> nn.Module:
+        dataset = self._material.dataset
+        task = Task(dataset.train.x.shape[1:], dataset.classes, dataset.tokens)
+        model, _ = call_model_function(self._scenario, self._material.files, task)
+        kept_in_eval = [each for each in model.modules() if model.training and not each.training]
+        if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+            with torch.no_grad():
+                model.eval()(self._network.batch(dataset.train, slice(4))[0])
+        model.train()
+        for module in kept_in_eval:
+            module.training = False
+        return model

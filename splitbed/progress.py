@@ -89,6 +89,8 @@ class Progress(_Bar, Watcher):
             self._say(f"resuming after round {folder.resumed_after}")
         for note in (folder.summary["data"] or {}).get("left_out", ()):
             self._say(f"left out: {note}")
+        for note in folder.summary.get("notes", ()):
+            self._say(f"note: {note}")
         self._bar.reset(self._task, description="training", total=self._rounds)
 
     def round(self, record: Record) -> None:

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from splitcore.learning.model_file import load_into, read_state_dict
 from splitcore.learning.models import MODELS, Task
 from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles, file_of, gather
 
 
-def rebuilt(
-    scenario: Scenario, weights: Mapping[str, Tensor], data: Mapping[str, Any]
-) -> nn.Module:
+def rebuilt(scenario: Scenario, model_file: Path, data: Mapping[str, Any]) -> nn.Module:
     """It needs no data but the summary's account of it, and leaves torch's generator as it was."""
     name, options = scenario.model.name, scenario.model.options
     files = UserFiles(gather(Path(file)) if (file := file_of(name)) else {})
@@ -24,9 +23,9 @@ def rebuilt(
             built = files.load(name)(**options)
         else:
             # Only `transformer` takes token ids, and it has a row of these for each.
-            tokens = len(weights.get("embedding.project.weight", ()))
+            tokens = len(read_state_dict(model_file).get("embedding.project.weight", ()))
             task = Task(tuple(data["shape"]), data["classes"], tokens)
             built = MODELS[name](task, **options)
         model: nn.Module = built if isinstance(built, nn.Module) else built[0]
-        model.load_state_dict(weights)
+        load_into(model, model_file)
     return model.eval()

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pandas as pd
 lazy from matplotlib.figure import Figure
-lazy from safetensors.torch import load_file
 lazy from torch import Tensor, nn
 
 from splitbed.run_files import Record, read_rounds, read_summary
@@ -16,6 +15,7 @@ from splitcore.errors import SplitbedError, unknown
 from splitcore.scenario import Scenario
 lazy from splitbed.rebuilding import rebuilt
 lazy from splitbed.report import figures
+lazy from splitcore.learning.model_file import read_state_dict
 
 
 class Run:
@@ -84,6 +84,9 @@ class Run:
     def weights(self, node: str | None = None) -> dict[str, Tensor]:
         """The trained `state_dict`: the main one, or a node's where the nodes' differ."""
 
+        return read_state_dict(self._model_file(node))
+
+    def _model_file(self, node: str | None) -> Path:
         if not (main := self.path / "model.safetensors").exists():
             why = "it is a simulation" if self.scenario.clock == "simulated" else "it saved none"
             raise SplitbedError(f"{self.path} has no model: {why}")
@@ -91,12 +94,12 @@ class Run:
         if node is not None and node not in nodes:
             raise SplitbedError(unknown("node", node, nodes))
         own = self.path / f"model.{node}.safetensors"
-        return load_file(own if own.exists() else main)
+        return own if own.exists() else main
 
     def model(self, node: str | None = None) -> nn.Module:
         """The module with those weights, in evaluation mode. This runs the folder's `code/`."""
 
-        return rebuilt(self.scenario, self.weights(node), self.summary["data"])
+        return rebuilt(self.scenario, self._model_file(node), self.summary["data"])
 
     def _lines(self) -> Iterator[Record]:
         return (record for _, record in read_rounds(self.path))

@@ -76,6 +76,8 @@ class Block(Section):
         )
     )
     """The largest of these is what it needs beyond that while it runs, its gradients included."""
+    shows_samples: bool = Field(default=False, exclude_if=lambda shows: not shows)
+    """Its output has been through no layer that mixes features, so no first cut may follow it."""
     forward_s: NonNegativeFloat | None = None
     """CPU seconds per sample at the timing's batch size, as is backward_s."""
     backward_s: NonNegativeFloat | None = None
@@ -150,7 +152,9 @@ class Profile(Section):
             cuts
             for count in scheme.cut_counts
             for cuts in itertools.combinations(range(least_head, length), count)
-            if self._keeps_ties(cuts) and (count < 2 or length - cuts[1] >= least_tail)
+            if not (cuts and self.blocks[cuts[0] - 1].shows_samples)
+            and self._keeps_ties(cuts)
+            and (count < 2 or length - cuts[1] >= least_tail)
         ]
 
     def weight_bytes(self, blocks: Blocks, state_slots: int) -> int:

@@ -46,3 +46,8 @@ def model_seed(
     """For what a model draws on one batch, such as dropout. Block b is run under this plus b."""
     address = f"{seed} {device} {round_number} {local_step}".encode()
     return int.from_bytes(hashlib.blake2b(address, digest_size=4).digest()) + 1000 * micro_batch
+
+
+def backward_seed(seed: int, last_block: int) -> int:
+    """For what a gradient hook draws in a backward pass that starts at this block."""
+    return seed + 500 + last_block

@@ -27,7 +27,7 @@ class Ordinary(nn.Module):
 
 
 def cut(model):
-    blocks = list(cut_into_blocks(model, SAMPLES[:2]).values())
+    blocks = list(cut_into_blocks(model, SAMPLES[:2])[0].values())
     conversion.check(model, blocks, SAMPLES)
     return blocks
 

@@ -4,6 +4,8 @@ from safetensors.torch import save_file
 from harness import NETS, cli
 from splitbed.verify import compare
 
+OWN = NETS.with_name("as_written.py")
+
 
 def test_verify_passes_quickstart(tmp_path):
     done = cli("verify", cwd=tmp_path)
@@ -12,11 +14,10 @@ def test_verify_passes_quickstart(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_verify_fails_a_model_that_keeps_state_where_no_link_carries_it(
-    standing, tmp_path, monkeypatch
-):
+def test_verify_fails_a_model_that_differs_between_processes(standing, tmp_path, monkeypatch):
     monkeypatch.setenv("SPLITBED_TOKEN", standing.token)
-    settings = "--set", f"model={NETS}:secretive", "--set", "devices.count=4"
+    settings = "--set", f"model={OWN}:by_process", "--set", f"data={OWN}:points"
+    settings += "--set", "devices.count=4"
     done = cli("verify", *settings, "--attach", standing.address, cwd=tmp_path)
     assert (done.returncode, done.stderr) == (1, "error: the models differ by more than 1e-05\n")
 

@@ -5,7 +5,8 @@ around its edge's body.
 """
 
 import statistics
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import safetensors.torch
@@ -19,10 +20,12 @@ from controller.workload import Workload
 from splitcore.arrays import Ints
 from splitcore.data.dataset import Samples
 from splitcore.errors import NobodyLeft, SplitbedError
-from splitcore.learning.network import Value, Weights
+from splitcore.learning.model_file import model_bytes
+from splitcore.learning.network import Value, Weights, without_state
 from splitcore.learning.part import named
 from splitcore.learning.veil import veiled
 from splitcore.process import compute
+from splitcore.profile import Profile
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES, parts
 from splitcore.steps import Plan
@@ -32,6 +35,11 @@ _BATCH_BYTES = 4 * 2**20
 _DIVERGED = "training diverged: the model is no longer finite; try a lower train.lr"
 
 
+def evaluation_batch_size(profile: Profile) -> int:
+    largest = max(block.output_bytes for block in profile.blocks)
+    return int(min(max(_BATCH_BYTES // largest, 8), 128))
+
+
 class Evaluation:
     def __init__(
         self,
@@ -39,17 +47,20 @@ class Evaluation:
         workload: Workload,
         devices: Sequence[Worker],
         edges: Sequence[Worker],
+        saved: Mapping[str, bytes],
     ) -> None:
+        """`saved` has each node's state as it was last checkpointed."""
         assert workload.material is not None
         self._material, self._network = workload.material, workload.material.network
         self._private = SCHEMES[scenario.scheme].private_parts
         self._devices, self._edges, self._privacy = devices, edges, scenario.privacy
-        self._metrics = Metrics(self._material.dataset, self._material.rows)
-        largest = max(block.output_bytes for block in workload.profile.blocks)
-        self._batch_size = int(min(max(_BATCH_BYTES // largest, 8), 128))
+        self._saved = saved
+        ignored = self._network.spec.ignored_labels
+        self._metrics = Metrics(self._material.dataset, self._material.rows, ignored)
+        self._batch_size = evaluation_batch_size(workload.profile)
 
     async def score(self, placed: Plan, stale: Collection[int]) -> Scores:
-        models = await self._gather(placed, stale)
+        models = await self._gather(placed, stale, absent_too=True)
         hits: dict[tuple[int, int], Ints] = {}
         by_owner = {}
         for owner, weights in models.items():
@@ -77,9 +88,14 @@ class Evaluation:
             losses = {owner: await compute(self._loss, models[owner]) for owner in models}
             main = min(losses, key=losses.__getitem__)
         for owner, weights in models.items():
-            yield "" if owner == main else owner, await compute(self._file, owner, weights)
+            yield (
+                "" if owner == main else owner,
+                await compute(model_bytes, self._network, weights, owner),
+            )
 
-    async def _gather(self, placed: Plan, stale: Collection[int]) -> dict[str, Weights]:
+    async def _gather(
+        self, placed: Plan, stale: Collection[int], *, absent_too: bool = False
+    ) -> dict[str, Weights]:
         """Models by owner. Edges that agree share one dict."""
         by_edge: dict[int, Weights] = {}
         for edge, worker in enumerate(self._edges):
@@ -93,15 +109,28 @@ class Evaluation:
         if not (self._private and placed):
             return {self._edges[edge].id: weights for edge, weights in by_edge.items()}
 
-        models = {}
+        models, absent = {}, {}
         for device, (edge, cuts, _, _) in sorted(placed.items()):
             head, _, tail = parts(cuts, len(self._network.all_blocks))
-            if (own := await self._devices[device].fetch(head + tail)) is not None:
-                body = by_edge.get(edge) or next(iter(by_edge.values()))
-                models[self._devices[device].id] = body | own
+            worker, body = self._devices[device], by_edge.get(edge) or next(iter(by_edge.values()))
+            if (own := await worker.fetch(head + tail)) is not None:
+                models[worker.id] = body | own
+            elif absent_too:
+                absent[worker.id] = body | self._network.select(
+                    self._last_saved(worker), head + tail
+                )
         if not models:
             raise NobodyLeft("every device is lost, and its head and tail with it")
-        return models
+        if absent_too:
+            unplaced = (worker for worker in self._devices if worker.index not in placed)
+            absent |= {worker.id: self._last_saved(worker) for worker in unplaced}
+        return models | absent
+
+    def _last_saved(self, device: Worker) -> Weights:
+        """Or the initial model, if no checkpoint has this device's."""
+        if device.id not in self._saved:
+            return self._network.initial
+        return self._network.initial | without_state(safetensors.torch.load(self._saved[device.id]))
 
     def _veiled_cut(self, owner: str, placed: Plan) -> int:
         """A model that was trained behind a clip is tested behind it, at its devices' commonest
@@ -117,25 +146,28 @@ class Evaluation:
 
     def _hits(self, weights: Weights, cut: int) -> Ints:
         test = self._material.dataset.test
-        guesses = [s.argmax(-1) for s, _ in self._scores(weights, test, np.arange(len(test)), cut)]
+        with self._testing(weights):
+            guesses = [s.argmax(-1) for s, _ in self._scores(test, np.arange(len(test)), cut)]
         return self._metrics.hits(torch.cat(guesses).numpy())
 
     def _loss(self, weights: Weights) -> float:
-        rows = np.concatenate(self._material.rows)
-        batches = self._scores(weights, self._material.dataset.train, rows)
-        with self._material.files.blamed("evaluating the model"):
-            return sum(len(y) * self._network.loss(scores, y).item() for scores, y in batches)
+        network, rows = self._network, np.concatenate(self._material.rows)
+        with self._testing(weights):
+            batches = self._scores(self._material.dataset.train, rows)
+            return sum(network.part_of_loss(s, y, network.mass(y)).item() for s, y in batches)
 
-    def _scores(
-        self, weights: Weights, data: Samples, rows: Ints, cut: int = 0
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    @contextmanager
+    def _testing(self, weights: Weights) -> Iterator[None]:
+        with self._material.files.blamed("evaluating the model"), self._network.testing(weights):
+            yield
+
+    def _scores(self, data: Samples, rows: Ints, cut: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
         for start in range(0, len(rows), self._batch_size):
             x, y = self._network.batch(data, rows[start : start + self._batch_size])
-            with self._material.files.blamed("evaluating the model"):
-                if cut:
-                    scores = self._network.predict_split(weights, x, cut, self._veil, seed=start)
-                else:
-                    scores = self._network.predict(weights, x)
+            if cut:
+                scores = self._network.predict_split(x, cut, self._veil, seed=start)
+            else:
+                scores = self._network.predict(x, seed=start)
             if scores.isnan().any():
                 raise SplitbedError(_DIVERGED)
             yield scores, y
@@ -145,13 +177,8 @@ class Evaluation:
         for name, tensor in weights.items():
             if not tensor.isfinite().all() and self._network.initial[name].isfinite().all():
                 raise SplitbedError(_DIVERGED)
-        next(self._scores(weights, self._material.dataset.test, np.arange(1)))
-
-    def _file(self, owner: str, weights: Weights) -> bytes:
-        # Copies, because safetensors refuses tensors that share memory, as tied weights do.
-        state = self._network.state_dict(weights)
-        copies = {n: t.clone(memory_format=torch.contiguous_format) for n, t in state.items()}
-        return safetensors.torch.save(copies, {"format": "pt", "owner": owner})
+        with self._testing(weights):
+            next(self._scores(self._material.dataset.test, np.arange(1)))
 
 
 def _equal(one: Weights, other: Weights) -> bool:

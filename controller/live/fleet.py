@@ -212,7 +212,7 @@ class LiveFleet:
     def _evaluator(self) -> Evaluation:
         if self._evaluation is None:
             self._evaluation = Evaluation(
-                self._cast.scenario, self._cast.workload, *self._roster.seats
+                self._cast.scenario, self._cast.workload, *self._roster.seats, self.states
             )
         return self._evaluation
 

@@ -34,6 +34,7 @@ def configuration(
         classes=material.dataset.classes,
         tokens=material.dataset.tokens,
         data_digest=material.dataset.digest,
+        model_spec_json=material.network.spec.model_dump_json(),
         processor=computer.processor,
         measures=compute == "measured" and not computer.hardware,
     )

@@ -43,7 +43,7 @@ def verify(
         chosen = read_scenario(scenario, settings or [])
         if chosen.model_is_profile:
             fail("model: a profile has no weights to verify")
-        changes = [f"rounds={rounds}", "train.eval_every=0"]
+        changes = [f"rounds={rounds}", f"train.eval_every={rounds}"]
         changes += ["clock=virtual"] if chosen.clock == "simulated" else []
         changes += ["codec=fp32", "privacy.noise=0"]
         changes += ["privacy.clip_activations=none", "privacy.clip_gradients=none"]
@@ -56,9 +56,11 @@ def verify(
             progress.notice("training the same rounds in plain PyTorch")
             verdict = compare(folder.path, chosen)
     typer.echo("\nlargest difference from plain PyTorch")
-    for label, found in ("weights", verdict.weights), ("buffers", verdict.buffers):
+    compared = {"weights": verdict.weights, "buffers": verdict.buffers}
+    compared |= {"accuracy": verdict.accuracy} if verdict.accuracy else {}
+    for label, found in compared.items():
         where = f", in {found.where}" if found and found.size else ""
-        typer.echo(f"  {label}  {f'{found.size:.2g}' if found else 'there are none'}{where}")
+        typer.echo(f"  {label:8}  {f'{found.size:.2g}' if found else 'there are none'}{where}")
     if not verdict.within(tolerance):
         fail(f"the models differ by more than {tolerance:g}")
     if not verdict.change:

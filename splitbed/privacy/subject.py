@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file
 
 from splitbed.scenario_file import read_scenario
 from splitcore.errors import SplitbedError, one_line
+from splitcore.learning.model_file import read_weights
 from splitcore.learning.network import Network, Weights
+from splitcore.learning.state_encoding import is_encoded
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES
@@ -50,11 +51,14 @@ class Subject:
         if self.model_file is None:
             return network.initial
         try:
-            saved = load_file(self.model_file)
+            saved = read_weights(self.model_file)
         except SafetensorError as error:
             raise SplitbedError(f"cannot read {self.model_file}: {one_line(error)}") from None
+        # A run of an earlier release saved only the `state_dict`.
+        saved = {name: network.initial[name] for name in network.outside_state_dict} | saved
         for name, tensor in network.initial.items():
-            if name not in saved or saved[name].shape != tensor.shape:
+            resizes = name in network.buffers and (is_encoded(name) or not tensor.numel())
+            if name not in saved or (saved[name].shape != tensor.shape and not resizes):
                 raise SplitbedError(f"{self.model_file} does not fit the model, at {name}")
         return {name: saved[name] for name in network.initial}
 

@@ -30,10 +30,7 @@ class Traffic:
     ) -> None:
         """`seconds` gives each second cut the first cut that goes with it."""
         self._network, self._firsts, self._seconds = network, firsts, seconds
-        self._weights = {
-            name: tensor.clone().requires_grad_(name in network.trainable)
-            for name, tensor in weights.items()
-        }
+        self._weights = network.working_copy(weights)
 
     def of(
         self, x: Tensor, y: Tensor, seed: int, privacy: Privacy

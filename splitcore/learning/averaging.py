@@ -5,7 +5,9 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from splitcore.errors import SplitbedError
 from splitcore.learning.network import Weights
+from splitcore.learning.state_encoding import is_encoded, mean_of_encoded
 
 Weighed = dict[str, tuple[Tensor, float]]
 """Each tensor with its mass: the number of samples that stand behind it."""
@@ -26,14 +28,20 @@ def mean(contributions: Iterable[Weighed]) -> Weighed:
         for name, (tensor, mass) in contribution.items():
             if mass > 0:
                 copies.setdefault(name, []).append((tensor, mass))
-    return {name: _mean(each) for name, each in copies.items()}
+    return {name: _mean(name, each) for name, each in copies.items()}
 
 
-def _mean(copies: list[tuple[Tensor, float]]) -> tuple[Tensor, float]:
+def _mean(name: str, copies: list[tuple[Tensor, float]]) -> tuple[Tensor, float]:
     (first, total), *others = copies
     # Frozen weights and constant buffers, masks of -inf among them, come through untouched.
     if all(tensor.is_set_to(first) or torch.equal(first, tensor) for tensor, _ in others):
         return first, total + sum(mass for _, mass in others)
+    if is_encoded(name):
+        return mean_of_encoded(copies), sum(mass for _, mass in copies)
+    # An observer's buffer is empty until its first pass.
+    (first, total), *others = [copy for copy in copies if copy[0].numel()]
+    if any(tensor.shape != first.shape for tensor, _ in others):
+        raise SplitbedError(f"model: {name} has no mean, since its shape differs between devices")
     counts = not (first.is_floating_point() or first.is_complex())
     precision = torch.float64 if counts else torch.promote_types(first.dtype, torch.float32)
     running = first.to(precision, copy=True)

@@ -81,12 +81,7 @@ class _Position:
 
 def _count(network: Network, x: Tensor, y: Tensor | None) -> list[dict[str, Any]]:
     """One unbroken pass, as in a plain loop, so that each tensor is freed when it would be."""
-    weights = {
-        name: t.clone() if name in network.buffers else t.detach()
-        for name, t in network.initial.items()
-    }
-    for name in network.trainable:
-        weights[name].requires_grad_()
+    weights = network.working_copy(network.initial)
     position, blocks = _Position(), list[dict[str, Any]]()
     counter, tracker = OperatorCounter(position), LiveTensors(position)
     value: Value = x.clone()

@@ -3,21 +3,27 @@
 import functools
 import inspect
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from splitcore.data.dataset import IGNORED, Dataset, Samples
 from splitcore.errors import SplitbedError, unknown
 from splitcore.learning import conversion, tracing
 from splitcore.learning.coding import Coder
+from splitcore.learning.losses import build_loss, ignored_labels
+from splitcore.learning.model_hooks import with_model_hooks
+from splitcore.learning.model_spec import ModelSpec
 from splitcore.learning.models import MODELS, Task
-from splitcore.learning.network import Loss, Network, precision_of
+from splitcore.learning.module_state import evaluating, qualified, restored, start_training
+from splitcore.learning.network import Network, precision_of
 from splitcore.learning.part import Part
+from splitcore.learning.processor import seed_generators
 from splitcore.learning.profiling import Profiler
+from splitcore.learning.state_discovery import find_state
+from splitcore.learning.state_encoding import EXTRA_STATE
 from splitcore.profile import Profile
 from splitcore.scenario import Scenario
 from splitcore.schemes import SCHEMES
@@ -39,12 +45,13 @@ def build_and_profile(
     """
     train = dataset.train
     task = Task(train.x.shape[1:], dataset.classes, dataset.tokens)
-    network = build_network(scenario, files, task, torch.from_numpy(train.batch(slice(4))[0]))
+    network = build_network(scenario, files, task, _trial_samples(train, 4))
     with files.blamed(f"running the model on samples of shape {task.shape}"):
         try:
             profile = _profile(scenario, files, network, train, batch_sizes, timed=timed)
             least = min(*trained_sizes(scenario, batch_sizes), 2)
-            _check_batch(network, *network.batch(train, slice(least)), dataset.classes)
+            with restored(network.model, *network.blocks, tensors=False):
+                _check_batch(network, *_trial_batch(network, train, least), dataset)
         except ValueError as error:
             if "more than 1 value per channel" not in str(error):
                 raise
@@ -62,6 +69,19 @@ def trained_sizes(scenario: Scenario, batch_sizes: Iterable[int]) -> set[int]:
     return {*micro_sizes(size, count) for size in set(batch_sizes) for count in pieces}
 
 
+def batch_norm_notes(scenario: Scenario, network: Network) -> list[str]:
+    """What the user must be told if micro-batches change what the model learns."""
+    count = scenario.train.micro_batches
+    norms = (m for m in network.model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm))
+    by_batch = any(norm.training or norm.running_mean is None for norm in norms)
+    if not (by_batch and count > 1 and any(SCHEMES[scenario.scheme].cut_counts)):
+        return []
+    return [
+        f"BatchNorm normalises each of the {count} micro-batches by its own statistics, so the "
+        "weights differ from those of whole batches; GroupNorm or train.micro_batches=1 avoids this"
+    ]
+
+
 def _profile(
     scenario: Scenario,
     files: UserFiles,
@@ -71,7 +91,7 @@ def _profile(
     *,
     timed: bool,
 ) -> Profile:
-    profile = Profiler(network, *network.batch(train, slice(3))).counted()
+    profile = Profiler(network, *_trial_batch(network, train, 3)).counted()
     edges_compute = any(SCHEMES[scenario.scheme].cut_counts)
     by_speed = any(
         each.speed for each in (scenario.computers if edges_compute else scenario.devices)
@@ -80,14 +100,24 @@ def _profile(
     if not (timed or (by_speed and (scenario.emulation.compute == "measured" or uncounted))):
         return profile
     sizes = trained_sizes(scenario, batch_sizes)
-    profiler = Profiler(network, *network.batch(train, slice(max(sizes))))
+    profiler = Profiler(network, *_trial_batch(network, train, max(sizes)))
     return profiler.timed(sizes, scenario.train, Coder(scenario, files))
 
 
-def build_network(
-    scenario: Scenario, files: UserFiles, task: Task, trial: Tensor | None = None
-) -> Network:
-    """Blocks that are not the model's own children are checked on `trial` samples, if given."""
+def _trial_samples(train: Samples, count: int) -> Tensor:
+    """A simulation may have only the data's shape, with blank samples. Noise stands for those."""
+    x = torch.from_numpy(train.batch(slice(count))[0])
+    return x if x.any() or not x.is_floating_point() else Task(x.shape[1:], 0).noise(len(x))
+
+
+def _trial_batch(network: Network, train: Samples, count: int) -> tuple[Tensor, Tensor]:
+    return network.fitted(_trial_samples(train, count)), torch.tensor(train.y[:count])
+
+
+def call_model_function(
+    scenario: Scenario, files: UserFiles, task: Task
+) -> tuple[nn.Module, dict[str, nn.Module] | None]:
+    """The module as the scenario's function returns it, and its blocks if it gives any."""
     name, options = scenario.model.name, scenario.model.options
     if file_of(name):
         build = files.load(name)
@@ -99,32 +129,109 @@ def build_network(
     else:
         raise SplitbedError(f"model: {unknown('model', name, [*MODELS, 'FILE.py:FUNCTION'])}")
     torch.manual_seed(scenario.seed)
+    seed_generators(scenario.seed)
     with files.blamed("building the model"):
-        model, blocks = _unpacked(build(**options), name)
+        return _unpacked(build(**options), name)
 
+
+def build_network(
+    scenario: Scenario, files: UserFiles, task: Task, trial: Tensor | None = None
+) -> Network:
+    """The model, examined and cut on the `trial` samples, or else on noise."""
+    model, blocks = call_model_function(scenario, files, task)
+    spec, testing = ModelSpec(ignored_labels=[IGNORED]), None
     with files.blamed(f"running the model on samples of shape {task.shape}"):
-        samples = task.blank(2) if trial is None else trial
+        samples = task.noise(4) if trial is None else trial
         samples = samples if task.tokens else samples.to(precision_of(model))
-        blank = samples.new_zeros(2, *task.shape)
-        if any(map(nn.parameter.is_lazy, model.parameters())):
-            model.eval()(blank.clone())
-        for module in model, *(blocks or {}).values():
-            module.train()
-        if blocks is None and type(model).forward is nn.Sequential.forward:
-            blocks = {key: block for key, block in model._modules.items() if block is not None}
+        samples = samples[torch.arange(4) % len(samples)]
+        if lazy := _lazy_tensors(model):
+            with evaluating(model), torch.no_grad():
+                model(samples.clone())
+            spec.lazy_shapes = {name: list(tensor.shape) for name, tensor in lazy.items()}
+        start_training(model)
+        if file_of(scenario.model.name):
+            spec.attributes, spec.written = find_state(model, samples)
+        if blocks is None and _is_chain(model):
+            blocks = with_model_hooks(model, _children(model))
         else:
-            blocks = blocks or tracing.cut_into_blocks(model, blank)
-            if trial is not None:
-                conversion.check(model, list(blocks.values()), samples)
-    return Network(model, blocks, _loss(scenario, files), f"{options} {files.digest(name)}")
+            if blocks is None:
+                opaque = {*spec.attributes, *(name.rpartition(".")[0] for name in lazy)}
+                blocks, spec.trace = tracing.cut_into_blocks(model, samples[:2], opaque)
+                blocks = with_model_hooks(model, blocks)
+                if scenario.privacy.clip_activations:
+                    testing = tracing.evaluation_blocks(model, samples[:2], spec.trace)
+            _check_state_has_a_block(model, blocks, spec)
+            conversion.check(model, list(blocks.values()), samples)
+    _check_state_has_a_block(model, blocks, spec)
+    network = _network(scenario, files, model, blocks, spec)
+    if testing:
+        network.evaluation_blocks = list(with_model_hooks(model, testing).values())
+    return network
 
 
-def _check_batch(network: Network, x: Tensor, y: Tensor, classes: int) -> None:
-    """Make sure that the model and the loss can train on such a batch."""
+def rebuild_network(scenario: Scenario, files: UserFiles, task: Task, spec: ModelSpec) -> Network:
+    """The network that `spec` came from. The model is run on no samples."""
+    model, blocks = call_model_function(scenario, files, task)
+    with files.blamed("building the model"):
+        for name, tensor in _lazy_tensors(model).items():
+            tensor.materialize(spec.lazy_shapes[name])
+        start_training(model)
+        if blocks is None:
+            cut = tracing.rebuild_blocks(model, spec.trace) if spec.trace else _children(model)
+            blocks = with_model_hooks(model, cut)
+    return _network(scenario, files, model, blocks, spec)
+
+
+def _network(
+    scenario: Scenario,
+    files: UserFiles,
+    model: nn.Module,
+    blocks: dict[str, nn.Module],
+    spec: ModelSpec,
+) -> Network:
+    source = f"{scenario.model.options} {files.digest(scenario.model.name)}"
+    return Network(model, blocks, build_loss(scenario, files), source, spec)
+
+
+def _is_chain(model: nn.Module) -> bool:
+    return getattr(model.forward, "__func__", None) is nn.Sequential.forward
+
+
+def _children(model: nn.Module) -> dict[str, nn.Module]:
+    return {key: block for key, block in model._modules.items() if block is not None}
+
+
+def _lazy_tensors(model: nn.Module) -> dict[str, Any]:
+    tensors = *model.named_parameters(), *model.named_buffers()
+    return {name: tensor for name, tensor in tensors if nn.parameter.is_lazy(tensor)}
+
+
+def _check_state_has_a_block(
+    model: nn.Module, blocks: dict[str, nn.Module], spec: ModelSpec
+) -> None:
+    inside = {*block.modules() for block in blocks.values()}
+    for path, module in model.named_modules():
+        changing = [*spec.attributes.get(path, ())]
+        changing += ["extra state"] * (qualified(path, EXTRA_STATE) in spec.written)
+        if changing and module not in inside:
+            raise SplitbedError(
+                f"model: training changes {qualified(path, changing[0])}, which belongs to none of "
+                "its blocks; keep it in the submodule that uses it"
+            )
+
+
+def _check_batch(network: Network, x: Tensor, y: Tensor, dataset: Dataset) -> None:
+    """Make sure that the model and the loss can train on such a batch, and find ignored labels."""
     part = Part(network)
     part.adopt(network.initial)
     output = part.forward(network.all_blocks, {"": x.clone()}, seed=0)
     shape = tuple(output[""].shape) if "" in output else ()
+    classes = dataset.classes
+    if shape and shape[:-1] == y.shape:
+        labels = np.concatenate([dataset.train.y.ravel(), dataset.test.y.ravel()])
+        ignored = network.spec.ignored_labels = ignored_labels(network.loss, labels, output[""])
+        if classes - 1 in ignored:  # such as 255 for "no label", which needs no score
+            classes = int(labels[~np.isin(labels, ignored)].max(initial=0)) + 1
     if shape[:-1] != y.shape or shape[-1] < classes:
         raise SplitbedError(
             f"model: for {len(x)} samples of {classes} classes it must return scores of shape "
@@ -152,47 +259,3 @@ def _unpacked(built: Any, name: str) -> tuple[nn.Module, dict[str, nn.Module] | 
         f"model: {name} must return an nn.Module, or a model and a list of its blocks, "
         f"not {type(built).__name__}"
     )
-
-
-def _loss(scenario: Scenario, files: UserFiles) -> Loss:
-    name, options = scenario.train.loss.name, scenario.train.loss.options
-    if name == "cross-entropy":
-        with files.blamed("making the loss"):
-            return _CrossEntropy(**options)
-    if not file_of(name):
-        raise SplitbedError(
-            f"train.loss: {unknown('loss', name, ['cross-entropy', 'FILE.py:NAME'])}"
-        )
-    found = files.load(name)
-    with files.blamed("making the loss"):
-        loss: Loss = (
-            found(**options) if isinstance(found, type) else functools.partial(found, **options)
-        )
-    if isinstance(module := getattr(loss, "func", loss), nn.Module) and any(
-        parameter.requires_grad for parameter in module.parameters()
-    ):
-        raise SplitbedError("train.loss: its parameters would never train; put them in the model")
-    return loss
-
-
-@dataclass(frozen=True)
-class _CrossEntropy:
-    """Classes are the scores' last axis, so a sample may have a label for each of its tokens."""
-
-    label_smoothing: float = 0.0
-    weight: list[float] | None = None
-
-    def __call__(self, scores: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(
-            scores.flatten(0, -2),
-            labels.flatten(),
-            None if self.weight is None else scores.new_tensor(self.weight),
-            label_smoothing=self.label_smoothing,
-        )
-
-    def mass(self, labels: Tensor) -> float:
-        """What the mean over these labels divides by."""
-        counted = labels[labels != IGNORED].cpu()
-        if self.weight is None:
-            return len(counted)
-        return torch.tensor(self.weight, dtype=torch.float64)[counted].sum().item()

@@ -4,31 +4,21 @@ A conversion that drops a mask or freezes a branch raises no error: it trains so
 blocks and the original run on the same samples, and must agree on outputs, gradients and buffers.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from splitcore.errors import SplitbedError
+from splitcore.learning.module_state import restored
 from splitcore.learning.network import Value, scores_of
+from splitcore.learning.processor import seed_generators
 
 HOW_TO_PASS_BLOCKS = (
     "have your function cut it: `return nn.Sequential(block1, block2, ...)`, or `return model, "
     "[block1, block2, ...]` to have the blocks checked against the model. A block takes and "
     "returns a tensor or a tuple of tensors"
 )
-
-
-@contextmanager
-def buffers_restored(*modules: nn.Module) -> Iterator[None]:
-    tables = [each._buffers for module in modules for each in module.modules()]
-    kept = [(t, k, b, b.clone()) for t in tables for k, b in t.items() if b is not None]
-    try:
-        yield
-    finally:
-        for table, key, buffer, content in kept:
-            table[key] = buffer.copy_(content)
 
 
 def check(model: nn.Module, blocks: Sequence[nn.Module], samples: Tensor) -> None:
@@ -45,12 +35,12 @@ def check(model: nn.Module, blocks: Sequence[nn.Module], samples: Tensor) -> Non
 
     # Two batch sizes and two seeds, since tracing can freeze either.
     for seed, batch in enumerate((samples, samples[: max(2, len(samples) - 1)])):
-        with buffers_restored(model, *blocks):
+        with restored(model, *blocks):
             expected = _observe(model, lambda x: scores_of(model(x)), batch, seed)
-        with buffers_restored(model, *blocks):
+        with restored(model, *blocks):
             found = _observe(model, chained, batch, seed)
         for what in expected | found:
-            if not (what in expected and what in found and _close(expected[what], found[what])):
+            if not (what in expected and what in found and is_close(expected[what], found[what])):
                 raise SplitbedError(
                     f"model: its blocks do not compute what it does: they differ in {what}; "
                     + HOW_TO_PASS_BLOCKS
@@ -66,11 +56,12 @@ def _copy(tensor: Tensor) -> Tensor:
 def _observe(
     model: nn.Module, run: Callable[[Tensor], Value], samples: Tensor, seed: int
 ) -> dict[str, Tensor]:
-    torch.manual_seed(seed)
+    seed_generators(seed)
     output = run(samples.clone())
     outputs = (output,) if isinstance(output, Tensor) else output
     seen = {f"output {i}": tensor.detach() for i, tensor in enumerate(outputs, 1)}
     seen |= {f"buffer {name}": buffer.clone() for name, buffer in model.named_buffers()}
+    seen |= {f"weight {name}": p.detach().clone() for name, p in model.named_parameters()}
     if roots := [tensor for tensor in outputs if tensor.requires_grad]:
         torch.autograd.backward(roots, [torch.randn_like(root) for root in roots])
     seen |= {
@@ -80,11 +71,13 @@ def _observe(
     return seen
 
 
-def _close(expected: Tensor, found: Tensor) -> bool:
+def is_close(expected: Tensor, found: Tensor) -> bool:
     if expected.shape != found.shape:
         return False
+    if torch.equal(expected.to_dense(), found.to_dense()):
+        return True
     if not expected.is_floating_point() or not expected.numel() or expected.is_sparse:
-        return torch.equal(expected.to_dense(), found.to_dense())
+        return False
     scale = max(expected.nan_to_num(0, 0, 0).abs().max().item(), 1e-2)
     tolerance = max(1e-4, 4 * torch.finfo(expected.dtype).eps) * scale
     return torch.allclose(expected, found, rtol=0, atol=tolerance, equal_nan=True)

@@ -14,6 +14,7 @@ from torch import Tensor
 from splitcore.learning.network import Network, Value, Weights
 from splitcore.learning.optimizer import stepped
 from splitcore.recipe import Train
+from splitcore.seeds import backward_seed
 
 Tensors = dict[str, Tensor]
 
@@ -59,7 +60,7 @@ class Part:
         self._network, self._stopwatch = network, network.processor.stopwatch
         self._weights: Weights = {}
         self._gradients: Weights = {}
-        self._open_passes: deque[tuple[Sequence[int], Tensors, Tensors]] = deque()
+        self._open_passes: deque[tuple[Sequence[int], Tensors, Tensors, int]] = deque()
 
     @property
     def weights(self) -> Weights:
@@ -67,12 +68,7 @@ class Part:
 
     def adopt(self, weights: Weights) -> None:
         """Start from these weights, and leave them unchanged."""
-        for name, tensor in weights.items():
-            if name in self._network.buffers:
-                self._weights[name] = tensor.clone()
-            else:
-                trainable = name in self._network.trainable
-                self._weights[name] = tensor.detach().requires_grad_(trainable)
+        self._weights |= self._network.working_copy(weights)
 
     def forward(
         self,
@@ -81,27 +77,31 @@ class Part:
         seed: int,
         then: Callable[[Tensors], Tensors] = dict,
     ) -> Tensors:
-        value = _entering(inputs)
+        value = self._network.forward(blocks, self._weights, _entering(inputs), seed)
         with self._stopwatch:
-            outputs = then(named(self._network.forward(blocks, self._weights, value, seed)))
-        self._open_passes.append((blocks, inputs, outputs))
+            outputs = then(named(value))
+        self._open_passes.append((blocks, inputs, outputs, seed))
         return outputs
 
     def backward(self, output_gradients: Tensors) -> Tensors:
         """Finish the oldest forward pass, and return the gradients of its inputs."""
-        blocks, inputs, outputs = self._open_passes.popleft()
+        blocks, inputs, outputs, seed = self._open_passes.popleft()
         roots = [outputs[name] for name in output_gradients]
-        return self._differentiate(blocks, inputs, roots, list(output_gradients.values()))
+        return self._differentiate(blocks, inputs, roots, list(output_gradients.values()), seed)
 
     def learn(
         self, blocks: Sequence[int], inputs: Tensors, labels: Tensor, seed: int, portion: float = 1
-    ) -> tuple[Tensors, float]:
-        """Run the model's last blocks both ways. Returns the inputs' gradients and the loss."""
-        value = _entering(inputs)
+    ) -> tuple[Tensors, float | None]:
+        """Run the model's last blocks both ways. Returns the inputs' gradients and the loss.
+
+        There is no loss, and the gradients are zero, if every label is ignored.
+        """
+        portion = portion if self._network.mass(labels) else 0
+        scores = self._network.forward(blocks, self._weights, _entering(inputs), seed)
         with self._stopwatch:
-            scores = self._network.forward(blocks, self._weights, value, seed)
             loss = self._network.part_of_loss(scores, labels, portion)
-        return self._differentiate(blocks, inputs, [loss], None), loss.item()
+        gradients = self._differentiate(blocks, inputs, [loss], None, seed)
+        return gradients, loss.item() if portion else None
 
     def take_gradients(self) -> Weights:
         """The sums so far, each in memory of its own, which a step may overwrite."""
@@ -111,7 +111,7 @@ class Part:
     def step(self, train: Train, lr: float) -> None:
         with self._stopwatch:
             weights = stepped(self._weights, self.take_gradients(), train, lr)
-        self.adopt(weights)
+        self._weights |= self._network.working_copy(weights, shared=False)
 
     def _differentiate(
         self,
@@ -119,11 +119,13 @@ class Part:
         inputs: Tensors,
         roots: list[Tensor],
         given: list[Tensor] | None,
+        seed: int,
     ) -> Tensors:
         if not any(root.requires_grad for root in roots):
             return {}
         resumed: Any = _Resumed.apply
         start = roots if given is None else resumed(given, *roots)
+        self._network.processor.seed(backward_seed(seed, max(blocks, default=0)))
         with self._network.using(blocks, self._weights), self._stopwatch:
             torch.autograd.backward(start)
         gradients = {name: t.grad for name, t in inputs.items() if t.grad is not None}

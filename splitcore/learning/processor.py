@@ -1,12 +1,28 @@
 """Where a node computes, and how its computations are timed there."""
 
+import random
 import time
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from splitcore.errors import SplitbedError
+
+
+def seed_generators(seed: int) -> None:
+    """All the global generators that a user's code may draw from on the CPU."""
+    torch.default_generator.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+
+
+def generator_states() -> tuple[object, ...]:
+    """Of torch's, NumPy's and Python's global generators, in a form that compares by value."""
+    numpy: Any = np.random.get_state()
+    of_torch = torch.default_generator.get_state().numpy().tobytes()
+    return of_torch, (numpy[1].tobytes(), *numpy[2:]), random.getstate()
 
 
 class Stopwatch:
@@ -60,7 +76,7 @@ class Processor:
         self.stopwatch = CudaStopwatch(self.device) if self._cuda else Stopwatch()
 
     def seed(self, seed: int) -> None:
-        torch.default_generator.manual_seed(seed)
+        seed_generators(seed)
         if self._cuda:
             self._cuda.manual_seed_all(seed)
 

@@ -26,7 +26,9 @@ from splitcore.learning.block_counts import SIZES, count_blocks
 from splitcore.learning.block_pass import run_blocks
 from splitcore.learning.block_timing import BlockTimer
 from splitcore.learning.coding import Coder
+from splitcore.learning.module_state import restored
 from splitcore.learning.network import Network, precision_of
+from splitcore.learning.sample_exposure import shows_samples
 from splitcore.profile import MAX_BLOCKS, Block, Profile, Timing
 from splitcore.recipe import Train
 from splitcore.schedule.cost_model import coding_operation
@@ -38,7 +40,8 @@ _WAYS = "forward", "backward"
 
 def warm_up(network: Network, x: Tensor) -> None:
     """Pay every block's first-use costs now, so that no later cut pays them on the clock."""
-    run_blocks(network, x, None)
+    with restored(network.model, *network.blocks, tensors=False):
+        run_blocks(network, x, None)
 
 
 class Profiler:
@@ -59,6 +62,7 @@ class Profiler:
         """With no times. It takes batches of two and three samples, whatever the run's are."""
         network, blocks, seen = self._network, [], set[str]()
         counts = self._cached("counts", lambda: count_blocks(network, *self._batch(SIZES[1])))
+        shown = self._cached("exposure", lambda: shows_samples(network, self._batch(SIZES[1])[0]))
         for block, name, fields in zip(
             network.all_blocks, network.block_names, counts, strict=True
         ):
@@ -66,6 +70,7 @@ class Profiler:
             seen |= own
             trainable = [network.initial[name].nbytes for name in own & network.trainable]
             fields |= {
+                "shows_samples": shown[block - 1] and block < len(shown),
                 "weight_bytes": sum(network.initial[name].nbytes for name in own),
                 "trainable_bytes": sum(trainable),
                 "largest_trainable_bytes": max(trainable, default=0),
@@ -139,7 +144,8 @@ class Profiler:
         file = cache.root() / "profiles" / hashlib.sha256(key.encode()).hexdigest()
         with suppress(OSError, ValueError):
             return json.loads(file.read_bytes())
-        text = to_json(make()).decode()
+        with restored(self._network.model, *self._network.blocks, tensors=False):
+            text = to_json(make()).decode()
         with suppress(OSError, ValueError):
             file.parent.mkdir(parents=True, exist_ok=True)
             write_once(file, text, 0o644)

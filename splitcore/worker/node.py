@@ -1,9 +1,12 @@
 """A worker's state for one run: the scenario, the model, and the weights committed so far."""
 
+from contextlib import suppress
+
 from splitcore import heap
 from splitcore.courses import Trace
-from splitcore.learning.building import build_network, trained_sizes
+from splitcore.learning.building import rebuild_network, trained_sizes
 from splitcore.learning.coding import Coder
+from splitcore.learning.model_spec import ModelSpec
 from splitcore.learning.models import Task
 from splitcore.learning.network import Weights, without_state
 from splitcore.learning.optimizer import fresh_state
@@ -45,14 +48,21 @@ class Node:
 
     def _prepare(self, configuration: Configuration) -> None:
         task = Task(tuple(configuration.shape), configuration.classes, configuration.tokens)
-        self.network = network = build_network(self.scenario, self.files, task)
+        spec = ModelSpec.model_validate_json(configuration.model_spec_json or "{}")
+        self.network = network = rebuild_network(self.scenario, self.files, task, spec)
         self.coder = Coder(self.scenario, self.files)
         self.coder.codings(self.processor.device)
         with self.files.blamed("warming up"):
             network.move_to(self.processor)
             for size in sorted(trained_sizes(self.scenario, configuration.batch_sizes)):
-                warm_up(network, network.fitted(task.blank(size)))
+                self._warm_up(task, size)
         network.forget_initial()
+
+    def _warm_up(self, task: Task, batch_size: int) -> None:
+        """A node with no samples tries noise. If the model rejects that, the node is left to warm
+        up in the controller's uncommitted first round."""
+        with suppress(Exception):
+            warm_up(self.network, self.network.fitted(task.noise(batch_size)))
 
     async def load(self, link: Link) -> None:
         weights, _ = await receive_tensors(link, await link.receive_header())

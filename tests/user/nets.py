@@ -50,7 +50,9 @@ def wide(width):
 
 def leaky():
     """Its head hands the samples on as they are."""
-    return nn.Sequential(nn.Flatten(), nn.Linear(784, 16), nn.Linear(16, 10))
+    copy = nn.Conv2d(1, 1, 1, bias=False).requires_grad_(False)
+    nn.init.ones_(copy.weight)
+    return nn.Sequential(nn.Sequential(copy, nn.Flatten()), nn.Linear(784, 16), nn.Linear(16, 10))
 
 
 def mismatched():
@@ -120,18 +122,6 @@ class Tied(nn.Module):
 def focal(scores, labels, gamma=2.0):
     surprise = functional.cross_entropy(scores, labels, reduction="none")
     return ((1 - (-surprise).exp()) ** gamma * surprise).mean()
-
-
-class Counting(nn.Module):
-    calls = 0
-
-    def forward(self, x):
-        self.calls += 1
-        return x * (1 + self.calls / 100)
-
-
-def secretive():
-    return small().append(Counting())
 
 
 class Moody(nn.Linear):

@@ -6,6 +6,8 @@ import torch
 
 from splitcore.errors import SplitbedError
 
+_MOST_CHANNELS = 4
+
 
 @dataclass(frozen=True)
 class Task:
@@ -18,17 +20,35 @@ class Task:
     def blank(self, batch_size: int) -> torch.Tensor:
         return torch.zeros(batch_size, *self.shape, dtype=torch.int64 if self.tokens else None)
 
+    def noise(self, batch_size: int) -> torch.Tensor:
+        """Random samples, for where there are no real ones."""
+        size, generator = (batch_size, *self.shape), torch.Generator().manual_seed(0)
+        if self.tokens:
+            return torch.randint(self.tokens, size, generator=generator)
+        return torch.rand(size, generator=generator)
+
     def image(self, model: str, least_side: int) -> tuple[int, int, int]:
         """Channels, height and width."""
-        if self.tokens or len(self.shape) not in (2, 3) or min(self.shape[-2:]) < least_side:
+        shape = (self.shape[2], *self.shape[:2]) if self._channels_last else self.shape
+        if self.tokens or len(shape) not in (2, 3) or min(shape[-2:]) < least_side:
             found = "integers other than uint8" if self.tokens else f"samples of {self.shape}"
             raise SplitbedError(
-                f"model: {model} takes images of at least {least_side}x{least_side}, channels "
-                f"first, not {found}"
+                f"model: {model} takes images of at least {least_side}x{least_side}, not {found}"
             )
-        channels, height, width = (1, *self.shape)[-3:]
+        channels, height, width = (1, *shape)[-3:]
         return channels, height, width
 
     def channel_axis(self) -> list[torch.nn.Module]:
-        """The layer that gives grey images one, if they lack it."""
+        """The layer that puts it first, or that gives grey images one, if they need that."""
+        if self._channels_last:
+            return [_ChannelsFirst()]
         return [torch.nn.Unflatten(1, (1, self.shape[0]))] if len(self.shape) == 2 else []
+
+    @property
+    def _channels_last(self) -> bool:
+        return len(self.shape) == 3 and self.shape[2] <= _MOST_CHANNELS < self.shape[0]
+
+
+class _ChannelsFirst(torch.nn.Module):
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return images.permute(0, 3, 1, 2).contiguous()

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from splitcore.wire.v1 import tensors_pb2 as splitcore_dot_wire_dot_v1_dot_tensors__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1esplitcore/wire/v1/worker.proto\x12\x0bsplitbed.v1\x1a\x1fsplitcore/wire/v1/tensors.proto\"\x90\x01\n\x03Job\x12\x15\n\rscenario_json\x18\x01 \x01(\t\x12*\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x1b.splitbed.v1.Job.FilesEntry\x12\x18\n\x10\x64\x61ta_fingerprint\x18\x03 \x01(\t\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xc6\x02\n\rConfiguration\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.splitbed.v1.Job\x12\r\n\x05index\x18\x02 \x01(\r\x12\r\n\x05shape\x18\x03 \x03(\x04\x12\x0f\n\x07\x63lasses\x18\x04 \x01(\r\x12\x13\n\x0b\x62\x61tch_sizes\x18\x05 \x03(\r\x12\r\n\x05shard\x18\x06 \x03(\x04\x12\x13\n\x0b\x64\x61ta_digest\x18\x08 \x01(\t\x12\x11\n\tprocessor\x18\t \x01(\t\x12\x0e\n\x06tokens\x18\n \x01(\x04\x12\x36\n\x06traces\x18\x0b \x03(\x0b\x32&.splitbed.v1.Configuration.TracesEntry\x12\x10\n\x08measures\x18\x0c \x01(\x08\x1a\x41\n\x0bTracesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.splitbed.v1.Trace:\x02\x38\x01\"-\n\x05Trace\x12\x11\n\tlengths_s\x18\x01 \x03(\x01\x12\x11\n\trates_bps\x18\x02 \x03(\x01\"!\n\x05Ready\x12\x18\n\x10host_flops_per_s\x18\x01 \x01(\x01\x32\x45\n\x06Worker\x12;\n\tConfigure\x12\x1a.splitbed.v1.Configuration\x1a\x12.splitbed.v1.Ready2r\n\x07Weights\x12\x32\n\x04Load\x12\x12.splitbed.v1.Chunk\x1a\x12.splitbed.v1.Chunk(\x01\x30\x01\x12\x33\n\x05\x46\x65tch\x12\x12.splitbed.v1.Chunk\x1a\x12.splitbed.v1.Chunk(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1esplitcore/wire/v1/worker.proto\x12\x0bsplitbed.v1\x1a\x1fsplitcore/wire/v1/tensors.proto\"\x90\x01\n\x03Job\x12\x15\n\rscenario_json\x18\x01 \x01(\t\x12*\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x1b.splitbed.v1.Job.FilesEntry\x12\x18\n\x10\x64\x61ta_fingerprint\x18\x03 \x01(\t\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xdf\x02\n\rConfiguration\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.splitbed.v1.Job\x12\r\n\x05index\x18\x02 \x01(\r\x12\r\n\x05shape\x18\x03 \x03(\x04\x12\x0f\n\x07\x63lasses\x18\x04 \x01(\r\x12\x13\n\x0b\x62\x61tch_sizes\x18\x05 \x03(\r\x12\r\n\x05shard\x18\x06 \x03(\x04\x12\x13\n\x0b\x64\x61ta_digest\x18\x08 \x01(\t\x12\x11\n\tprocessor\x18\t \x01(\t\x12\x0e\n\x06tokens\x18\n \x01(\x04\x12\x36\n\x06traces\x18\x0b \x03(\x0b\x32&.splitbed.v1.Configuration.TracesEntry\x12\x10\n\x08measures\x18\x0c \x01(\x08\x12\x17\n\x0fmodel_spec_json\x18\r \x01(\t\x1a\x41\n\x0bTracesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.splitbed.v1.Trace:\x02\x38\x01\"-\n\x05Trace\x12\x11\n\tlengths_s\x18\x01 \x03(\x01\x12\x11\n\trates_bps\x18\x02 \x03(\x01\"!\n\x05Ready\x12\x18\n\x10host_flops_per_s\x18\x01 \x01(\x01\x32\x45\n\x06Worker\x12;\n\tConfigure\x12\x1a.splitbed.v1.Configuration\x1a\x12.splitbed.v1.Ready2r\n\x07Weights\x12\x32\n\x04Load\x12\x12.splitbed.v1.Chunk\x1a\x12.splitbed.v1.Chunk(\x01\x30\x01\x12\x33\n\x05\x46\x65tch\x12\x12.splitbed.v1.Chunk\x1a\x12.splitbed.v1.Chunk(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,15 +41,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_JOB_FILESENTRY']._serialized_start=181
   _globals['_JOB_FILESENTRY']._serialized_end=225
   _globals['_CONFIGURATION']._serialized_start=228
-  _globals['_CONFIGURATION']._serialized_end=554
-  _globals['_CONFIGURATION_TRACESENTRY']._serialized_start=489
-  _globals['_CONFIGURATION_TRACESENTRY']._serialized_end=554
-  _globals['_TRACE']._serialized_start=556
-  _globals['_TRACE']._serialized_end=601
-  _globals['_READY']._serialized_start=603
-  _globals['_READY']._serialized_end=636
-  _globals['_WORKER']._serialized_start=638
-  _globals['_WORKER']._serialized_end=707
-  _globals['_WEIGHTS']._serialized_start=709
-  _globals['_WEIGHTS']._serialized_end=823
+  _globals['_CONFIGURATION']._serialized_end=579
+  _globals['_CONFIGURATION_TRACESENTRY']._serialized_start=514
+  _globals['_CONFIGURATION_TRACESENTRY']._serialized_end=579
+  _globals['_TRACE']._serialized_start=581
+  _globals['_TRACE']._serialized_end=626
+  _globals['_READY']._serialized_start=628
+  _globals['_READY']._serialized_end=661
+  _globals['_WORKER']._serialized_start=663
+  _globals['_WORKER']._serialized_end=732
+  _globals['_WEIGHTS']._serialized_start=734
+  _globals['_WEIGHTS']._serialized_end=848
 # @@protoc_insertion_point(module_scope)

@@ -105,6 +105,7 @@ class Configuration(_message.Message):
     TOKENS_FIELD_NUMBER: _builtins.int
     TRACES_FIELD_NUMBER: _builtins.int
     MEASURES_FIELD_NUMBER: _builtins.int
+    MODEL_SPEC_JSON_FIELD_NUMBER: _builtins.int
     index: _builtins.int
     """Among the nodes of its role, from 0."""
     classes: _builtins.int
@@ -116,6 +117,8 @@ class Configuration(_message.Message):
     """How many token ids there are, if the samples are ids and not numbers."""
     measures: _builtins.bool
     """Its computations take their measured time, and not that of their steps' amounts."""
+    model_spec_json: _builtins.str
+    """What the controller found out about the model on real samples, as a ModelSpec."""
     @_builtins.property
     def job(self) -> Global___Job: ...
     @_builtins.property
@@ -148,10 +151,11 @@ class Configuration(_message.Message):
         tokens: _builtins.int = ...,
         traces: _abc.Mapping[_builtins.str, Global___Trace] | None = ...,
         measures: _builtins.bool = ...,
+        model_spec_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_sizes", b"batch_sizes", "classes", b"classes", "data_digest", b"data_digest", "index", b"index", "job", b"job", "measures", b"measures", "processor", b"processor", "shape", b"shape", "shard", b"shard", "tokens", b"tokens", "traces", b"traces"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_sizes", b"batch_sizes", "classes", b"classes", "data_digest", b"data_digest", "index", b"index", "job", b"job", "measures", b"measures", "model_spec_json", b"model_spec_json", "processor", b"processor", "shape", b"shape", "shard", b"shard", "tokens", b"tokens", "traces", b"traces"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

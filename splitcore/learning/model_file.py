@@ -1,0 +1,71 @@
+"""A trained model as a safetensors file.
+
+Its tensors are exactly those of the module's `state_dict`. Any other state is in its metadata.
+"""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import safe_open
+from torch import Tensor, nn
+
+from splitcore.learning.module_state import StateTable
+from splitcore.learning.network import Network, Weights
+from splitcore.learning.state_encoding import ATTRIBUTES, EXTRA_STATE, decode, encode
+
+_EXTRA_KEY = "_extra_state"
+
+
+def model_bytes(network: Network, weights: Weights, owner: str) -> bytes:
+    whole, tensors = network.initial | weights, network.state_dict(weights)
+    metadata = {"format": "pt", "owner": owner}
+    if others := {name: whole[name] for name in network.outside_state_dict}:
+        metadata["state"] = base64.b64encode(encode(others).numpy().tobytes()).decode()
+        tensors |= {n: v for n, v in _extra_states(others).items() if isinstance(v, Tensor)}
+    # Copies, because safetensors refuses tensors that share memory, as tied weights do.
+    copies = {n: t.clone(memory_format=torch.contiguous_format) for n, t in tensors.items()}
+    return safetensors.torch.save(copies, metadata)
+
+
+def read_weights(file: Path) -> Weights:
+    """Everything in it, by the names that a Network uses."""
+    return safetensors.torch.load_file(file) | _others(file)
+
+
+def read_state_dict(file: Path) -> dict[str, Any]:
+    return safetensors.torch.load_file(file) | _extra_states(_others(file))
+
+
+def load_into(model: nn.Module, file: Path) -> None:
+    """Extra state that the file lacks keeps the value that the model was built with."""
+    built = {name: v for name, v in model.state_dict().items() if name.endswith(_EXTRA_KEY)}
+    state = model.state_dict()  # for its `_metadata`, which has each module's version
+    state.clear()
+    state.update(built | read_state_dict(file))
+    model.load_state_dict(state)
+    for name, tensor in _others(file).items():
+        path, _, key = name.rpartition(".")
+        if key == ATTRIBUTES:
+            StateTable(model.get_submodule(path))[key] = tensor
+        elif key != EXTRA_STATE:
+            setattr(model.get_submodule(path), key, tensor)
+
+
+def _others(file: Path) -> Weights:
+    with safe_open(file, "pt") as opened:
+        text = (opened.metadata() or {}).get("state")
+    if not text:
+        return {}
+    others: Weights = decode(torch.frombuffer(bytearray(base64.b64decode(text)), dtype=torch.uint8))
+    return others
+
+
+def _extra_states(weights: Weights) -> dict[str, Any]:
+    return {
+        name.removesuffix(EXTRA_STATE) + _EXTRA_KEY: decode(tensor)
+        for name, tensor in weights.items()
+        if name.endswith(EXTRA_STATE)
+    }
