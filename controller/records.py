@@ -227,7 +227,8 @@ def _add_achieved_rates(line: Line) -> None:
 
 
 def _mean_loss(participants: Sequence[Line]) -> float | None:
-    if not participants or participants[0]["loss"] is None:
+    participants = [line for line in participants if line["loss"] is not None]
+    if not participants:
         return None
     total: float = sum(line["loss"] * line["batch_size"] for line in participants)
     return total / int(sum(line["batch_size"] for line in participants))

@@ -167,8 +167,8 @@ class Replay:
                         own.parameters[name].grad = None
                 own.step(self._scenario.lr(self._round))
             for name, each in gradients.items():
-                parameter, (held, _) = edge.parameters[name], mean(each)
-                parameter.data, parameter.grad = held["value"], held["grad"]
+                parameter, (merged, _) = edge.parameters[name], mean(each)
+                parameter.data, parameter.grad = merged["value"], merged["grad"]
             edge.step(self._scenario.lr(self._round))
         copies: dict[str, list[tuple[Held, float]]] = {}
         for device, body in bodies.items():

@@ -138,7 +138,7 @@ class _Tracer(fx.Tracer):
             self._depth -= 1
         return result
 
-    def create_node(self, kind: str, target: Any, args: Any, *rest: Any, **more: Any) -> fx.Node:  # type: ignore[override]
+    def create_node(self, kind: str, target: Any, args: Any, *rest: Any, **more: Any) -> fx.Node:
         if wrapper := _enclosing_wrapper():
             raise ValueError(f"tracing would drop its {wrapper}")
         if self._depth and (not torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")):

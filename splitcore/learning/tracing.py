@@ -11,7 +11,7 @@ import functools
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -50,8 +50,8 @@ def evaluation_blocks(model: nn.Module, samples: Tensor, spec: TraceSpec) -> dic
     training = _Trace(trace(model, spec.opaque)[0])
     with restored(model), evaluating(model):
         testing = _SampledTrace(trace(model, spec.opaque)[0], samples)
-    keys = ([(n.op, n.target) for n in each.steps] for each in (training, testing))
-    matches = difflib.SequenceMatcher(None, *keys, autojunk=False).get_matching_blocks()
+    ones, others = ([(n.op, n.target) for n in each.steps] for each in (training, testing))
+    matches = difflib.SequenceMatcher(None, ones, others, autojunk=False).get_matching_blocks()
     # A cut goes before the first step after it that both modes have.
     cuts = [
         next(
@@ -142,7 +142,9 @@ class _Trace:
         if node.op == "call_module":
             return list(self._module.get_submodule(str(node.target)).parameters())
         targets = (str(each.target) for each in node.all_input_nodes if each.op == "get_attr")
-        fetched = (functools.reduce(getattr, each.split("."), self._module) for each in targets)
+        fetched: Iterator[Any] = (
+            functools.reduce(getattr, each.split("."), self._module) for each in targets
+        )
         return [value for value in fetched if isinstance(value, nn.Parameter)]
 
 
