@@ -30,3 +30,15 @@ def test_private_parts_do_better_on_their_own_classes(live):
     data = {"partition": "labels", "labels_per_device": 3}
     summary = live(scheme="u-psl", rounds=40, data=data, train={"eval_every": 40}).summary
     assert summary["own_classes_accuracy"] > 0.8 > 0.5 > summary["accuracy"]
+
+
+def test_a_lost_device_still_counts_toward_accuracy(local):
+    run = local(
+        scheme="u-psl",
+        rounds=2,
+        devices={"count": 2},
+        edges={"count": 1},
+        faults=[{"kind": "kill", "node": "device-1", "round": 2}],
+    )
+    scores = [run.summary["scores_by_device"][f"device-{d}"]["accuracy"] for d in (0, 1)]
+    assert run.summary["accuracy"] == pytest.approx(sum(scores) / 2)
