@@ -9,7 +9,6 @@ from pathlib import Path
 import pandas as pd
 lazy from matplotlib.figure import Figure
 lazy from safetensors import safe_open
-lazy from safetensors.torch import load_file
 lazy from torch import Tensor, nn
 
 from splitbed.run_files import Record, read_rounds, read_summary
@@ -18,6 +17,7 @@ from splitcore.errors import SplitbedError, unknown
 from splitcore.scenario import Scenario
 lazy from splitbed.rebuilding import rebuilt
 lazy from splitbed.report import figures
+lazy from splitcore.learning.model_file import read_state_dict
 
 
 class Run:
@@ -85,14 +85,15 @@ class Run:
 
     def weights(self, node: str | None = None) -> dict[str, Tensor]:
         """The trained `state_dict`: the main one, or a node's if the run saved one for it."""
+        return read_state_dict(self._model_file(node))
 
+    def _model_file(self, node: str | None) -> Path:
+        """The main file stands for a node only if it holds that node's model."""
         if not (main := self.path / "model.safetensors").exists():
             why = "it is a simulation" if self.scenario.clock == "simulated" else "it saved none"
             raise SplitbedError(f"{self.path} has no model: {why}")
-        return load_file(main if node is None else self._model_file(node, main))
-
-    def _model_file(self, node: str, main: Path) -> Path:
-        """The main file stands for a node only if it holds that node's model."""
+        if node is None:
+            return main
         nodes = {e["id"]: e["status"] for e in json.loads((self.path / "nodes.json").read_bytes())}
         if node not in nodes:
             raise SplitbedError(unknown("node", node, nodes))
@@ -131,7 +132,7 @@ class Run:
     def model(self, node: str | None = None) -> nn.Module:
         """The module with those weights, in evaluation mode. This runs the folder's `code/`."""
 
-        return rebuilt(self.scenario, self.weights(node), self.summary["data"])
+        return rebuilt(self.scenario, self._model_file(node), self.summary["data"])
 
     def _lines(self) -> Iterator[Record]:
         return (record for _, record in read_rounds(self.path))

@@ -253,7 +253,7 @@ class LiveFleet:
         return self._evaluation
 
     def _evaluation_of(self, devices: Sequence[Worker], edges: Sequence[Worker]) -> Evaluation:
-        return Evaluation(self._cast.scenario, self._cast.workload, devices, edges)
+        return Evaluation(self._cast.scenario, self._cast.workload, devices, edges, self.states)
 
     async def _rehearse(self, phase: Phase, paces: PerStep) -> None:
         await self.perform(0, phase, paces, {}, math.inf)
