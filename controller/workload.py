@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from splitcore.arrays import Ints
-from splitcore.data import labels, sources
+from splitcore.data import sources
 from splitcore.data.dataset import Dataset
 from splitcore.data.partition import partition
 from splitcore.data.sources import Say
@@ -20,7 +20,11 @@ from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles
 
 # These load torch, which a simulation of a profile never needs.
-lazy from splitcore.learning.building import batch_norm_notes, build_and_profile
+lazy from splitcore.learning.building import (
+    batch_norm_notes,
+    build_and_profile,
+    takes_labels_as_given,
+)
 lazy from splitcore.learning.coding import Coder
 lazy from splitcore.learning.network import Network
 
@@ -93,10 +97,9 @@ def prepare(
     batch_sizes = _batch_sizes(scenario, [sizes[shard] for shard in shards])
 
     network, profile = build_and_profile(scenario, files, dataset, batch_sizes)
-    if dataset.as_labelled:
-        with files.blamed("evaluating the model"):
-            scores = network.predict(network.initial, network.batch(dataset.train, slice(2))[0])
-        dataset = labels.for_outputs(dataset, scores.shape[-1])
+    if dataset.as_labelled and takes_labels_as_given(network, dataset):
+        dataset = dataset.as_labelled
+        network, profile = build_and_profile(scenario, files, dataset, batch_sizes)
     material = Material(network, dataset, [], cut, files, batch_norm_notes(scenario, network))
     return Workload(profile, [], [], [], material, _codings(scenario, files), sizes).dealt(
         scenario, shards

@@ -138,3 +138,14 @@ def test_labels_from_one_make_no_empty_class_unless_the_model_has_one(tmp_path, 
         dataset = workload.material.dataset
     assert (dataset.train.y.tolist(), dataset.test.y.tolist()) == (labels * 2, labels)
     assert dataset.classes == (outputs or 3)
+
+
+@pytest.mark.parametrize(("labels", "ignored"), [([1, 2, 3], 0), ([1, 2, 255], 255)])
+def test_labels_keep_their_numbers_under_a_loss_that_ignores_one(tmp_path, labels, ignored):
+    x, y = np.ones((6, 1, 28, 28), np.float32), np.array(labels * 2)
+    np.savez(tmp_path / "d.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+    scenario = {"clock": "simulated", "devices": {"count": 1}, "emulation": {"compute": "modelled"}}
+    scenario |= {"data": {"name": "npz", "path": "d.npz"}}
+    scenario |= {"train": {"loss": {"name": "cross-entropy", "ignore_index": ignored}}}
+    with prepared(read_scenario(str(write(tmp_path, scenario)))) as workload:
+        assert workload.material.dataset.train.y.tolist() == labels * 2

@@ -165,4 +165,5 @@ def test_a_device_that_finished_beside_one_that_died_unheard_has_finite_times():
     ones = [1.0] * len(phase.chains[0])
     reports = {0: Report("lost", ()), 1: Report("ok", ones)}
     survivor = settle(phase, reports, {0: ones, 1: ones}, {}, 0.0, math.inf)[1]
-    assert (survivor.status, survivor.end_s, len(survivor.finished)) == ("lost", 11, 11)
+    # Each of its two batches has 6 FLOPs and 4 bytes, at one a second.
+    assert (survivor.status, survivor.end_s, len(survivor.finished)) == ("lost", 20, 11)

@@ -245,6 +245,20 @@ def _check_batch(network: Network, x: Tensor, y: Tensor, dataset: Dataset) -> No
         )
 
 
+def takes_labels_as_given(network: Network, renumbered: Dataset) -> bool:
+    """Whether the model or the loss was written for the labels before they were renumbered.
+
+    The model then has an output for the highest label, or the loss ignores some label.
+    """
+    assert renumbered.as_labelled is not None
+    (part := Part(network)).adopt(network.initial)
+    x, _ = network.batch(renumbered.train, slice(2))
+    scores = part.forward(network.all_blocks, {"": x}, seed=0)[""]
+    labels = np.union1d(renumbered.as_labelled.train.y, renumbered.train.y)
+    ignores = set(ignored_labels(network.loss, labels, scores)) - {IGNORED}
+    return bool(ignores) or scores.shape[-1] >= renumbered.as_labelled.classes
+
+
 def _unpacked(built: Any, name: str) -> tuple[nn.Module, dict[str, nn.Module] | None]:
     match built:
         case nn.Module():
