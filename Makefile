@@ -30,7 +30,7 @@ proto: $(VENV)/.proto  ## Regenerate the gRPC code from proto/
 		--python_out=. --mypy_out=quiet:. proto/splitcore/wire/v1/*.proto
 
 docs: install  ## Regenerate the scenario reference
-	$(BIN)/python -m splitbed.reference.page docs/scenarios.md
+	$(BIN)/python -m splitbed.scenarios.schema.docs_page docs/scenarios.md
 
 bench: $(VENV)/.flower  ## Every figure beside its target; ARGS="survey" or "--repeats 1"
 	FLOWER_PYTHON=$(VENV)/flower/bin/python $(BIN)/python benchmarks/all.py $(ARGS)

@@ -24,9 +24,9 @@ from interfaces import INTERFACES
 from survey import SURVEYS
 from table import HEADER, rows
 
-from splitcore import heap, host
 from splitcore.errors import unknown
-from splitcore.interrupt import Interrupted
+from splitcore.runtime import host, malloc_tuning
+from splitcore.runtime.interrupt import Interrupted
 
 TARGETS = {
     "paced": fidelity.paced,
@@ -80,7 +80,7 @@ def main():
     names, repeats, through, smoke = chosen()
     # The plain loop gets what the services get: one thread, and an allocator that keeps its memory.
     torch.set_num_threads(1)
-    heap.keep_freed_memory()
+    malloc_tuning.keep_freed_memory()
     print(
         f"{host.cores()} cores of {platform.machine()} at a load of {os.getloadavg()[0]:.1f}, "
         f"torch {torch.__version__}. Median (least to most) of {repeats}."

@@ -10,7 +10,7 @@ from table import CHANGE, Figure
 from watching import scratch
 
 from splitbed.doctor import probes
-from splitbed.local import drop_kept, keeping_warm
+from splitbed.launch.local import drop_kept, keeping_warm
 
 NETS = Path(__file__).with_name("nets.py")
 FAST_LINKS = dict.fromkeys(("uplink", "downlink"), "100000 Gbit/s")

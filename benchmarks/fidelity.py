@@ -8,10 +8,10 @@ from stack import Stack
 from table import CHANGE, SHARE, Figure
 from watching import PLAIN
 
-from controller.live.calibration import for_transfers
+from controller.backends.live.time_scale import for_transfers
 from splitbed.doctor import probes
-from splitbed.scenario_file import read_scenario
-from splitcore import host
+from splitbed.scenarios.load import read_scenario
+from splitcore.runtime import host
 
 NEIGHBOUR = """
 import time

@@ -12,11 +12,11 @@ import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from controller.simulation import simulate
-from controller.workload import without_data
-from splitbed.scenario_file import read_scenario
+from controller.run.in_process import simulate
+from controller.run.workload import without_data
+from splitbed.scenarios.load import read_scenario
 from splitcore.planning import Assignment
-from splitcore.profile import Profile
+from splitcore.schedule.profile import Profile
 
 MODELS = {
     "lenet": ("mnist", 5),

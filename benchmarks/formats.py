@@ -6,8 +6,8 @@ import struct
 import numpy as np
 from PIL import Image
 
-from splitcore.data.ham10000 import CLASSES
-from splitcore.data.mnist import FILES
+from splitcore.data.datasets.ham10000 import CLASSES
+from splitcore.data.datasets.mnist import FILES
 
 
 def _pixels(*shape):

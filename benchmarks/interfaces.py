@@ -25,20 +25,20 @@ class Python(Cli):
     """A run always has its report, whose libraries load during the first rounds."""
 
     def run(self, given, out):
-        return _script("splitbed.run(a[0], out=a[1])", scenario_file(given, out), out)
+        return _builder("splitbed.run(a[0], out=a[1])", scenario_file(given, out), out)
 
     def sweep(self, given, seeds, out):
-        return _script(
+        return _builder(
             f"splitbed.sweep(a[0], seeds={seeds}, out=a[1])", scenario_file(given, out), out
         )
 
     def report(self, folder):
-        return _script(
+        return _builder(
             "r = splitbed.load(a[0]); r.rounds, r.devices, r.steps, dict(r.figures)", folder
         )
 
 
-def _script(line, *arguments):
+def _builder(line, *arguments):
     return [
         sys.executable,
         "-P",

@@ -16,8 +16,8 @@ import torch
 from torch.nn import functional
 from watching import whole
 
-from splitbed.scenario_file import read_scenario
-from splitcore.data import sources
+from splitbed.scenarios.load import read_scenario
+from splitcore.data import loader
 from splitcore.learning.models import MODELS, Task
 from splitcore.usercode import UserFiles
 
@@ -47,7 +47,7 @@ def testbed(file, settings, out):
 
 def centralised(scenario):
     """The accuracy of one model that trains on as many samples a step as all devices together."""
-    data = sources.load(scenario.data, sources.fingerprint(scenario.data), UserFiles({}))
+    data = loader.load(scenario.data, loader.fingerprint(scenario.data), UserFiles({}))
     x, y, x_test, y_test = (
         torch.from_numpy(array)
         for part in (data.train, data.test)

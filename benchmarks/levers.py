@@ -20,9 +20,9 @@ import numpy as np
 import planning
 
 from controller.planners.joint import Joint
-from controller.simulation import simulate
-from controller.workload import prepare, without_data
-from splitbed.scenario_file import read_scenario
+from controller.run.in_process import simulate
+from controller.run.workload import prepare, without_data
+from splitbed.scenarios.load import read_scenario
 from splitcore.usercode import UserFiles
 
 HERE = Path(__file__).parent
@@ -187,7 +187,7 @@ def realtime(arguments):
 
 
 def exhaustive(arguments):
-    sys.path.append(str(HERE.parent / "tests"))
+    sys.path.append(str(HERE.parent / "tests" / "support"))
     from exhaustive import KINDS, best, small_situation
 
     heading("Shared", "Cases", "With fewer participants", "Worst round time over the best")

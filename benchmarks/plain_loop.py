@@ -9,10 +9,10 @@ import torch
 from torch.nn import functional
 from watching import MARGIN
 
-from splitbed.job import make_job
-from splitcore.data import digits
+from splitbed.scenarios.job import make_job
+from splitcore.data.datasets import digits
 from splitcore.data.partition import partition
-from splitcore.learning.building import build_network
+from splitcore.learning.model_factory import build_split_model
 from splitcore.learning.models import Task
 from splitcore.seeds import batch_rows
 from splitcore.usercode import UserFiles
@@ -26,7 +26,7 @@ class PlainLoop:
         self.scenario, self.data = scenario, digits.load().train
         self.shards = partition(self.data.y, scenario.data, scenario.device_count, scenario.seed)
         with closing(UserFiles(make_job(scenario).files)) as files:
-            self.model = build_network(scenario, files, Task(self.data.x.shape[1:], 10)).model
+            self.model = build_split_model(scenario, files, Task(self.data.x.shape[1:], 10)).model
         self.initial = copy.deepcopy(self.model.state_dict())
 
     def rows(self, device, number):

@@ -11,16 +11,16 @@ import tempfile
 import time
 from pathlib import Path
 
-from controller.dispatch import Dispatcher
-from controller.estimators.oracle import told
+from controller.estimators.oracle import true_estimates
 from controller.planners import PLANNERS
-from controller.workload import prepare, without_data
-from splitbed.scenario_file import read_scenario
-from splitcore import heap
+from controller.planning.situation import SituationBuilder
+from controller.run.workload import prepare, without_data
+from splitbed.scenarios.load import read_scenario
 from splitcore.arrays import ByRole
-from splitcore.script import Script
+from splitcore.runtime import malloc_tuning
+from splitcore.schedule.builder import ScheduleBuilder
 from splitcore.usercode import UserFiles
-from splitcore.world import World
+from splitcore.world.world import World
 
 LARGE = ["devices.count=1000", "edges.count=200", "world.radio.bandwidth=800 MHz"]
 LARGE += ["world.radio.area=3162 m"]
@@ -41,13 +41,13 @@ def planning_s(planner, preset, settings):
     scenario = read_scenario(preset, settings)
     profile = prepare(read_scenario(preset), UserFiles({}), "").profile
     workload = without_data(scenario, profile)
-    script = Script(scenario, profile, workload.batch_sizes, workload.codings)
+    builder = ScheduleBuilder(scenario, profile, workload.batch_sizes, workload.codings)
     world = World(scenario, {})
-    dispatcher = Dispatcher(scenario, script, world.delay_s)
+    situation_builder = SituationBuilder(scenario, builder, world.delay_s)
     everyone = ByRole(list(range(scenario.device_count)), list(range(scenario.edges.count)))
     for number in range(1, 10):
-        known = world.conditions(number), told(world, number)
-        situation = dispatcher.situation(number, everyone, *known, {})
+        known = world.conditions(number), true_estimates(world, number)
+        situation = situation_builder.situation(number, everyone, *known, {})
         began = time.perf_counter()
         PLANNERS[planner]().plan(situation)
         yield time.perf_counter() - began
@@ -71,7 +71,7 @@ def show(what, seconds):
 
 
 def show_planners(*names):
-    heap.keep_freed_memory()
+    malloc_tuning.keep_freed_memory()
     for planner, preset, settings in CASES:
         if planner in names:
             what = ", ".join(s for s in (planner, preset, *settings) if "radio" not in s)

@@ -23,12 +23,12 @@ from splitbed.calibrate import fit
 from splitbed.calibrate.measure import Check, as_hardware, validation
 from splitcore.config import hardware
 from splitcore.config.power import Power
-from splitcore.learning.network import Network
-from splitcore.learning.operator_counts import OperatorCounter
-from splitcore.learning.processor import Processor
-from splitcore.learning.profiling import Profiler
-from splitcore.learning.reference_workload import FLOPS, ReferenceWorkload
-from splitcore.recipe import Train
+from splitcore.config.train import TrainConfig
+from splitcore.learning.compute_device import ComputeDevice
+from splitcore.learning.split_model import SplitModel
+from splitcore.profiling.operator_counts import OperatorCounter
+from splitcore.profiling.profiler import Profiler
+from splitcore.profiling.reference_workload import FLOPS, ReferenceWorkload
 
 DEPTHWISE = hardware.OPERATOR_KINDS.index("depthwise")
 SOURCE = (
@@ -73,14 +73,14 @@ def family_of(short):
 
 def counts_of(short, batch_size):
     model = timm.create_model(timm_name(short))
-    network = Network(model, {"all": model}, functional.cross_entropy)
-    (block,) = Profiler(network, torch.rand(3, 3, 224, 224), torch.arange(3)).counted().blocks
+    split_model = SplitModel(model, {"all": model}, functional.cross_entropy)
+    (block,) = Profiler(split_model, torch.rand(3, 3, 224, 224), torch.arange(3)).counted().blocks
     both = block.forward_operators, block.backward_operators
     counts = np.array(
         [fit.as_array({k: c.at(batch_size) for k, c in each.items()}) for each in both]
     )
     elementwise = hardware.OPERATOR_KINDS.index("elementwise")
-    counts[1, elementwise, 2] += Train().update_passes * block.trainable_bytes
+    counts[1, elementwise, 2] += TrainConfig().update_passes * block.trainable_bytes
     return counts
 
 
@@ -149,7 +149,7 @@ def left_out(rows, trains=True):
 
 
 def reference_speed(costs):
-    workload = ReferenceWorkload(Processor("cpu"))
+    workload = ReferenceWorkload(ComputeDevice("cpu"))
     with (counter := OperatorCounter(lambda: None)):
         workload.run()
     return FLOPS / (fit.as_array(counter.counts[None]) * costs.mean(axis=0)).sum()

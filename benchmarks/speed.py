@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 from table import MEGABYTES, MILLISECONDS, RATIO, SECONDS, Figure
 from watching import device_memory, scratch, splitbed_run, steady
 
-from splitbed.scenario_file import read_scenario
-from splitcore.process import ONE_THREAD
+from splitbed.scenarios.load import read_scenario
+from splitcore.runtime.process import ONE_THREAD
 
 HERE = Path(__file__).parent
 CNN = f"{HERE / 'nets.py'}:cnn"

@@ -5,11 +5,11 @@ from table import CHANGE, Figure
 from torch.nn import functional
 from torch.profiler import ProfilerActivity, profile
 
+from splitcore.config.scenario import Scenario
 from splitcore.learning.models import MODELS, Task
-from splitcore.learning.network import Network
-from splitcore.learning.profiling import Profiler
-from splitcore.scenario import Scenario
-from splitcore.script import DeviceKind, Script
+from splitcore.learning.split_model import SplitModel
+from splitcore.profiling.profiler import Profiler
+from splitcore.schedule.builder import DeviceKind, ScheduleBuilder
 
 TASK = Task((3, 32, 32), 10)
 OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
@@ -18,11 +18,11 @@ OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}
 def predicted_bytes(name, batch_size, optimizer, cuts=()):
     """Of the device's stage, and of the edge's."""
     model = MODELS[name](TASK)
-    network = Network(model, dict(model.named_children()), functional.cross_entropy)
-    counted = Profiler(network, torch.rand(3, *TASK.shape), torch.arange(3)).counted()
+    split_model = SplitModel(model, dict(model.named_children()), functional.cross_entropy)
+    counted = Profiler(split_model, torch.rand(3, *TASK.shape), torch.arange(3)).counted()
     scenario = Scenario(train={"optimizer": optimizer}, devices={"count": 1})
-    script = Script(scenario, counted, [batch_size])
-    return script.memory(cuts, DeviceKind(batch_size))
+    builder = ScheduleBuilder(scenario, counted, [batch_size])
+    return builder.memory(cuts, DeviceKind(batch_size))
 
 
 def real_bytes(name, batch_size, optimizer, blocks=slice(None)):

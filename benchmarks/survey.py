@@ -15,11 +15,11 @@ from watching import round_ends, scratch, splitbed_run, started, whole
 
 from controller.estimators import ESTIMATORS
 from controller.planners import PLANNERS
-from splitcore.data import sources
-from splitcore.learning.codecs import CODECS
+from splitcore.codecs.builtin import CODECS
+from splitcore.config.data import DataConfig
+from splitcore.data import loader
 from splitcore.learning.models import MODELS
-from splitcore.recipe import Data
-from splitcore.schemes import SCHEMES
+from splitcore.schedule.schemes import SCHEMES
 from splitcore.usercode import UserFiles
 
 ROUNDS = 6
@@ -108,10 +108,10 @@ def data(_, smoke):
 def _loading_s(name, count):
     with scratch() as folder, scratch() as cache, mock.patch.dict(os.environ):
         os.environ["XDG_CACHE_HOME"] = str(cache)
-        section = Data(name=name, path=str(getattr(formats, name)(folder, count)))
+        section = DataConfig(name=name, path=str(getattr(formats, name)(folder, count)))
         for _ in "first", "again":
             began = time.monotonic()
-            sources.load(section, sources.fingerprint(section), UserFiles({}))
+            loader.load(section, loader.fingerprint(section), UserFiles({}))
             yield time.monotonic() - began
 
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import psutil
 
-from splitbed.scenario_file import to_yaml
+from splitbed.scenarios.load import to_yaml
 
 SPLITBED = [sys.executable, "-P", "-m", "splitbed"]
 MARGIN = 2

@@ -10,9 +10,9 @@ import sys
 
 import torch
 
-from splitcore.process import run_service
+from splitcore.runtime.process import run_service
 from splitcore.wire import rpc
-from splitcore.wire.link import Link
+from splitcore.wire.framing import FrameStream
 from splitcore.wire.tensors import receive_tensors, send_tensors
 
 
@@ -23,7 +23,7 @@ async def received(link):
 
 class Echo:
     async def device(self, stream):
-        link = Link(stream)
+        link = FrameStream(stream)
         while True:
             await send_tensors(link, await received(link))
 
@@ -41,7 +41,7 @@ async def call(size, rounds):
     with subprocess.Popen([sys.executable, __file__], text=True, **pipes) as other:
         print(token, file=other.stdin, flush=True)
         peer = rpc.Peer(f"127.0.0.1:{int(other.stdout.readline())}", token)
-        link = Link(peer.open(rpc.EDGE_LINKS, "Device"))
+        link = FrameStream(peer.open(rpc.EDGE_LINKS, "Device"))
         tensors = sent = {"": torch.rand(size // 4)}
         for number in range(1, rounds + 1):
             await send_tensors(link, tensors)

@@ -3,7 +3,7 @@
 import argparse
 
 from controller.service import SHORTEST_PAUSE_S, serve
-from splitcore.process import run_service
+from splitcore.runtime.process import run_service
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m controller", description=__doc__)

@@ -4,14 +4,14 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from controller.checkpoints import Checkpoint
-from controller.client import Client, receive_checkpoint
-from controller.journal import Journal
-from controller.membership import Membership
-from controller.run import Run
-from controller.staging import Staging
+from controller.checkpoint.checkpoint import Checkpoint
+from controller.membership.members import Membership
+from controller.run.client_stream import Client, receive_checkpoint
+from controller.run.event_log import EventLog
+from controller.run.run import RunExecution
+from controller.run.setup import RunSetup
 from splitcore.errors import SplitbedError
-from splitcore.interrupt import Interrupted
+from splitcore.runtime.interrupt import Interrupted
 from splitcore.wire import rpc
 from splitcore.wire.rpc import Stream
 from splitcore.wire.token import find_token
@@ -28,7 +28,7 @@ class ControllerService:
     def __init__(self, token: str) -> None:
         self._membership = Membership(token)
         self._running = asyncio.Lock()
-        self._journal = Journal()
+        self._event_log = EventLog()
 
     async def join(self, member: Member, stream: Stream) -> None:
         if member.address.startswith(":"):
@@ -41,8 +41,8 @@ class ControllerService:
         start = (await stream.read()).start
         files = await receive_checkpoint(stream) if start.resume else None
         # A local testbed has one client, who has every event.
-        client = Client(stream, (lambda _: None) if start.exact_fleet else self._journal.add)
-        staging = Staging(
+        client = Client(stream, (lambda _: None) if start.exact_fleet else self._event_log.add)
+        setup = RunSetup(
             start, Checkpoint.from_files(files) if files else None, self._membership, client
         )
         listening = asyncio.create_task(client.listen())
@@ -50,9 +50,9 @@ class ControllerService:
             async with client.stop.allowed():
                 await self._take_turn(stream)
             try:
-                await Run(staging, client).carry_out()
+                await RunExecution(setup, client).execute()
             finally:
-                self._journal.add(Event(ended=Ended(status="interrupted")))  # unless it has ended
+                self._event_log.add(Event(ended=Ended(status="interrupted")))  # unless it has ended
                 self._running.release()
         except Interrupted:
             await stream.write(Event(ended=Ended(status="interrupted")))
@@ -60,7 +60,7 @@ class ControllerService:
             listening.cancel()
 
     async def watch(self, seen: Seen) -> Recent:
-        return self._journal.since(seen)
+        return self._event_log.since(seen)
 
     async def _take_turn(self, stream: Stream) -> None:
         if self._running.locked():

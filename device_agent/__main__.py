@@ -1,8 +1,8 @@
 """A splitbed device. It joins a controller and serves its runs."""
 
-from device_agent.brood import MOST, host_many
+from device_agent.prefork import MOST, host_many
 from device_agent.service import DeviceService
-from splitcore.process import run_service
+from splitcore.runtime.process import run_service
 from splitcore.worker.service import Options, option_parser
 
 if __name__ == "__main__":

@@ -6,16 +6,16 @@ from collections.abc import Awaitable, Callable
 import numpy as np
 
 from device_agent.training import Shard, Training, own_blocks
-from splitcore.data import labels, sources
+from splitcore.data import labels, loader
 from splitcore.errors import SplitbedError, one_line
-from splitcore.heap import Loan, return_freed_memory
-from splitcore.interrupt import Interrupt, Interrupted
 from splitcore.learning.models import Task
-from splitcore.learning.network import Weights
-from splitcore.learning.profiling import warm_up
+from splitcore.learning.split_model import Weights
+from splitcore.profiling.profiler import warm_up
+from splitcore.runtime.interrupt import Interrupt, Interrupted
+from splitcore.runtime.malloc_tuning import WorkingSet, return_freed_memory
 from splitcore.wire import rpc
-from splitcore.wire.link import Link
-from splitcore.wire.rpc import Broken, Peer
+from splitcore.wire.framing import FrameStream
+from splitcore.wire.rpc import ConnectionLost, Peer
 from splitcore.wire.shaping import Shaper
 from splitcore.wire.v1.device_pb2 import DeviceOrders, DeviceReport
 from splitcore.wire.v1.steps_pb2 import Place
@@ -27,20 +27,20 @@ from splitcore.worker.runner import Runner
 ShaperSource = Callable[[str, int], Awaitable[Shaper]]
 
 
-class Uplink:
+class EdgeConnection:
     """The connection to one edge. It outlives its streams, which a missed deadline breaks."""
 
     def __init__(self, place: Place, token: str, shapers: ShaperSource) -> None:
-        self.life = place.life
+        self.incarnation = place.incarnation
         self._peer = Peer(place.address, token, watch=False)
         self._shapers = shapers
         self._shaper: Shaper | None = None
-        self._link: Link | None = None
+        self._link: FrameStream | None = None
 
     async def run(self, runner: Runner, orders: DeviceOrders) -> None:
         if self._shaper is None and orders.chain.time_scale and not orders.chain.native:
             self._shaper = await self._shapers(*rpc.split_address(self._peer.address))
-        link = self._link or Link(self._peer.open(rpc.EDGE_LINKS, "Device"))
+        link = self._link or FrameStream(self._peer.open(rpc.EDGE_LINKS, "Device"))
         self._link = None
         try:
             await link.send(Header(phase=orders.chain.phase, device=orders.chain.device))
@@ -65,13 +65,13 @@ class Device(Node):
     def __init__(self, configuration: Configuration, token: str, shapers: ShaperSource) -> None:
         super().__init__(configuration)
         self._token, self._shapers = token, shapers
-        self._loan = Loan(self.scenario.device_count)
+        self._working_set = WorkingSet(self.scenario.device_count)
         self._unplaced = self.scheme.private_parts
-        self._uplinks: dict[int, Uplink] = {}
+        self._uplinks: dict[int, EdgeConnection] = {}
         self._held_by_phase: dict[int, Weights] = {}
 
     def _prepare(self, configuration: Configuration) -> None:
-        dataset = sources.load(self.scenario.data, configuration.job.data_fingerprint, self.files)
+        dataset = loader.load(self.scenario.data, configuration.job.data_fingerprint, self.files)
         dataset = labels.for_outputs(dataset, configuration.classes)
         if dataset.digest != configuration.data_digest:
             raise SplitbedError("its copy of the data differs from the controller's")
@@ -80,26 +80,29 @@ class Device(Node):
 
     def _warm_up(self, task: Task, batch_size: int) -> None:
         samples, rows = self._shard
-        warm_up(self.network, self.network.batch(samples, np.resize(rows, batch_size))[0])
+        warm_up(self.split_model, self.split_model.batch(samples, np.resize(rows, batch_size))[0])
 
     async def work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
         self._commit(orders.committed)
         if self._unplaced and orders.chain.round:
             self._keep_only(own_blocks(orders.chain))
         # Where nobody sleeps, devices with large activations take turns at the host's memory.
-        self._loan.recall()
+        self._working_set.prefault()
         report = await self._work(orders, superseded)
         if not orders.chain.time_scale:
-            self._loan.lend()
+            self._working_set.release()
         return report
 
     async def _work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
         training = Training(self, self._shard, orders.chain)
         runner = Runner(self, "device", training, orders.chain)
-        if orders.edge in self._uplinks and self._uplinks[orders.edge].life != orders.place.life:
+        if (
+            orders.edge in self._uplinks
+            and self._uplinks[orders.edge].incarnation != orders.place.incarnation
+        ):
             await self._uplinks.pop(orders.edge).close()
         if orders.edge not in self._uplinks:
-            self._uplinks[orders.edge] = Uplink(orders.place, self._token, self._shapers)
+            self._uplinks[orders.edge] = EdgeConnection(orders.place, self._token, self._shapers)
         uplink = self._uplinks[orders.edge]
         report = DeviceReport(phase=orders.chain.phase, outcome=DeviceReport.DONE)
         try:
@@ -109,7 +112,7 @@ class Device(Node):
                 except TimeoutError:
                     report.outcome = DeviceReport.LATE
                     await uplink.drain()
-        except Broken, Interrupted:
+        except ConnectionLost, Interrupted:
             report.outcome = DeviceReport.CUT_OFF
         except Exception as error:
             report.outcome, report.error = DeviceReport.FAILED, one_line(error)
@@ -121,7 +124,7 @@ class Device(Node):
         report.measurements.extend(runner.measurements)
         return report
 
-    async def fetch(self, link: Link, request: Header) -> None:
+    async def fetch(self, link: FrameStream, request: Header) -> None:
         self._commit(request.phase)
         await super().fetch(link, request)
 
@@ -133,9 +136,9 @@ class Device(Node):
     def _keep_only(self, blocks: set[int]) -> None:
         """Its first cuts leave it no use for the body. Any block that it gains is sent to it."""
         if blocks:
-            self.weights, self._unplaced = self.network.select(self.weights, blocks), False
+            self.weights, self._unplaced = self.split_model.select(self.weights, blocks), False
             return_freed_memory()
-            self._loan = Loan(self.scenario.device_count)
+            self._working_set = WorkingSet(self.scenario.device_count)
 
     def _commit(self, last_taken_part_in: int) -> None:
         """The commit costs no message: the controller's next one says whether we were in it."""

@@ -3,9 +3,9 @@
 import asyncio
 from contextlib import suppress
 
-from splitcore.interrupt import Interrupt
+from splitcore.runtime.interrupt import Interrupt
 from splitcore.wire import rpc
-from splitcore.wire.rpc import Broken, Stream
+from splitcore.wire.rpc import ConnectionLost, Stream
 from splitcore.wire.v1.device_pb2 import DeviceOrders
 from splitcore.wire.v1.worker_pb2 import Configuration
 from splitcore.worker.service import WorkerService
@@ -26,7 +26,7 @@ class DeviceService(WorkerService["Device"]):
                 if not orders.HasField("chain"):
                     return
                 report = await device.work(orders, superseded)
-                with suppress(Broken):
+                with suppress(ConnectionLost):
                     await stream.write(report)
 
             orders = await stream.read()

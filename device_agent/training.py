@@ -10,9 +10,9 @@ from torch import Tensor
 
 from splitcore.arrays import Ints
 from splitcore.data.dataset import Samples
-from splitcore.learning.network import Weights, without_state
-from splitcore.learning.part import LABELS, PORTION, Part, Tensors
-from splitcore.learning.veil import veiled
+from splitcore.learning.clipping import clip_and_noise
+from splitcore.learning.split_model import Weights, without_state
+from splitcore.learning.stage import LABELS, PORTION, Stage, Tensors
 from splitcore.seeds import batch_rows, model_seed
 from splitcore.wire.v1.steps_pb2 import Chain, Step
 from splitcore.worker.node import Node
@@ -40,14 +40,14 @@ class MicroBatch(NamedTuple):
 class Training:
     def __init__(self, device: Node, shard: Shard, chain: Chain) -> None:
         self._device, self._shard, self._chain = device, shard, chain
-        self._part = Part(device.network)
+        self._part = Stage(device.split_model)
         self._own = own_blocks(chain)
         self._count = 1 + max(step.micro_batch for step in chain.steps)
         self._batch: list[MicroBatch] = []
         self._fetched: Weights = {}
         self._residuals: Weights = {}
         if device.scheme.private_parts:
-            self._part.adopt(device.network.select(device.weights, self._own))
+            self._part.adopt(device.split_model.select(device.weights, self._own))
 
     def result(self) -> Weights:
         """What the device holds from now on. Training lets go of a private body."""
@@ -67,7 +67,7 @@ class Training:
                 _, labels, seed, portion = self._batch[step.micro_batch]
                 gradients, loss = self._part.learn(step.blocks, tensors, labels, seed, portion)
                 norm = (clip := scenario.privacy.clip_gradients) and clip / self._chain.batch_size
-                return veiled(gradients, norm, scenario.privacy.noise), loss
+                return clip_and_noise(gradients, norm, scenario.privacy.noise), loss
             case "head_backward":
                 self._part.backward(tensors)
             case "whole_model":
@@ -83,7 +83,7 @@ class Training:
 
     def weights_to_send(self, blocks: Sequence[int]) -> Tensors:
         device = self._device
-        weights = device.network.select(device.weights | self._part.weights, blocks)
+        weights = device.split_model.select(device.weights | self._part.weights, blocks)
         return without_state(weights) if device.scheme.averages else weights
 
     def weights_arrived(self, weights: Tensors) -> None:
@@ -94,7 +94,7 @@ class Training:
     def _head_forward(self, step: Step) -> Tensors:
         samples, labels, seed, portion = self._next(step)
         privacy = self._device.scenario.privacy
-        veil = partial(veiled, norm=privacy.clip_activations, noise=privacy.noise)
+        veil = partial(clip_and_noise, norm=privacy.clip_activations, noise=privacy.noise)
         activations = self._part.forward(step.blocks, {"": samples}, seed, veil)
         if not self._device.scheme.sends_labels:
             return activations
@@ -103,19 +103,24 @@ class Training:
 
     def _update(self, blocks: Sequence[int]) -> Tensors:
         device = self._device
-        coded, self._residuals = device.coder.encode_update(
-            self.weights_to_send(blocks), self._fetched, device.network.trainable, device.weights
+        coded, self._residuals = device.codec_set.encode_update(
+            self.weights_to_send(blocks),
+            self._fetched,
+            device.split_model.trainable,
+            device.weights,
         )
         return coded
 
     def _next(self, step: Step) -> MicroBatch:
         if step.micro_batch == 0:
-            chain, (data, rows), network = self._chain, self._shard, self._device.network
+            chain, (data, rows), split_model = self._chain, self._shard, self._device.split_model
             address = self._device.scenario.seed, chain.device, chain.round, step.local_step
             drawn = rows[batch_rows(*address, len(rows), chain.batch_size)]
             seed = model_seed(*address)
-            pieces = [network.batch(data, own, seed) for own in np.array_split(drawn, self._count)]
-            portions = network.portions([labels for _, labels in pieces])
+            pieces = [
+                split_model.batch(data, own, seed) for own in np.array_split(drawn, self._count)
+            ]
+            portions = split_model.portions([labels for _, labels in pieces])
             self._batch = [
                 MicroBatch(*piece, model_seed(*address, index), portions[index])
                 for index, piece in enumerate(pieces)

@@ -1,7 +1,7 @@
 """A splitbed edge server. It joins a controller and serves its runs."""
 
 from edge_server.service import EdgeService
-from splitcore.process import run_service
+from splitcore.runtime.process import run_service
 from splitcore.worker.service import Options, option_parser
 
 if __name__ == "__main__":

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 
 from edge_server.neighbours import Neighbours
-from edge_server.session import Session
+from edge_server.session import EdgeSession
 from edge_server.shared_body import SharedBody
-from splitcore.learning.averaging import Weighed, mean, unweighed, weighed
-from splitcore.learning.network import Weights
-from splitcore.learning.optimizer import stepped
-from splitcore.process import compute
-from splitcore.recipe import Train
-from splitcore.wire.rpc import Refused
+from splitcore.config.train import TrainConfig
+from splitcore.learning.aggregation import WeightedTensors, drop_weight, weighted_mean, with_weight
+from splitcore.learning.optimizer import optimizer_step
+from splitcore.learning.split_model import Weights
+from splitcore.runtime.process import compute
+from splitcore.wire.rpc import ProtocolError
 from splitcore.wire.v1.edge_pb2 import Aggregate, EdgeOrders, EdgeReport, Merge, Open
 from splitcore.wire.v1.steps_pb2 import Measurement
 from splitcore.wire.v1.worker_pb2 import Configuration
@@ -32,15 +32,15 @@ class Edge(Node):
         link_bps = self.scenario.edges.link if charged else math.inf
         delay_s = charged * self.scenario.edges.delay
         self.neighbours = Neighbours(token, link_bps, delay_s, self.processor)
-        self._size = sum(tensor.nbytes for tensor in self.network.initial.values())
+        self._size = sum(tensor.nbytes for tensor in self.split_model.initial.values())
         self._phase = 0
-        self._sessions: dict[int, Session] = {}
+        self._sessions: dict[int, EdgeSession] = {}
         self._shared: SharedBody | None = None
 
     async def obey(self, orders: EdgeOrders) -> EdgeReport:
         exchanges: dict[int, Measurement] = {}
         if orders.phase < self._phase:
-            raise Refused(f"phase {orders.phase} is over")
+            raise ProtocolError(f"phase {orders.phase} is over")
         match orders.WhichOneof("order"):
             case "open":
                 self._open(orders.phase, orders.open)
@@ -50,9 +50,9 @@ class Edge(Node):
                 exchanges = await self._aggregate(orders.phase, orders.aggregate)
         return EdgeReport(phase=orders.phase, exchanges=exchanges)
 
-    def session(self, phase: int, device: int) -> Session:
+    def session(self, phase: int, device: int) -> EdgeSession:
         if phase != self._phase or device not in self._sessions:
-            raise Refused(f"device {device} is not expected in phase {phase}")
+            raise ProtocolError(f"device {device} is not expected in phase {phase}")
         return self._sessions[device]
 
     async def close(self) -> None:
@@ -68,7 +68,7 @@ class Edge(Node):
             self._shared = SharedBody(self, [c.device for c in order.chains], order.chains[0].round)
         for chain in sorted(order.chains, key=lambda chain: chain.device):
             after = last if self.scheme.takes_turns else None
-            last = Session(self, chain, self._shared, after)
+            last = EdgeSession(self, chain, self._shared, after)
             self._sessions[chain.device] = last
 
     def _end_sessions(self, participants: Sequence[int]) -> Results:
@@ -83,11 +83,13 @@ class Edge(Node):
 
     async def _merge(self, order: Merge) -> None:
         """A block that moves to the edge becomes the mean of all the copies in use."""
-        copies = [weighed(*result) for result in self._end_sessions(order.participants).values()]
-        resident: Weighed = {}
+        copies = [
+            with_weight(*result) for result in self._end_sessions(order.participants).values()
+        ]
+        resident: WeightedTensors = {}
         for block, mass in order.resident_mass.items():
-            resident |= weighed(self.network.select(self.weights, [block]), mass)
-        self.weights = self.weights | unweighed(await compute(mean, [resident, *copies]))
+            resident |= with_weight(self.split_model.select(self.weights, [block]), mass)
+        self.weights = self.weights | drop_weight(await compute(weighted_mean, [resident, *copies]))
 
     async def _aggregate(self, phase: int, order: Aggregate) -> dict[int, Measurement]:
         """The mean over the cluster (SD-HFSL's eq. 3), then over the neighbourhood (eq. 4)."""
@@ -104,25 +106,25 @@ class Edge(Node):
         await compute(self._adopt, [clusters[e] for e in sorted(clusters)], momentum, brief=brief)
         return exchanges
 
-    def _cluster_mean(self, results: Results) -> Weighed:
+    def _cluster_mean(self, results: Results) -> WeightedTensors:
         if not results:
             return {}
         copies, masses = zip(*results.values(), strict=True)
         if self.scheme.takes_turns:
-            return weighed(copies[-1], sum(masses))
+            return with_weight(copies[-1], sum(masses))
         if self._shared is not None:
             body = self._shared.finish(results)
             copies = tuple({n: body.get(n, t) for n, t in copy.items()} for copy in copies)
-        return mean(map(weighed, copies, masses, strict=True))
+        return weighted_mean(map(with_weight, copies, masses, strict=True))
 
-    def _adopt(self, clusters: list[Weighed], momentum: float) -> None:
-        merged = unweighed(mean(clusters))
+    def _adopt(self, clusters: list[WeightedTensors], momentum: float) -> None:
+        merged = drop_weight(weighted_mean(clusters))
         if momentum:
             # The round's change is taken for a gradient, and stepped on at a rate of 1.
             changes = {
-                n: self.weights[n] - t for n, t in merged.items() if n in self.network.trainable
+                n: self.weights[n] - t for n, t in merged.items() if n in self.split_model.trainable
             }
             old = {name.removeprefix(_VELOCITY): t for name, t in self.weights.items()}
-            new = stepped(old, changes, Train(momentum=momentum), lr=1.0)
+            new = optimizer_step(old, changes, TrainConfig(momentum=momentum), lr=1.0)
             merged |= {name if name in merged else _VELOCITY + name: t for name, t in new.items()}
         self.weights = self.weights | merged

@@ -7,11 +7,11 @@ behind a model, so a frozen neighbour is noticed and a slow one is not mistaken 
 import asyncio
 from collections.abc import Mapping
 
-from splitcore.learning.averaging import Weighed, unweighed
-from splitcore.learning.processor import Processor
+from splitcore.learning.aggregation import WeightedTensors, drop_weight
+from splitcore.learning.compute_device import ComputeDevice
 from splitcore.wire import rpc
-from splitcore.wire.link import Link, MalformedFrame
-from splitcore.wire.rpc import Broken, Peer
+from splitcore.wire.framing import FrameStream, MalformedFrame
+from splitcore.wire.rpc import ConnectionLost, Peer
 from splitcore.wire.shaping import Paced
 from splitcore.wire.tensors import receive_tensors, send_tensors
 from splitcore.wire.v1.steps_pb2 import Measurement, Place
@@ -20,22 +20,24 @@ from splitcore.worker.runner import transferred
 
 
 class Neighbours:
-    def __init__(self, token: str, link_bps: float, delay_s: float, processor: Processor) -> None:
+    def __init__(
+        self, token: str, link_bps: float, delay_s: float, processor: ComputeDevice
+    ) -> None:
         self._token, self._processor = token, processor
         self._bytes_per_s, self._delay_s = link_bps / 8, delay_s
-        self._links: dict[int, tuple[Peer, Link, int]] = {}
+        self._links: dict[int, tuple[Peer, FrameStream, int]] = {}
         self._offered = asyncio.Condition()
         self._phase, self._time_scale = 0, 0.0
-        self._offer: Weighed | None = None
+        self._offer: WeightedTensors | None = None
 
     async def exchange(
         self,
         phase: int,
-        cluster: Weighed,
+        cluster: WeightedTensors,
         sources: Mapping[int, Place],
         time_scale: float,
         patience_s: float | None,
-    ) -> tuple[dict[int, Weighed], dict[int, Measurement]]:
+    ) -> tuple[dict[int, WeightedTensors], dict[int, Measurement]]:
         """What arrived, by source. A neighbour that has gone silent or hangs is left out."""
         async with self._offered:
             self._phase, self._offer, self._time_scale = phase, cluster, time_scale
@@ -51,15 +53,15 @@ class Neighbours:
         """Free the last offer. Every edge has finished an exchange before the next phase opens."""
         self._offer = None
 
-    async def answer(self, link: Link, phase: int) -> None:
+    async def answer(self, link: FrameStream, phase: int) -> None:
         async with self._offered:
             await self._offered.wait_for(lambda: self._phase >= phase)
         if self._phase != phase or self._offer is None:
-            raise Broken(f"phase {phase} is over")
+            raise ConnectionLost(f"phase {phase} is over")
         scale = self._time_scale
         shaper = Paced(self._bytes_per_s / scale) if scale else None
         header = Header(masses=[mass for _, mass in self._offer.values()])
-        await send_tensors(link, unweighed(self._offer), header, shaper)
+        await send_tensors(link, drop_weight(self._offer), header, shaper)
 
     async def close(self) -> None:
         while self._links:
@@ -68,12 +70,16 @@ class Neighbours:
 
     async def _fetch(
         self, source: int, place: Place, patience_s: float | None
-    ) -> tuple[Weighed, Measurement] | None:
-        if source in self._links and self._links[source][2] != place.life:
+    ) -> tuple[WeightedTensors, Measurement] | None:
+        if source in self._links and self._links[source][2] != place.incarnation:
             await self._links.pop(source)[0].close()
         if source not in self._links:
             peer = Peer(place.address, self._token)
-            self._links[source] = peer, Link(peer.open(rpc.EDGE_LINKS, "Neighbour")), place.life
+            self._links[source] = (
+                peer,
+                FrameStream(peer.open(rpc.EDGE_LINKS, "Neighbour")),
+                place.incarnation,
+            )
         peer, link, _ = self._links[source]
         try:
             async with asyncio.timeout(patience_s):
@@ -82,7 +88,7 @@ class Neighbours:
                 tensors, wall_s = await receive_tensors(link, header)
             if len(header.masses) != len(tensors):
                 raise MalformedFrame("it does not have a mass for each tensor")
-        except Broken, TimeoutError:
+        except ConnectionLost, TimeoutError:
             self._links.pop(source, None)
             await peer.close()
             return None

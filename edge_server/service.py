@@ -4,13 +4,13 @@ import asyncio
 from weakref import WeakSet
 
 from splitcore.wire import rpc
-from splitcore.wire.link import Link
-from splitcore.wire.rpc import Refused, Stream
+from splitcore.wire.framing import FrameStream
+from splitcore.wire.rpc import ProtocolError, Stream
 from splitcore.wire.shaping import Shaper
 from splitcore.wire.v1.worker_pb2 import Configuration
 from splitcore.worker.service import Options, WorkerService
 lazy from edge_server.edge import Edge
-lazy from edge_server.session import Session
+lazy from edge_server.session import EdgeSession
 
 
 class EdgeService(WorkerService["Edge"]):
@@ -19,7 +19,7 @@ class EdgeService(WorkerService["Edge"]):
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        self._begun: WeakSet[Session] = WeakSet()
+        self._begun: WeakSet[EdgeSession] = WeakSet()
 
     def build(self, configuration: Configuration) -> Edge:
         return Edge(configuration, self.token)
@@ -30,14 +30,14 @@ class EdgeService(WorkerService["Edge"]):
                 await stream.write(await edge.obey(await stream.read()))
 
     async def device(self, stream: Stream) -> None:
-        link = Link(stream)
+        link = FrameStream(stream)
         shaper: Shaper | None = None
         try:
             while True:
                 opening = await link.receive_header()
                 session = self.node.session(opening.phase, opening.device)
                 if session in self._begun:
-                    raise Refused(
+                    raise ProtocolError(
                         f"device {opening.device} has already begun phase {opening.phase}"
                     )
                 self._begun.add(session)
@@ -50,7 +50,7 @@ class EdgeService(WorkerService["Edge"]):
                 await asyncio.shield(shaper.close())
 
     async def neighbour(self, stream: Stream) -> None:
-        link = Link(stream)
+        link = FrameStream(stream)
         while True:
             request = await link.receive_header()
             await self.node.neighbours.answer(link, request.phase)

@@ -8,10 +8,10 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from splitcore.learning.averaging import Weighed, mean, unweighed, weighed
-from splitcore.learning.network import Weights
-from splitcore.learning.optimizer import stepped
-from splitcore.process import compute
+from splitcore.learning.aggregation import WeightedTensors, drop_weight, weighted_mean, with_weight
+from splitcore.learning.optimizer import optimizer_step
+from splitcore.learning.split_model import Weights
+from splitcore.runtime.process import compute
 from splitcore.worker.node import Node
 
 
@@ -21,17 +21,19 @@ class SharedBody:
         self._lr = edge.scenario.lr(round_number)
         self._devices = sorted(devices)
         self._stepped: Weights = {}
-        self._gradients: dict[int, Weighed] = {}
-        self._rewritable = edge.network.rewritable
-        self._rewritten: dict[int, Weighed] = {}
+        self._gradients: dict[int, WeightedTensors] = {}
+        self._rewritable = edge.split_model.rewritable
+        self._rewritten: dict[int, WeightedTensors] = {}
         self._arrivals: defaultdict[int, int] = defaultdict(int)
         self._ready: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
 
-    def hand_in(self, device: int, gradients: Weights, weights: Weights, batch_size: int) -> None:
+    def add_gradients(
+        self, device: int, gradients: Weights, weights: Weights, batch_size: int
+    ) -> None:
         """`weights` are as the device's passes left them, since a constraint may change them."""
-        self._gradients[device] = weighed(gradients, batch_size)
+        self._gradients[device] = with_weight(gradients, batch_size)
         rewritten = {name: weights[name] for name in self._rewritable & gradients.keys()}
-        self._rewritten[device] = weighed(rewritten, batch_size)
+        self._rewritten[device] = with_weight(rewritten, batch_size)
 
     async def before(self, local_step: int) -> Weights:
         """The weights that have changed by this local step, once the whole cluster has come."""
@@ -44,9 +46,9 @@ class SharedBody:
 
     def finish(self, devices: Collection[int]) -> Weights:
         """Step on these devices' gradients. Returns the weights that the round has changed."""
-        gradients = unweighed(mean(self._gradients[device] for device in devices))
-        rewritten = unweighed(mean(self._rewritten[device] for device in devices))
+        gradients = drop_weight(weighted_mean(self._gradients[device] for device in devices))
+        rewritten = drop_weight(weighted_mean(self._rewritten[device] for device in devices))
         self._gradients, self._rewritten = {}, {}
         current = self._start | self._stepped | rewritten
-        self._stepped = self._stepped | stepped(current, gradients, self._train, self._lr)
+        self._stepped = self._stepped | optimizer_step(current, gradients, self._train, self._lr)
         return self._stepped

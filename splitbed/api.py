@@ -12,17 +12,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from splitbed.results import Run
-from splitbed.stated import Source, as_settings, name_of, scenario_from
-from splitbed.watcher import Watcher
+from splitbed.launch.callbacks import Callback
+from splitbed.results.run import Run
+from splitbed.scenarios.from_python import Source, as_settings, name_of, scenario_from
 from splitcore.errors import SplitbedError
-from splitcore.interrupt import Interrupted
-lazy from splitbed import resuming
-lazy from splitbed.attended import attend
-lazy from splitbed.launch import launch
+from splitcore.runtime.interrupt import Interrupted
+lazy from splitbed.launch import resumption
+lazy from splitbed.launch.interactive import run_interactively
+lazy from splitbed.launch.launch import launch
 lazy from splitbed.report import write_pages
-lazy from splitbed.run_folder import RunFolder
-lazy from splitbed.sweeps.study import Sweep, study
+lazy from splitbed.results.writer import RunFolder
+lazy from splitbed.sweeps.sweep import Sweep, run_sweep
 
 Place = str | os.PathLike[str]
 
@@ -46,7 +46,7 @@ def resume(folder: Place, *, attach: str | None = None, quiet: bool = False) -> 
     """Go on with a stopped run from its last checkpoint."""
 
     with _as_a_library():
-        return _followed(partial(resuming.resume, Path(folder).expanduser(), attach), quiet)
+        return _followed(partial(resumption.resume, Path(folder).expanduser(), attach), quiet)
 
 
 def load(folder: Place) -> Run:
@@ -69,14 +69,14 @@ def sweep(
 
     with _as_a_library():
         settings = as_settings(changes)
-        return study(scenario, vary or {}, settings, seeds, baselines, target, jobs, _path(out))
+        return run_sweep(scenario, vary or {}, settings, seeds, baselines, target, jobs, _path(out))
 
 
-def _followed(start: Callable[[Watcher], RunFolder], quiet: bool) -> Run:
+def _followed(start: Callable[[Callback], RunFolder], quiet: bool) -> Run:
     if quiet:
-        write_pages((folder := start(Watcher())).path)
+        write_pages((folder := start(Callback())).path)
     else:
-        folder = attend(start, dashboard_port=0, report=True, tensorboard=False)
+        folder = run_interactively(start, dashboard_port=0, report=True, tensorboard=False)
     if folder.summary["status"] == "failed":
         raise SplitbedError(folder.summary["error"])
     if folder.summary["status"] == "interrupted":

@@ -10,7 +10,7 @@ class SplitbedError(Exception):
     """Something the user can mend. The message says what was wrong, where, and what to do."""
 
 
-class NobodyLeft(SplitbedError):
+class AllNodesLost(SplitbedError):
     """Every device, or every edge, is lost."""
 
 

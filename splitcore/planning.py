@@ -15,9 +15,9 @@ import numpy as np
 
 from splitcore.arrays import ByRole, Floats, Ints, Mask
 from splitcore.schedule.memory import edge_bytes
-from splitcore.schemes import Cuts
+from splitcore.schedule.schemes import Cuts
+from splitcore.schedule.steps import Assignment, Plan
 from splitcore.seeds import Purpose, generator
-from splitcore.steps import Assignment, Plan
 
 __all__ = ["Assignment", "Costs", "Estimates", "Estimator", "Plan", "Planner", "Situation"]
 
@@ -309,7 +309,7 @@ class Estimator(Protocol):
 
 
 @runtime_checkable
-class Discerning(Estimator, Protocol):
+class EstimatorWithErrors(Estimator, Protocol):
     """An estimator that also knows its own error."""
 
     def doubts(self) -> ByRole[Floats]:

@@ -7,19 +7,19 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from splitcore.config.fields import PluginSpec
 from splitcore.errors import SplitbedError, first_problem, unknown
-from splitcore.fields import Choice
 from splitcore.usercode import UserFiles, file_of
 
 
-def make(kind: str, choice: Choice, built_ins: Mapping[str, type], files: UserFiles) -> Any:
+def make(kind: str, choice: PluginSpec, built_ins: Mapping[str, type], files: UserFiles) -> Any:
     if file_of(choice.name):
         cls = files.load(choice.name)
     elif choice.name in built_ins:
         cls = built_ins[choice.name]
     else:
         raise SplitbedError(f"{kind}: {unknown(kind, choice.name, [*built_ins, 'FILE.py:CLASS'])}")
-    with files.blamed(f"making the {kind}"):
+    with files.wrap_user_errors(f"making the {kind}"):
         if not dataclasses.is_dataclass(cls):
             return cls(**choice.options)
         known = inspect.signature(cls).parameters  # type: ignore[arg-type]

@@ -127,7 +127,7 @@ class UserFiles:
         assert spec.loader is not None
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         try:
-            with self.blamed(f"importing {path.name}"):
+            with self.wrap_user_errors(f"importing {path.name}"):
                 spec.loader.exec_module(module)
         finally:
             added = (Counter(sys.path) - Counter(before)).elements()
@@ -139,7 +139,7 @@ class UserFiles:
         return module
 
     @contextmanager
-    def blamed(self, doing: str) -> Iterator[None]:
+    def wrap_user_errors(self, doing: str) -> Iterator[None]:
         """Report an exception in a line, then the part of its traceback that is the user's."""
         try:
             yield

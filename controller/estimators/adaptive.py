@@ -13,7 +13,7 @@ import numpy as np
 
 from controller.estimators.hypercube import FIRST_GUESS, cubes_of
 from splitcore.arrays import ByRole, Floats, Ints
-from splitcore.fields import Count, Positive
+from splitcore.config.fields import Count, Positive
 from splitcore.planning import Estimates
 
 _LEAST_NOISE = 0.005

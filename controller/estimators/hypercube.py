@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from splitcore.arrays import ByRole, Floats, Ints, Mask
-from splitcore.fields import Count
+from splitcore.config.fields import Count
 from splitcore.planning import Estimates
 
 FIRST_GUESS = ByRole(devices=1e9, edges=100e9)

@@ -7,10 +7,10 @@ import numpy as np
 
 from splitcore.arrays import ByRole, Floats
 from splitcore.planning import Estimates
-from splitcore.world import World
+from splitcore.world.world import World
 
 
-def told(world: World, round_number: int) -> ByRole[Estimates]:
+def true_estimates(world: World, round_number: int) -> ByRole[Estimates]:
     speeds = world.expected_flops_per_s(round_number)
     return ByRole(*(Estimates(each, np.full(len(each), np.inf)) for each in speeds))
 
@@ -21,7 +21,7 @@ class Oracle:
         self.world: World
 
     def estimate(self, round_number: int, context: ByRole[Floats]) -> ByRole[Estimates]:
-        return told(self.world, round_number)
+        return true_estimates(self.world, round_number)
 
     def observe(self, context: ByRole[Floats], flops_per_s: ByRole[Mapping[int, float]]) -> None:
         pass

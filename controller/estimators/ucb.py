@@ -9,7 +9,7 @@ import numpy as np
 
 from controller.estimators.hypercube import Hypercube
 from splitcore.arrays import ByRole, Floats
-from splitcore.fields import Amount
+from splitcore.config.fields import Amount
 from splitcore.planning import Estimates
 
 

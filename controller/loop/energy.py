@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from controller.outcomes import Outcome
+from controller.loop.deadline import Outcome
 from splitcore.arrays import Floats
-from splitcore.scenario import Scenario
+from splitcore.config.scenario import Scenario
 from splitcore.schedule.energy import energy_j, power_w
-from splitcore.steps import Resource
+from splitcore.schedule.steps import Resource
 
 _RESOURCES: tuple[Resource, ...] = "device", "up", "down"
 """The steps in which a device computes, sends and receives."""

@@ -10,11 +10,11 @@ time allows.
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import NamedTuple
 
-from controller.attendance import Attendance, Roll
-from controller.cast import Cast
-from controller.fleet import Fleet
+from controller.backends.base import Backend
+from controller.membership.availability import Availability, RoundMembers
+from controller.membership.node_registry import NodeRegistry
 from splitcore.errors import SplitbedError
-from splitcore.faults import NodeId
+from splitcore.ids import NodeId
 
 REST_FACTOR = 50
 """The run goes on for this many times as long as the last checkpoint in memory took."""
@@ -36,9 +36,9 @@ class RecoveryPoint(NamedTuple):
 class ModelKeeper:
     """Makes sure that training never goes on from an older model as if it were the latest."""
 
-    def __init__(self, cast: Cast, fleet: Fleet, attendance: Attendance) -> None:
-        self._cast, self._fleet, self._attendance = cast, fleet, attendance
-        self._has_model = cast.scenario.clock != "simulated"
+    def __init__(self, registry: NodeRegistry, fleet: Backend, availability: Availability) -> None:
+        self._registry, self._fleet, self._attendance = registry, fleet, availability
+        self._has_model = registry.scenario.clock != "simulated"
         self._holders: set[int] = set()
         self.saved: frozenset[int] | None = None
         """The edges whose saved state has all the training so far. None until a round or a save
@@ -55,10 +55,12 @@ class ModelKeeper:
         if node.role and node.number in self._attendance.model_holders():
             self.saved = frozenset({node.number, *(self.saved or ())})
 
-    async def pass_on(self, roll: Roll, saved_at: Mapping[int, int]) -> dict[int, int]:
+    async def pass_on(
+        self, round_members: RoundMembers, saved_at: Mapping[int, int]
+    ) -> dict[int, int]:
         """If no edge that is here has the model, give it to them. Returns whose each was given."""
-        edges, sources = roll.present.edges, self.saved
-        stayed = (edge for edge in edges if NodeId(1, edge) not in roll.arrived)
+        edges, sources = round_members.present.edges, self.saved
+        stayed = (edge for edge in edges if NodeId(1, edge) not in round_members.arrived)
         if not (self._has_model and edges) or self._holders.intersection(stayed):
             return {}
         if sources is None:
@@ -69,5 +71,5 @@ class ModelKeeper:
             raise ModelLost("every edge that had the latest model is lost")
         inherited = {edge: min(sources) for edge in edges if edge not in sources}
         for edge, source in inherited.items():
-            await self._fleet.load_saved(self._cast, NodeId(1, edge), NodeId(1, source))
+            await self._fleet.load_saved(self._registry, NodeId(1, edge), NodeId(1, source))
         return inherited

@@ -3,11 +3,11 @@
 A built-in is a dataclass whose fields are its options in a scenario.
 """
 
-from controller.planners.alternating import Alternating, Matching
 from controller.planners.baselines import Greedy, Local, Random
 from controller.planners.fixed import Fixed
 from controller.planners.joint import Joint
 from controller.planners.lscra import Even, EvenSecond, Lscra
+from controller.planners.sd_hfsl import Alternating, Matching
 
 PLANNERS: dict[str, type] = {
     "joint": Joint,

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from controller.planners.association import IDLE, greedy, within_capacity
-from controller.planners.search import Search, quick_options
+from controller.planners.sd_hfsl_search import Search, quick_options
 from splitcore.errors import SplitbedError
 from splitcore.planning import Plan, Situation
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from splitcore.fields import Whole
+from splitcore.config.fields import Whole
 from splitcore.planning import Assignment, Plan, Situation
 
 

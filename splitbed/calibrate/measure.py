@@ -13,16 +13,16 @@ from torch.nn import functional
 
 from splitbed.calibrate import fit, suite
 from splitbed.calibrate.suite import Case
-from splitcore import host
 from splitcore.arrays import Floats
 from splitcore.config.hardware import Hardware, Validation
 from splitcore.config.power import Power
-from splitcore.learning.network import Network
-from splitcore.learning.operator_counts import OperatorCounter
-from splitcore.learning.processor import Processor
-from splitcore.learning.profiling import Profiler
-from splitcore.learning.reference_workload import FLOPS, ReferenceWorkload
-from splitcore.scenario import Scenario
+from splitcore.config.scenario import Scenario
+from splitcore.learning.compute_device import ComputeDevice
+from splitcore.learning.split_model import SplitModel
+from splitcore.profiling.operator_counts import OperatorCounter
+from splitcore.profiling.profiler import Profiler
+from splitcore.profiling.reference_workload import FLOPS, ReferenceWorkload
+from splitcore.runtime import host
 from splitcore.schedule.cost_model import CostModel
 
 _PRIOR = fit.Prior(fit.uniform_costs(2e-5, 2e-11, 2e-10), [3] * 3, [1] * 3, [0.5] * 3)
@@ -46,7 +46,7 @@ class Check(NamedTuple):
 def calibrate(
     name: str, processor: str, say: Callable[[str], None]
 ) -> tuple[Hardware, list[Check]]:
-    bench = _Bench(Processor(processor))
+    bench = _Bench(ComputeDevice(processor))
     rows: list[tuple[Floats, float]] = []
     for case in suite.layer_stacks():
         say(f"timing {case.name} layers")
@@ -87,7 +87,7 @@ def validation(checks: list[Check]) -> Validation:
 
 
 class _Bench:
-    def __init__(self, processor: Processor) -> None:
+    def __init__(self, processor: ComputeDevice) -> None:
         self._processor, self._device = processor, processor.device
 
     def description(self) -> str:
@@ -125,10 +125,10 @@ class _Bench:
     def check(self, case: Case, hardware: Hardware) -> Check:
         model, samples = case.model, case.shape[0]
         x, y = torch.randn(case.shape), torch.arange(samples) % 10
-        network = Network(model, dict(model.named_children()), functional.cross_entropy)
-        profile = Profiler(network, x, y).counted()
+        split_model = SplitModel(model, dict(model.named_children()), functional.cross_entropy)
+        profile = Profiler(split_model, x, y).counted()
         costs = CostModel(Scenario(), profile, {}, hardware)
-        work = costs.work(("forward", "backward", "update"), network.all_blocks, samples)
+        work = costs.work(("forward", "backward", "update"), split_model.all_blocks, samples)
 
         model, x, y = model.to(self._device), x.to(self._device), y.to(self._device)
         optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)

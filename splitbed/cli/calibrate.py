@@ -9,10 +9,10 @@ import typer
 lazy import torch
 
 from splitbed.cli.program import app, fail, plain_errors
-lazy from splitbed import words
 lazy from splitbed.calibrate import measure
-lazy from splitbed.progress import Progress
-lazy from splitcore.files import replace
+lazy from splitbed.display import formatting
+lazy from splitbed.display.progress import Progress
+lazy from splitcore.runtime.atomic_write import replace
 
 
 @app.command(short_help="Measure this machine, and write a hardware file.")
@@ -41,9 +41,9 @@ def calibrate(
 
     typer.echo(f"\n{'not in the fit':<20}{'batch':>6}{'measured':>12}{'predicted':>12}{'error':>8}")
     for each in checks:
-        times = (f"{words.duration(s):>12}" for s in (each.measured_s, each.predicted_s))
+        times = (f"{formatting.duration(s):>12}" for s in (each.measured_s, each.predicted_s))
         typer.echo(f"{each.name:<20}{each.batch_size:>6}{''.join(times)}{each.error:>+8.0%}")
     median, worst = hardware.validation.median_error, hardware.validation.worst_error
     typer.echo(f"\nprediction error: {median:.0%} at the median, {worst:.0%} at worst")
-    typer.echo(f"speed on the reference workload: {words.quantity(hardware.speed, 'FLOP/s')}")
+    typer.echo(f"speed on the reference workload: {formatting.quantity(hardware.speed, 'FLOP/s')}")
     typer.echo(f"wrote {out}; to use it, give a group of devices `hardware: {out}`")

@@ -19,15 +19,15 @@ from splitbed.cli.program import (
     fail,
     plain_errors,
 )
+lazy from splitbed.display.profile_table import measure, stage_table, table
+lazy from splitbed.display.progress import Progress
 lazy from splitbed.doctor.checks import examine
-lazy from splitbed.launch import launch
+lazy from splitbed.launch.launch import launch
 lazy from splitbed.privacy import figures, tables
-lazy from splitbed.privacy.subject import Subject
-lazy from splitbed.privacy.view import look
-lazy from splitbed.profile_table import measure, stage_table, table
-lazy from splitbed.progress import Progress
-lazy from splitbed.scenario_file import read_scenario
-lazy from splitbed.verify import compare
+lazy from splitbed.privacy.audit import look
+lazy from splitbed.privacy.target import Subject
+lazy from splitbed.scenarios.load import read_scenario
+lazy from splitbed.verify.compare import compare
 
 
 @app.command(short_help="Compare a scenario's training with plain PyTorch.")

@@ -8,7 +8,7 @@ lazy from importlib.metadata import version
 import typer
 
 lazy from splitcore.errors import SplitbedError
-lazy from splitcore.interrupt import Interrupted
+lazy from splitcore.runtime.interrupt import Interrupted
 lazy from splitcore.runtime.output import discard_stdout
 
 app = typer.Typer(

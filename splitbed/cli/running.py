@@ -14,10 +14,10 @@ from splitbed.cli.program import (
     exit_unless_finished,
     plain_errors,
 )
-lazy from splitbed import resuming
-lazy from splitbed.attended import attend
-lazy from splitbed.launch import launch
-lazy from splitbed.scenario_file import read_scenario
+lazy from splitbed.launch import resumption
+lazy from splitbed.launch.interactive import run_interactively
+lazy from splitbed.launch.launch import launch
+lazy from splitbed.scenarios.load import read_scenario
 
 Dashboard = Annotated[bool, typer.Option(help="Serve a live dashboard on 127.0.0.1.")]
 Port = Annotated[int, typer.Option(metavar="PORT", min=0, max=65535, help="0 is any that is free.")]
@@ -44,7 +44,9 @@ def run(
     with plain_errors():
         chosen = read_scenario(scenario, settings or [])
         start = partial(launch, chosen, Path(scenario).stem, out, attach)
-        folder = attend(start, dashboard_port if dashboard else None, report, tensorboard)
+        folder = run_interactively(
+            start, dashboard_port if dashboard else None, report, tensorboard
+        )
         exit_unless_finished(folder.summary)
 
 
@@ -59,6 +61,6 @@ def resume(
 ) -> None:
     """Go back to a stopped run's last checkpoint, redo the rounds since, and finish it."""
     with plain_errors():
-        start = partial(resuming.resume, folder, attach)
-        done = attend(start, dashboard_port if dashboard else None, report, tensorboard)
+        start = partial(resumption.resume, folder, attach)
+        done = run_interactively(start, dashboard_port if dashboard else None, report, tensorboard)
         exit_unless_finished(done.summary)

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from splitbed.cli.program import app, plain_errors
-lazy from splitbed.certificates import TOKEN, write_secrets
+lazy from splitbed.launch.certificates import TOKEN, write_secrets
+lazy from splitcore.wire.tls import TLS_VARIABLE
 lazy from splitcore.wire.token import FILE_VARIABLE
-lazy from splitcore.wire.transport import TLS_VARIABLE
 
 
 @app.command(short_help="Make the keys for a testbed on several machines.")

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from splitbed.cli.program import app, plain_errors
-lazy from splitbed.reference.schema import schema_text
-lazy from splitbed.reference.starter import write_starter
+lazy from splitbed.scenarios.schema.json_schema import schema_text
+lazy from splitbed.scenarios.schema.starter import write_starter
 
 
 @app.command(short_help="Write a commented scenario to start from.")

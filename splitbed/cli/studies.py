@@ -6,16 +6,10 @@ from typing import Annotated
 import typer
 lazy from rich.console import Console
 
-from splitbed.cli.program import (
-    ScenarioName,
-    Settings,
-    app,
-    fail,
-    plain_errors,
-)
+from splitbed.cli.program import ScenarioName, Settings, app, fail, plain_errors
 lazy from splitbed.reproduce import command
 lazy from splitbed.sweeps.grid import read_axes
-lazy from splitbed.sweeps.study import study
+lazy from splitbed.sweeps.sweep import run_sweep
 
 
 @app.command(short_help="Run a grid of settings on the same seeds, and compare them.")
@@ -46,7 +40,7 @@ def sweep(
     """
     with plain_errors():
         axes = read_axes(vary or [])
-        found = study(scenario, axes, settings or [], seeds, baselines, target, jobs, out)
+        found = run_sweep(scenario, axes, settings or [], seeds, baselines, target, jobs, out)
     typer.echo(f"\n{found}\n\ntables, figures and runs are in {found.path}")
     if found.failures:
         fail(f"these have no figures, since a run of theirs failed: {'; '.join(found.failures)}")

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from splitbed.report.following import Showing
+from splitbed.report.live import Snapshot
 from splitcore.errors import SplitbedError
 from splitcore.wire.rpc import split_address
 lazy from splitbed.dashboard.server import serve
@@ -21,7 +21,7 @@ _LAST_LOOK_S = 3
 
 
 @contextmanager
-def dashboard(address: str, source: Callable[[], Showing]) -> Iterator[str]:
+def dashboard(address: str, source: Callable[[], Snapshot]) -> Iterator[str]:
     """Serve what `source` shows, and give the URL with its token. Port 0 is any that is free."""
     try:
         listening = socket.create_server(split_address(address))

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from splitbed.report import page
 from splitbed.report.charts import charts_of
 from splitbed.report.drawing import Chart
-from splitbed.report.following import Showing
-from splitcore import host
+from splitbed.report.live import Snapshot
+from splitcore.runtime import host
 
 PAUSE_S = 1.0 if host.cores() > 4 else 3.0
 """Between updates. The browser is often on the same host, and each costs it some 30 ms."""
@@ -49,10 +49,10 @@ class _Drawn(NamedTuple):
 
 
 class Board:
-    def __init__(self, source: Callable[[], Showing], closing: threading.Event) -> None:
+    def __init__(self, source: Callable[[], Snapshot], closing: threading.Event) -> None:
         self._source, self._closing, self._lock = source, closing, threading.Lock()
         self._for_parts, self._for_charts = Allowance(_PARTS_SHARE), Allowance(_CHARTS_SHARE)
-        self._showing = Showing("", None, "")
+        self._showing = Snapshot("", None, "")
         self._stamps = itertools.count(time.time_ns() // 1000)  # unlike an earlier server's
         self._stamp = next(self._stamps)
         self._parts: Mapping[str, str] = {}
@@ -96,7 +96,7 @@ class Board:
             with self._for_parts.spent():
                 self._show(now)
 
-    def _show(self, showing: Showing) -> None:
+    def _show(self, showing: Snapshot) -> None:
         self._showing, self._stamp = showing, next(self._stamps)
         self._parts = page.parts(showing.history, "running") if showing.history else {}
         self._charts = charts_of(showing.history) if showing.history else {}
@@ -118,5 +118,5 @@ class Board:
         self._drawn[name] = _Drawn(self._stamp, history.whole[-1]["round"], html)
 
 
-def _has_ended(showing: Showing) -> bool:
+def _has_ended(showing: Snapshot) -> bool:
     return bool(showing.history and showing.history.summary.get("status"))

@@ -17,7 +17,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from splitbed.dashboard.board import Board
-from splitbed.report.following import Showing
+from splitbed.report.live import Snapshot
 from splitbed.report.page import render
 
 _HOSTS = ["127.0.0.1", "localhost"]
@@ -36,7 +36,7 @@ _HEADERS = {
 
 
 def serve(
-    listening: socket.socket, source: Callable[[], Showing], closing: threading.Event, token: str
+    listening: socket.socket, source: Callable[[], Snapshot], closing: threading.Event, token: str
 ) -> None:
     """Until `closing` is set. A page that is waiting for news then gets the last."""
     board = Board(source, closing)
@@ -63,7 +63,7 @@ def _app(board: Board, token: str) -> Starlette:
     def page(_: Request) -> Response:
         return HTMLResponse(render("dashboard", title="dashboard", token=token))
 
-    def script(_: Request) -> Response:
+    def builder(_: Request) -> Response:
         text = (files("splitbed.dashboard") / "dashboard.js").read_bytes()
         return Response(text, media_type="text/javascript")
 
@@ -73,7 +73,7 @@ def _app(board: Board, token: str) -> Starlette:
         return JSONResponse(board.update(asked.get("stamp"), in_view))
 
     return Starlette(
-        routes=[Route("/", page), Route("/dashboard.js", script), Route("/update", update)],
+        routes=[Route("/", page), Route("/dashboard.js", builder), Route("/update", update)],
         middleware=[
             Middleware(TrustedHostMiddleware, allowed_hosts=_HOSTS, www_redirect=False),
             Middleware(_requiring, token),

@@ -9,13 +9,13 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from splitbed.attach import WAIT_S, attached
-from splitbed.report.following import Showing
+from splitbed.launch.attach import WAIT_S, attached
 from splitbed.report.history import Recorder
-from splitbed.run_files import Record
+from splitbed.report.live import Snapshot
+from splitbed.results.reader import Record
 from splitcore.errors import SplitbedError
 from splitcore.wire import rpc
-from splitcore.wire.rpc import Broken, Peer
+from splitcore.wire.rpc import ConnectionLost, Peer
 from splitcore.wire.v1.controller_pb2 import Recent, Seen
 
 
@@ -28,15 +28,15 @@ class Testbed:
         self._recorder: Recorder | None = None
         self._summary: Record = {}
 
-    def showing(self) -> Showing:
+    def showing(self) -> Snapshot:
         try:
             self._run(self._catch_up())
-        except Broken, TimeoutError:
+        except ConnectionLost, TimeoutError:
             self._notice = "the controller does not answer"
         except SplitbedError as error:
             self._notice = str(error)
         history = self._recorder.history(self._summary) if self._recorder else None
-        return Showing(self._seen.run, history, self._notice)
+        return Snapshot(self._seen.run, history, self._notice)
 
     async def ask(self) -> Recent:
         recent: Recent = await self._controller.call(rpc.CONTROLLER, "Watch", self._seen)
@@ -77,7 +77,7 @@ def testbed_at(address: str) -> Iterator[Testbed]:
             testbed = Testbed(run(stack.enter_async_context(attached(address))), run)
             run(asyncio.wait_for(testbed.ask(), WAIT_S))  # a wrong token is refused here
             yield testbed
-        except Broken, TimeoutError:
+        except ConnectionLost, TimeoutError:
             raise SplitbedError(f"the controller at {address} went away") from None
         finally:
             run(stack.aclose())

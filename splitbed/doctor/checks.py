@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from splitbed.doctor import probes
-from splitbed.run_files import Record
+from splitbed.results.reader import Record
 
 _LINKS = 16
 _TRANSFER_S = 0.1

@@ -12,12 +12,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from splitbed.launch import launch
-from splitbed.run_files import Record
-from splitbed.scenario_file import settled
-from splitbed.watcher import Watcher
+from splitbed.launch.callbacks import Callback
+from splitbed.launch.launch import launch
+from splitbed.results.reader import Record
+from splitbed.scenarios.load import validated
 from splitcore.errors import SplitbedError
-from splitcore.interrupt import Interrupted
+from splitcore.runtime.interrupt import Interrupted
 
 Given = dict[str, Any]
 """A scenario, as its file would state it."""
@@ -41,7 +41,7 @@ _ALWAYS: Given = {
 def play(given: Given, attach: str | None = None) -> list[Record]:
     """Run a probe, and keep only its rounds."""
     with TemporaryDirectory(prefix="splitbed-") as scratch:
-        scenario = settled(json.loads(json.dumps(_ALWAYS | given)), [], "probe")
+        scenario = validated(json.loads(json.dumps(_ALWAYS | given)), [], "probe")
         folder = launch(scenario, "probe", Path(scratch), attach, kept := _Kept())
     if folder.summary["status"] == "interrupted":
         raise Interrupted
@@ -52,7 +52,7 @@ def play(given: Given, attach: str | None = None) -> list[Record]:
     return kept.rounds
 
 
-class _Kept(Watcher):
+class _Kept(Callback):
     def __init__(self) -> None:
         self.rounds: list[Record] = []
 

@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torch.nn import functional
 
-from splitbed.palette import BLACK, BLUE, GREEN, GREY, ORANGE
-from splitbed.plotting import save, tidy, whole_numbers
-from splitbed.privacy.view import BARE, CORRELATION, GUESSES, View
+from splitbed.display.palette import BLACK, BLUE, GREEN, GREY, ORANGE
+from splitbed.display.plotting import save, tidy, whole_numbers
+from splitbed.privacy.audit import BARE, CORRELATION, GUESSES, View
 
 _TILE, _GAP = 96, 6
 """In pixels."""

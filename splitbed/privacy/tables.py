@@ -8,8 +8,8 @@ from pathlib import Path
 from rich import box
 from rich.table import Table
 
-from splitbed.privacy.view import CORRELATION, GUESSES, SENT, View
-from splitcore.schemes import SCHEMES
+from splitbed.privacy.audit import CORRELATION, GUESSES, SENT, View
+from splitcore.schedule.schemes import SCHEMES
 
 
 def told(view: View) -> Iterator[str | Table]:

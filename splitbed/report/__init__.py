@@ -13,7 +13,7 @@ lazy from matplotlib.figure import Figure
 from splitbed.report.history import History
 from splitbed.report.reading import read_history
 from splitbed.report.trace import trace
-from splitcore.files import replace
+from splitcore.runtime.atomic_write import replace
 lazy from splitbed.report.charts import charts_of
 lazy from splitbed.report.drawing import Figures
 lazy from splitbed.report.page import report

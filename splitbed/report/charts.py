@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from splitbed.fidelity import in_words
 from splitbed.report import gantt, plans, series
 from splitbed.report.drawing import Chart
 from splitbed.report.history import History
-from splitbed.run_files import Record
+from splitbed.results.fidelity import in_words
+from splitbed.results.reader import Record
 
 AGAINST = {"": ("round", "rounds"), "_time": ("time_s", "time")}
 """By the ending of a chart's name, the key that it is drawn against, and a word for that."""

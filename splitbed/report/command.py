@@ -8,7 +8,7 @@ from splitbed.report import REPORT, TRACE, charts, comparison, write_history
 from splitbed.report.drawing import Figures
 from splitbed.report.reading import read_history
 from splitcore.errors import SplitbedError
-from splitcore.files import replace
+from splitcore.runtime.atomic_write import replace
 
 
 def report_on(folders: Sequence[Path], out: Path | None, rounds: str | None) -> Iterator[str]:

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from splitbed import palette, words
-from splitbed.plotting import line_look
+from splitbed.display import formatting, palette
+from splitbed.display.formatting import SPENT
+from splitbed.display.plotting import line_look
 from splitbed.report import series
 from splitbed.report.charts import AGAINST
 from splitbed.report.drawing import Chart, Key, swatch
 from splitbed.report.history import History
 from splitbed.report.page import card, render, tiles
-from splitbed.words import SPENT
 from splitcore.arrays import Floats
 
 Runs = Mapping[str, History]
@@ -126,10 +126,10 @@ def _time(runs: Runs, axes: Axes) -> Key:
 
 def _bytes(runs: Runs, axes: Axes) -> Key:
     most = max(each.sent_bytes.total() / max(len(each.rounds), 1) for each in runs.values())
-    size, unit = words.scale(most, "B")
-    legs = words.LEGS | {leg: "" for each in runs.values() for leg in each.sent_bytes}
+    size, unit = formatting.scale(most, "B")
+    legs = formatting.LEGS | {leg: "" for each in runs.values() for leg in each.sent_bytes}
     parts = {
-        words.leg(leg): (colour, [each.sent_bytes[leg] / size for each in runs.values()])
+        formatting.leg(leg): (colour, [each.sent_bytes[leg] / size for each in runs.values()])
         for leg, colour in zip(legs, itertools.cycle(palette.KINDS))
     }
     axes.set_xlabel(unit)
@@ -145,7 +145,7 @@ def _stacked(runs: Runs, totals: Mapping[str, tuple[str, Sequence[float]]], axes
             axes.barh(range(len(runs)), widths, 0.6, left, color=colour)
             key.append(swatch(label, colour))
             left = left + widths
-    labels = [words.printable(name, _LABEL_LETTERS) for name in runs]
+    labels = [formatting.printable(name, _LABEL_LETTERS) for name in runs]
     axes.set_yticks(range(len(runs)), labels, parse_math=False)
     axes.set_xlim(0, 1.03 * left.max() or 1)
     axes.invert_yaxis()
@@ -157,7 +157,7 @@ def _differences(runs: Runs) -> dict[str, list[str]]:
     """Each key whose value is not the same in all the scenarios."""
     settings = [dict(_flat(history.scenario)) for history in runs.values()]
     keys = dict.fromkeys(key for each in settings for key in each if key != "name")
-    values = {key: [each.get(key, words.NOTHING) for each in settings] for key in keys}
+    values = {key: [each.get(key, formatting.NOTHING) for each in settings] for key in keys}
     return {key: each for key, each in values.items() if len(set(each)) > 1}
 
 

@@ -15,8 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from splitbed.plotting import save, settings, tidy
-from splitbed.words import printable
+from splitbed.display.formatting import printable
+from splitbed.display.plotting import save, settings, tidy
 
 Key = Sequence[tuple[str, Artist]]
 """The entries of a legend."""

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.path import Path
 
-from splitbed import palette
+from splitbed.display import palette
+from splitbed.display.formatting import SPENT
 from splitbed.report.drawing import Key, swatch
 from splitbed.report.history import number_of, slowest_devices
-from splitbed.run_files import Record
-from splitbed.words import SPENT
+from splitbed.results.reader import Record
 
 MOST_ROWS = 250
 _NAMED_ROWS = 25

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splitbed.fidelity import Errors, Gauge, fidelity
-from splitbed.run_files import Record
+from splitbed.results.fidelity import Errors, FidelityMeter, fidelity
+from splitbed.results.reader import Record
 from splitcore.arrays import Floats
 
 WHOLE_STEPS = 12_000
@@ -120,7 +120,7 @@ class Recorder:
 
     def __init__(self, name: str, scenario: Record, whole_steps: float = WHOLE_STEPS) -> None:
         self._name, self._scenario = scenario.get("name") or name, scenario
-        self._gauge, self._steps_left = Gauge(scenario), whole_steps
+        self._gauge, self._steps_left = FidelityMeter(scenario), whole_steps
         self._rounds: list[Round] = []
         self._first: list[Record] = []
         self._latest: tuple[int, Sequence[Record]] = 0, ()

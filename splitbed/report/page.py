@@ -11,14 +11,14 @@ from weakref import WeakKeyDictionary
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from splitbed import words
-from splitbed.fidelity import hardware_in_words, in_words
+from splitbed.display import formatting
+from splitbed.display.formatting import counted
 from splitbed.report.charts import charts_of
 from splitbed.report.drawing import Chart, svg
 from splitbed.report.history import History
 from splitbed.report.topology import topology
-from splitbed.scenario_file import to_yaml
-from splitbed.words import counted
+from splitbed.results.fidelity import hardware_in_words, in_words
+from splitbed.scenarios.load import to_yaml
 
 _templates = Environment(
     loader=PackageLoader("splitbed.report"),
@@ -28,7 +28,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"words": words, "counted": counted}
+_templates.globals |= {"words": formatting, "counted": counted}
 
 _cards: WeakKeyDictionary[History, dict[str, Markup]] = WeakKeyDictionary()
 _drawing = threading.Lock()
@@ -98,11 +98,13 @@ def tiles(history: History) -> dict[str, str]:
     device_rounds = sum(len(each.places) for each in history.rounds)
     took_part = history.column("participants").sum()
     return {
-        "accuracy": words.percent(history.accuracy),
-        "emulated time": words.duration(latencies.sum()),
-        "mean round": words.duration(latencies.mean() if len(latencies) else None),
-        "sent": words.quantity(history.sent_bytes.total(), "B"),
-        "energy": words.energy(history.column("energy_j").sum() if history.has_energy else None),
-        "device memory": words.quantity(history.summary.get("memory_bytes"), "B"),
-        "took part": words.percent(took_part / device_rounds if device_rounds else None),
+        "accuracy": formatting.percent(history.accuracy),
+        "emulated time": formatting.duration(latencies.sum()),
+        "mean round": formatting.duration(latencies.mean() if len(latencies) else None),
+        "sent": formatting.quantity(history.sent_bytes.total(), "B"),
+        "energy": formatting.energy(
+            history.column("energy_j").sum() if history.has_energy else None
+        ),
+        "device memory": formatting.quantity(history.summary.get("memory_bytes"), "B"),
+        "took part": formatting.percent(took_part / device_rounds if device_rounds else None),
     }

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 
-from splitbed import palette, words
-from splitbed.plotting import whole_numbers
+from splitbed.display import formatting, palette
+from splitbed.display.plotting import whole_numbers
 from splitbed.report.drawing import Key, swatch
 from splitbed.report.history import History, Place, number_of
 from splitbed.report.series import label_x, stack
@@ -28,7 +28,9 @@ def cuts(history: History, axes: Axes) -> Key:
         if place.status == "ok":
             used[place.cuts] += count
     usual = sorted(each for each, _ in used.most_common(len(palette.KINDS)))
-    looks = {each: (words.cuts(each), palette.KINDS[index]) for index, each in enumerate(usual)}
+    looks = {
+        each: (formatting.cuts(each), palette.KINDS[index]) for index, each in enumerate(usual)
+    }
     left_out = _paint(history, axes, lambda place: looks.get(place.cuts, _OTHER)[1])
     shown = [*looks.values(), *([_OTHER] if len(used) > len(looks) else [])]
     return [*(swatch(*look) for look in shown), *left_out]

@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from splitbed.report.history import WHOLE_STEPS, History, Recorder
-from splitbed.run_files import read_rounds, read_summary
+from splitbed.results.reader import read_rounds, read_summary
 from splitcore.errors import SplitbedError, one_line
 
 _DAMAGE = ValueError, LookupError, TypeError, AttributeError, YAMLError

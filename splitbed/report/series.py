@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from splitbed import palette, words
-from splitbed.plotting import whole_numbers
+from splitbed.display import formatting, palette
+from splitbed.display.formatting import SPENT
+from splitbed.display.plotting import whole_numbers
 from splitbed.report.drawing import Key, swatch
 from splitbed.report.history import History
-from splitbed.words import SPENT
 from splitcore.arrays import Floats
 
 _POINTS = 250
@@ -137,7 +137,7 @@ def estimates(history: History, axes: Axes) -> Key:
     true = np.nan_to_num(speeds[..., 0])
     ranked = np.argsort(true.sum(0) / np.maximum((true > 0).sum(0), 1))
     shown = dict.fromkeys(ranked[[0, len(ranked) // 2, -1]].tolist())
-    size, unit = words.scale(true.max(), "FLOP/s")
+    size, unit = formatting.scale(true.max(), "FLOP/s")
     key, each = [], stride(history)
     for device, colour in zip(shown, (palette.ORANGE, palette.GREEN, palette.BLUE), strict=False):
         real, told = speeds[::each, device].T / size
@@ -183,18 +183,18 @@ def regret(history: History, axes: Axes) -> Key:
 
 
 def legs(history: History) -> list[str]:
-    return [name for name in words.LEGS | dict(history.sent_bytes) if history.sent_bytes[name]]
+    return [name for name in formatting.LEGS | dict(history.sent_bytes) if history.sent_bytes[name]]
 
 
 def bytes_per_leg(history: History, axes: Axes) -> None:
     names = legs(history)
-    labels = [words.leg(name) for name in names]
+    labels = [formatting.leg(name) for name in names]
     sent = np.array([history.sent_bytes[name] for name in names]) / len(history.rounds)
-    size, unit = words.scale(sent.max(), "B")
+    size, unit = formatting.scale(sent.max(), "B")
     by_direction = {"up": palette.AMBER, "down": palette.SKY}
     colours = [by_direction.get(label.split()[-1], palette.PINK) for label in labels]
     bars = axes.barh(labels, sent / size, 0.65, color=colours)
-    axes.bar_label(bars, [words.quantity(each, "B") for each in sent], padding=3)
+    axes.bar_label(bars, [formatting.quantity(each, "B") for each in sent], padding=3)
     axes.set(xlabel=f"mean over rounds, all devices ({unit})", xlim=(0, 1.18 * sent.max() / size))
     axes.invert_yaxis()
     axes.grid(False, axis="y")

@@ -2,9 +2,9 @@
 
 from typing import Any, Self
 
-from splitbed.run_files import Record
-from splitbed.run_folder import RunFolder
-from splitbed.watcher import Watcher
+from splitbed.launch.callbacks import Callback
+from splitbed.results.reader import Record
+from splitbed.results.writer import RunFolder
 from splitcore.errors import SplitbedError
 
 _TAGS = {
@@ -15,7 +15,7 @@ _TAGS = {
 }
 
 
-class TensorBoard(Watcher):
+class TensorBoard(Callback):
     """The step is the round."""
 
     def __init__(self) -> None:

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from splitbed import palette
+from splitbed.display import palette
 from splitbed.report.history import number_of
-from splitbed.run_files import Record
+from splitbed.results.reader import Record
 
 MOST_DEVICES = 400
 _ROW_DEVICES, _ROW_EDGES, _ROW_WIDTH = 8, 6, 380

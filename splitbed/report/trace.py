@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from splitbed.report.history import History, number_of, slowest_devices
-from splitbed.run_files import Record
+from splitbed.results.reader import Record
 
 MOST_DEVICES = 1000
 _PLACING = {"name", "resource", "start_s", "duration_s"}

@@ -11,9 +11,9 @@ from rich.table import Table
 from splitbed.reproduce import sd_hfsl, u_psl
 from splitbed.reproduce.findings import Findings
 from splitbed.reproduce.publishing import publish
-from splitbed.sweeps.claiming import claimed
+from splitbed.sweeps.lock import claimed
 from splitcore.errors import SplitbedError, unknown
-from splitcore.process import ONE_THREAD
+from splitcore.runtime.process import ONE_THREAD
 lazy from splitbed.reproduce import sd_hfsl_training, u_psl_training
 
 PRESETS = {"sd-hfsl": "sd-hfsl-paper", "sd-hfsl-second": "sd-hfsl-second", "u-psl": "u-psl-paper"}

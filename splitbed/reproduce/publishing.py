@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from splitbed.plotting import line_look, save, tidy, whole_numbers
+from splitbed.display.plotting import line_look, save, tidy, whole_numbers
 from splitbed.reproduce.findings import Chart, Claim, Findings, Pictures
 from splitbed.sweeps.intervals import interval
 

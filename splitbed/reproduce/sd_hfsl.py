@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from controller.dispatch import Dispatcher
-from controller.estimators.oracle import told
-from controller.trace_files import read_traces
+from controller.estimators.oracle import true_estimates
+from controller.planning.situation import SituationBuilder
+from controller.run.trace_files import read_traces
 from splitbed.reproduce.findings import (
     Curve,
     Findings,
@@ -19,14 +19,14 @@ from splitbed.reproduce.findings import (
     whether,
 )
 from splitbed.reproduce.trials import Trials, profile_of, run_trials
-from splitbed.scenario_file import read_scenario
+from splitbed.scenarios.load import read_scenario
 from splitcore.arrays import ByRole, Floats
+from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
-from splitcore.profile import Profile
-from splitcore.scenario import Scenario
-from splitcore.script import Script
+from splitcore.schedule.builder import ScheduleBuilder
+from splitcore.schedule.profile import Profile
 from splitcore.usercode import UserFiles
-from splitcore.world import World
+from splitcore.world.world import World
 
 ALGORITHMS = {
     "proposed": [],
@@ -70,13 +70,15 @@ def reproduce(preset: str, settings: Sequence[str], count: int, folder: Path) ->
 
 def _table_4(found: Findings, base: Scenario, profile: Profile, count: int) -> None:
     """The paper takes one device at random. We take the median over all, each on its best edge."""
-    script = Script(base, profile, [base.train.batch_size] * base.device_count)
+    builder = ScheduleBuilder(base, profile, [base.train.batch_size] * base.device_count)
     everyone = ByRole(list(range(base.device_count)), list(range(base.edges.count)))
     seconds, traces = [], read_traces(base, UserFiles({}))
     for seed in range(count):
         world = World(base.model_copy(update={"seed": seed}), traces)
-        dispatcher = Dispatcher(base, script, world.delay_s)
-        situation = dispatcher.situation(1, everyone, world.conditions(1), told(world, 1), {})
+        situation_builder = SituationBuilder(base, builder, world.delay_s)
+        situation = situation_builder.situation(
+            1, everyone, world.conditions(1), true_estimates(world, 1), {}
+        )
         seconds.append(situation.seconds().min(axis=1))
     by_device, last = np.concatenate(seconds), len(profile.blocks) - 1
     table = np.full((last - 1, last), np.nan)

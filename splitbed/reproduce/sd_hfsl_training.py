@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from controller.simulation import simulate
-from controller.workload import without_data
+from controller.run.in_process import simulate
+from controller.run.workload import without_data
 from splitbed.reproduce.findings import Curve, Findings, all_of, clears, listed
 from splitbed.reproduce.sd_hfsl import ALGORITHMS, BASELINES
 from splitbed.reproduce.training import Trained, data_at, if_any_learnt, train
 from splitbed.reproduce.trials import profile_of
-from splitbed.scenario_file import read_scenario
-from splitcore.scenario import Scenario
-from splitcore.units import DURATION, SPEED
+from splitbed.scenarios.load import read_scenario
+from splitcore.config.scenario import Scenario
+from splitcore.config.units import DURATION, SPEED
 
 _MODELS = {"alexnet": [], "vgg16": [], "resnet18": ["model.stem=imagenet"]}
 _WIDTH, _ROUNDS = 1 / 8, 120

@@ -10,10 +10,10 @@ import numpy as np
 
 from splitbed.reproduce.findings import Verdict
 from splitbed.sweeps.pool import Pool
-from splitbed.sweeps.runs import Kept, Wanted, finished
+from splitbed.sweeps.runs import CachedRun, RunSpec, finished
 from splitcore.arrays import Floats, Ints
+from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
-from splitcore.scenario import Scenario
 
 
 class Trained(NamedTuple):
@@ -55,7 +55,7 @@ def data_at(root: Path | None, name: str) -> list[str]:
 def train[Key: tuple[Hashable, ...]](
     scenarios: Mapping[Key, Scenario], folder: Path
 ) -> dict[Key, Trained]:
-    wanted = {key: Wanted(each, " ".join(map(str, key))) for key, each in scenarios.items()}
+    wanted = {key: RunSpec(each, " ".join(map(str, key))) for key, each in scenarios.items()}
     trained = {}
     with Pool() as pool:
         for key, outcome in finished(wanted, folder / "training", pool):
@@ -65,7 +65,7 @@ def train[Key: tuple[Hashable, ...]](
     return {key: trained[key] for key in scenarios}
 
 
-def _read(kept: Kept) -> Trained:
+def _read(kept: CachedRun) -> Trained:
     assert kept.folder is not None
     tested = kept.rounds[np.isfinite(kept.rounds["accuracy"])]
     return Trained(

@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from controller.merits import Played
-from controller.simulation import simulate
-from controller.workload import without_data
-from splitbed.preparing import prepared
-from splitbed.progress import Tally
-from splitbed.sweeps.identity import identity
+from controller.loop.result import RoundResult
+from controller.run.in_process import simulate
+from controller.run.workload import without_data
+from splitbed.display.progress import ProgressBar
+from splitbed.results.load_workload import load_workload
+from splitbed.sweeps.cache_key import identity
 from splitbed.sweeps.pool import Pool
-from splitcore import host
 from splitcore.arrays import Floats
+from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
-from splitcore.profile import Profile
-from splitcore.scenario import Scenario
+from splitcore.runtime import host
+from splitcore.schedule.profile import Profile
 
 
 class Trials(NamedTuple):
@@ -31,7 +31,7 @@ class Trials(NamedTuple):
 
 
 def profile_of(scenario: Scenario) -> Profile:
-    with prepared(scenario) as workload:
+    with load_workload(scenario) as workload:
         return workload.profile
 
 
@@ -52,7 +52,7 @@ def run_trials[Key: Hashable](
     }
     total = len({*each for each in paths.values()})
     tasks = {path: partial(_trial, scenario, profile, path) for path, scenario in missing.items()}
-    with Pool() as pool, Tally("simulating trials", total, total - len(missing)) as tally:
+    with Pool() as pool, ProgressBar("simulating trials", total, total - len(missing)) as tally:
         for _, outcome in pool.outcomes(tasks, host.cores()):
             if isinstance(outcome, SplitbedError):
                 raise outcome
@@ -61,7 +61,7 @@ def run_trials[Key: Hashable](
 
 
 def _trial(scenario: Scenario, profile: Profile, path: Path) -> None:
-    def keep(played: Played) -> tuple[float, int, float]:
+    def keep(played: RoundResult) -> tuple[float, int, float]:
         return played.latency_s, len(played.participants), played.throughput
 
     draft = path.with_suffix(f".{os.getpid()}.npy")

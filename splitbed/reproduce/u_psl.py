@@ -8,9 +8,9 @@ import numpy as np
 
 from splitbed.reproduce.findings import Curve, Findings, above_zero, all_of, listed
 from splitbed.reproduce.trials import profile_of, run_trials
-from splitbed.scenario_file import read_scenario
+from splitbed.scenarios.load import read_scenario
 from splitcore.arrays import Floats
-from splitcore.fields import Span
+from splitcore.config.fields import Range
 
 _PLANNERS = {"LSCRA": "lscra", "benchmark a": "even", "benchmark b": "even-second"}
 _BENCHMARKS = list(_PLANNERS)[1:]
@@ -57,8 +57,8 @@ def reproduce(preset: str, settings: Sequence[str], count: int, folder: Path) ->
     return found
 
 
-def _speed(ghz: float) -> Span:
-    return Span(*[ghz * 1e9 * _FLOPS_A_CYCLE] * 2)
+def _speed(ghz: float) -> Range:
+    return Range(*[ghz * 1e9 * _FLOPS_A_CYCLE] * 2)
 
 
 def _claims(found: Findings, by_server: dict[str, Floats], by_clients: dict[str, Floats]) -> None:

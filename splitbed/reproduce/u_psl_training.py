@@ -9,12 +9,12 @@ import torch
 from safetensors.torch import load_file
 from torch.nn import functional
 
-from splitbed.preparing import prepared
 from splitbed.reproduce.findings import Curve, Findings, Pictures, all_of, clears, listed, whether
 from splitbed.reproduce.training import Trained, data_at, if_any_learnt, train
-from splitbed.scenario_file import read_scenario
+from splitbed.results.load_workload import load_workload
+from splitbed.scenarios.load import read_scenario
+from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
-from splitcore.scenario import Scenario
 
 _SCHEMES = "U-PSL", "PSL", "SFL", "U-SFL"
 _PARTITIONS = {"IID": "iid", "non-IID": "dirichlet"}
@@ -102,16 +102,16 @@ def _figure_3(found: Findings, case: str, runs: Mapping[str, Trained]) -> None:
 
 
 def _figure_4(found: Findings, scenario: Scenario, run: Trained) -> None:
-    with prepared(scenario) as workload:
-        material = workload.material
-    assert material is not None
-    network = material.network
-    network.model.load_state_dict(load_file(run.folder / "model.safetensors"))
-    images, _ = network.batch(material.dataset.test, slice(100))
+    with load_workload(scenario) as workload:
+        model_and_data = workload.model_and_data
+    assert model_and_data is not None
+    split_model = model_and_data.split_model
+    split_model.model.load_state_dict(load_file(run.folder / "model.safetensors"))
+    images, _ = split_model.batch(model_and_data.dataset.test, slice(100))
     panels, likeness = {"raw image": images[0].permute(1, 2, 0).double().numpy()}, {}
     for cut in _CUTS:
         with torch.no_grad():
-            smashed = torch.nn.Sequential(*network.blocks[:cut]).eval()(images)
+            smashed = torch.nn.Sequential(*split_model.blocks[:cut]).eval()(images)
         panels[f"after block {cut}, mean of channels"] = smashed[0].mean(0).double().numpy()
         grey = functional.adaptive_avg_pool2d(images.mean(1, keepdim=True), smashed.shape[2:])
         one, other = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from splitbed.run_files import Record
+from splitbed.results.reader import Record
 
 _MOST_LAG = 0.05
 """As a fraction of the emulated time."""

@@ -10,11 +10,11 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from splitbed import palette
-from splitbed.plotting import line_look, settings, tidy, whole_numbers
+from splitbed.display import palette
+from splitbed.display.plotting import line_look, settings, tidy, whole_numbers
 from splitbed.sweeps.grid import labelled
 from splitbed.sweeps.intervals import interval
-from splitbed.sweeps.runs import Kept
+from splitbed.sweeps.runs import CachedRun
 from splitbed.sweeps.statistics import Setting
 from splitbed.sweeps.tables import Measure, shown_measures
 from splitcore.arrays import Floats
@@ -138,14 +138,14 @@ def _curves(found: Sequence[Setting], target: float | None) -> Figure:
     return figure
 
 
-def _accuracy_by_time(runs: Sequence[Kept]) -> tuple[Floats, Floats]:
+def _accuracy_by_time(runs: Sequence[CachedRun]) -> tuple[Floats, Floats]:
     """At each test: its mean time, and each seed's accuracy."""
     tests = [run.rounds[np.isfinite(run.rounds["accuracy"])] for run in runs]
     times_s = np.mean([each["time_s"] for each in tests], axis=0)
     return times_s, 100 * np.array([each["accuracy"] for each in tests])
 
 
-def _time_by_round(runs: Sequence[Kept]) -> tuple[Floats, Floats]:
+def _time_by_round(runs: Sequence[CachedRun]) -> tuple[Floats, Floats]:
     shown = np.unique(np.linspace(0, len(runs[0].rounds) - 1, _POINTS).astype(int))
     return runs[0].rounds["round"][shown], np.array([run.rounds["time_s"][shown] for run in runs])
 

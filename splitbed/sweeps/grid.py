@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from splitbed.scenario_file import parse_yaml
-from splitbed.stated import Source, as_settings, plain, scenario_from
+from splitbed.scenarios.from_python import Source, as_settings, plain, scenario_from
+from splitbed.scenarios.load import parse_yaml
+from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
-from splitcore.scenario import Scenario
-from splitcore.schemes import SCHEMES
+from splitcore.schedule.schemes import SCHEMES
 
 MAX_POINTS = 1000
 _BARE = "true", "false", "none"

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NoReturn
 
 from splitcore.errors import SplitbedError
-from splitcore.process import ONE_THREAD, fork_for_user_code
+from splitcore.runtime.process import ONE_THREAD, fork_for_user_code
 
 _WAKE_S = 0.2
 """A signal that lands on another thread is handled only when the main one next wakes."""

@@ -18,18 +18,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from splitbed.launch import launch
-from splitbed.local import drop_kept, keeping_warm
-from splitbed.progress import Tally
-from splitbed.run_files import Record
+from splitbed.display.progress import ProgressBar
+from splitbed.launch.callbacks import Callback
+from splitbed.launch.launch import launch
+from splitbed.launch.local import drop_kept, keeping_warm
+from splitbed.results.reader import Record
+from splitbed.sweeps.cache_key import data_digest, identity
 from splitbed.sweeps.disturbances import Losses, disturbance
-from splitbed.sweeps.identity import data_digest, identity
 from splitbed.sweeps.pool import Pool, tell
-from splitbed.watcher import Watcher
-from splitcore import host
+from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
-from splitcore.files import replace
-from splitcore.scenario import Scenario
+from splitcore.runtime import host
+from splitcore.runtime.atomic_write import replace
 from splitcore.usercode import file_of
 
 _COLUMNS = "round", "time_s", "latency_s", "participants", "loss", "accuracy"
@@ -37,7 +37,7 @@ _CORES_A_TESTBED = 4
 """About as many as a virtual run keeps busy. Each testbed has a torch of its own in memory."""
 
 
-class Wanted(NamedTuple):
+class RunSpec(NamedTuple):
     scenario: Scenario
     label: str
     """Runs with one label differ only in their seed. Once one fails, the rest are not started."""
@@ -45,7 +45,7 @@ class Wanted(NamedTuple):
     """Whether its folder is kept, besides its result."""
 
 
-class Kept(NamedTuple):
+class CachedRun(NamedTuple):
     summary: dict[str, Any]
     rounds: NDArray[np.void]
     """With a field for each of `_COLUMNS`. A figure that a round lacks is NaN."""
@@ -55,8 +55,8 @@ class Kept(NamedTuple):
 
 
 def finished[Key: Hashable](
-    wanted: Mapping[Key, Wanted], folder: Path, pool: Pool, jobs: int | None = None
-) -> Iterator[tuple[Key, Kept | SplitbedError]]:
+    wanted: Mapping[Key, RunSpec], folder: Path, pool: Pool, jobs: int | None = None
+) -> Iterator[tuple[Key, CachedRun | SplitbedError]]:
     """Those that were finished already, then each of the rest as it ends."""
     folder = folder.absolute()
     data = _data_digests([each.scenario for each in wanted.values()], pool)
@@ -75,7 +75,7 @@ def finished[Key: Hashable](
         return
 
     failed: set[str] = set()
-    with Tally("rounds", sum(runs[name].scenario.rounds for name in missing), 0) as tally:
+    with ProgressBar("rounds", sum(runs[name].scenario.rounds for name in missing), 0) as tally:
 
         def heard(rounds: int) -> None:
             for _ in range(rounds):
@@ -119,7 +119,7 @@ def _data_digests(scenarios: list[Scenario], pool: Pool) -> dict[str, str]:
     }
 
 
-def _kept(folder: Path, name: str) -> Kept | None:
+def _kept(folder: Path, name: str) -> CachedRun | None:
     try:
         result = json.loads((folder / "results" / f"{name}.json").read_bytes())
     except FileNotFoundError, ValueError:
@@ -127,13 +127,15 @@ def _kept(folder: Path, name: str) -> Kept | None:
     return _as_kept(result, folder)
 
 
-def _as_kept(result: Record, folder: Path) -> Kept:
+def _as_kept(result: Record, folder: Path) -> CachedRun:
     rounds = np.array(list(map(tuple, result["rounds"])), [(key, float) for key in _COLUMNS])
     whole = folder / "runs" / result["folder"]
-    return Kept(result["summary"], rounds, whole if (whole / "summary.json").exists() else None)
+    return CachedRun(
+        result["summary"], rounds, whole if (whole / "summary.json").exists() else None
+    )
 
 
-def _make(wanted: Wanted, folder: Path, name: str, data: str) -> Kept:
+def _make(wanted: RunSpec, folder: Path, name: str, data: str) -> CachedRun:
     """In a process of the pool. A run that loses a node by accident is made once more."""
     scenario, noting = wanted.scenario, _Noting(wanted.scenario.clock != "simulated")
     words = re.findall(r"[a-z0-9][a-z0-9.]*", wanted.label.lower())
@@ -174,7 +176,7 @@ def _check_unchanged(now: str, before: str) -> None:
         raise SplitbedError("its files or its data have changed since the sweep began; start again")
 
 
-class _Noting(Watcher):
+class _Noting(Callback):
     """Keeps each round's figures, and tells the pool now and then how many more there are."""
 
     def __init__(self, is_live: bool) -> None:

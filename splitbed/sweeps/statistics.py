@@ -9,7 +9,7 @@ import pandas as pd
 
 from splitbed.sweeps.grid import Point
 from splitbed.sweeps.intervals import interval
-from splitbed.sweeps.runs import Kept
+from splitbed.sweeps.runs import CachedRun
 from splitcore.arrays import Floats
 
 _MEASURES = (
@@ -20,7 +20,7 @@ _MEASURES = (
 
 class Setting(NamedTuple):
     point: Point
-    runs: Mapping[int, Kept]
+    runs: Mapping[int, CachedRun]
     """By seed. There are none if any failed, since a mean over the rest would flatter it."""
 
 
@@ -62,13 +62,13 @@ def _columns(name: str, values: Floats) -> dict[str, float]:
     return dict(zip((name, f"{name}_low", f"{name}_high"), found, strict=True))
 
 
-def _by_seed(runs: Mapping[int, Kept], target: float | None) -> dict[str, Floats]:
+def _by_seed(runs: Mapping[int, CachedRun], target: float | None) -> dict[str, Floats]:
     each = [_measures(run, target) for run in runs.values()]
     names = _MEASURES[:-1] if target is None else _MEASURES
     return {name: np.array([run[name] for run in each]) for name in names}
 
 
-def _measures(run: Kept, target: float | None) -> dict[str, float]:
+def _measures(run: CachedRun, target: float | None) -> dict[str, float]:
     found = {name: run.rounds[name].mean() for name in ("latency_s", "participants")}
     for name in "time_s", "regret", "energy_j", "memory_bytes", "accuracy", "balanced_accuracy":
         found[name] = math.nan if run.summary.get(name) is None else run.summary[name]

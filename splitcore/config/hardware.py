@@ -19,10 +19,10 @@ from pydantic import (
 )
 from pydantic.dataclasses import dataclass
 
+from splitcore.config.fields import NONE, quantity
 from splitcore.config.power import Power
+from splitcore.config.units import SPEED
 from splitcore.errors import first_problem, unknown
-from splitcore.fields import NONE, quantity
-from splitcore.units import SPEED
 
 OperatorKind = Literal[
     "matmul",

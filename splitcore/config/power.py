@@ -2,8 +2,8 @@
 
 from typing import Annotated, Self
 
-from splitcore.fields import NoneByName, Section, quantity
-from splitcore.units import WATTS
+from splitcore.config.fields import NoneByName, Section, quantity
+from splitcore.config.units import WATTS
 
 Watts = Annotated[Annotated[float, *quantity(WATTS)] | None, NoneByName]
 

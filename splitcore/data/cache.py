@@ -20,8 +20,8 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from splitcore import files
 from splitcore.data.dataset import Dataset, Samples
+from splitcore.runtime import atomic_write
 
 _ARRAYS = "x_train", "y_train", "x_test", "y_test"
 _IN_USE_S = 900
@@ -68,7 +68,7 @@ def keep(dataset: Dataset, entry: Path) -> Dataset:
         entry.parent.mkdir(parents=True, exist_ok=True)
         folder.parent.mkdir(exist_ok=True)
         with suppress(OSError):  # another process may be writing or removing the same files
-            files.replace(entry, folder.name.encode())
+            atomic_write.replace(entry, folder.name.encode())
             _remove_unused(entry)
         if _open_contents(folder) is None:
             _write_contents(dataset, folder)

@@ -3,15 +3,15 @@
 import numpy as np
 
 from splitcore.arrays import Floats, Ints
+from splitcore.config.data import DataConfig
 from splitcore.errors import SplitbedError
-from splitcore.recipe import Data
 from splitcore.seeds import Purpose, generator
 
 LEAST = 2
 """No draw leaves a shard smaller than this if the data suffices: BatchNorm cannot train on one."""
 
 
-def partition(labels: Ints, data: Data, count: int, seed: int) -> list[Ints]:
+def partition(labels: Ints, data: DataConfig, count: int, seed: int) -> list[Ints]:
     """The rows of each shard. Together they cover the set, unless their sizes are stated."""
     sizes = data.stated_sizes(count)
     if (needed := sum(sizes) if sizes else count) > len(labels):
@@ -71,7 +71,7 @@ def _top_up(shards: list[Ints], least: int) -> None:
             sizes[[poor, rich]] += 1, -1
 
 
-def _by_labels(by_class: list[Ints], data: Data, weights: Floats) -> list[Ints]:
+def _by_labels(by_class: list[Ints], data: DataConfig, weights: Floats) -> list[Ints]:
     """Deal the classes round the shards, and divide each class among those that hold it."""
     each, count = data.labels_per_device, len(weights)
     if each > len(by_class):

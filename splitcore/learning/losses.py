@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from splitcore.arrays import Ints
+from splitcore.config.scenario import Scenario
 from splitcore.data.dataset import IGNORED
 from splitcore.errors import SplitbedError, unknown
-from splitcore.scenario import Scenario
 from splitcore.usercode import UserFiles, file_of
 
 Loss = Callable[[Any, Tensor], Tensor]
@@ -25,14 +25,14 @@ _MOST_PROBED = 64
 def build_loss(scenario: Scenario, files: UserFiles) -> Loss:
     name, options = scenario.train.loss.name, scenario.train.loss.options
     if name == "cross-entropy":
-        with files.blamed("making the loss"):
+        with files.wrap_user_errors("making the loss"):
             return _CrossEntropy(**options)
     if not file_of(name):
         raise SplitbedError(
             f"train.loss: {unknown('loss', name, ['cross-entropy', 'FILE.py:NAME'])}"
         )
     found = files.load(name)
-    with files.blamed("making the loss"):
+    with files.wrap_user_errors("making the loss"):
         loss: Loss = (
             found(**options) if isinstance(found, type) else functools.partial(found, **options)
         )

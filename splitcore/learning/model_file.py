@@ -12,17 +12,17 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from splitcore.learning.module_state import StateTable
-from splitcore.learning.network import Network, Weights
-from splitcore.learning.state_encoding import ATTRIBUTES, EXTRA_STATE, decode, encode
+from splitcore.learning.split_model import SplitModel, Weights
+from splitcore.learning.state.encoding import ATTRIBUTES, EXTRA_STATE, decode, encode
+from splitcore.learning.state.module_state import StateTable
 
 _EXTRA_KEY = "_extra_state"
 
 
-def model_bytes(network: Network, weights: Weights, owner: str) -> bytes:
-    whole, tensors = network.initial | weights, network.state_dict(weights)
+def model_bytes(split_model: SplitModel, weights: Weights, owner: str) -> bytes:
+    whole, tensors = split_model.initial | weights, split_model.state_dict(weights)
     metadata = {"format": "pt", "owner": owner}
-    if others := {name: whole[name] for name in network.outside_state_dict}:
+    if others := {name: whole[name] for name in split_model.outside_state_dict}:
         metadata["state"] = base64.b64encode(encode(others).numpy().tobytes()).decode()
         tensors |= {n: v for n, v in _extra_states(others).items() if isinstance(v, Tensor)}
     # Copies, because safetensors refuses tensors that share memory, as tied weights do.

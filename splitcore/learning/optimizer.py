@@ -6,11 +6,11 @@ import torch
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-from splitcore.learning.network import STATE_MARK, Weights
-from splitcore.recipe import Train
+from splitcore.config.train import TrainConfig
+from splitcore.learning.split_model import STATE_MARK, Weights
 
 
-def fresh_state(weights: Weights, names: Iterable[str], train: Train) -> Weights:
+def fresh_state(weights: Weights, names: Iterable[str], train: TrainConfig) -> Weights:
     """The optimizer's state before its first step. It takes no memory until it is stepped."""
     state = {}
     for name in names:
@@ -21,7 +21,7 @@ def fresh_state(weights: Weights, names: Iterable[str], train: Train) -> Weights
     return state
 
 
-def stepped(weights: Weights, gradients: Weights, train: Train, lr: float) -> Weights:
+def optimizer_step(weights: Weights, gradients: Weights, train: TrainConfig, lr: float) -> Weights:
     """New values and state for the weights that have a gradient. The old tensors may be shared.
 
     The gradients are used up.

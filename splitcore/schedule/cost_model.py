@@ -16,10 +16,10 @@ import numpy as np
 
 from splitcore.arrays import Floats
 from splitcore.config.hardware import Hardware, OperatorCost, OperatorKind
+from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
-from splitcore.profile import Coding, OperatorCount, Profile
-from splitcore.scenario import Scenario
-from splitcore.schemes import Blocks
+from splitcore.schedule.profile import CodecCost, OperatorCount, Profile
+from splitcore.schedule.schemes import Blocks
 
 Operation = Literal["forward", "backward", "accumulate", "update"]
 """`accumulate` adds a micro-batch's gradients to the sum, and `update` is the optimizer's step."""
@@ -47,7 +47,7 @@ class CostModel:
         self,
         scenario: Scenario,
         profile: Profile,
-        codings: Mapping[str, Coding],
+        codings: Mapping[str, CodecCost],
         hardware: Hardware | None,
     ) -> None:
         if hardware and any(block.forward_operators is None for block in profile.blocks):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from splitcore.arrays import Floats
-from splitcore.scenario import Scenario
+from splitcore.config.scenario import Scenario
 
 STATES = "compute", "send", "receive", "idle"
 

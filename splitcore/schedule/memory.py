@@ -9,10 +9,10 @@ import functools
 import numpy as np
 
 from splitcore.arrays import Floats
-from splitcore.profile import Profile
-from splitcore.scenario import Scenario
-from splitcore.schemes import SCHEMES
-from splitcore.steps import Chain, Resource
+from splitcore.config.scenario import Scenario
+from splitcore.schedule.profile import Profile
+from splitcore.schedule.schemes import SCHEMES
+from splitcore.schedule.steps import Resource, StepList
 
 
 class MemoryModel:
@@ -30,7 +30,7 @@ class MemoryModel:
         self._shared = self._resident if one_body else weights - self._gradients
         self._activations = functools.cache(self._activations_by_block)
 
-    def stage_bytes(self, local_step: Chain, resource: Resource) -> float:
+    def stage_bytes(self, local_step: StepList, resource: Resource) -> float:
         """The peak of the blocks that the device or the edge computes in one local step."""
         steps = [step for step in local_step if step.resource == resource and not step.leg]
         if not (own := list({*(block - 1 for block in step.blocks) for step in steps})):

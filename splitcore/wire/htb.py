@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from splitcore.errors import SplitbedError
-from splitcore.wire.rpc import Broken
+from splitcore.wire.rpc import ConnectionLost
 from splitcore.wire.shaping import Paced, Shaper, sleep_until
 
 _UNLIMITED_BYTES_PER_S = 100e9 / 8
@@ -27,10 +27,10 @@ _BURST_S = 0.005
 log = logging.getLogger(__name__)
 
 
-async def _run(*command: str, script: str = "") -> str:
+async def _run(*command: str, builder: str = "") -> str:
     try:
         done = await asyncio.to_thread(
-            subprocess.run, command, input=script, capture_output=True, text=True, timeout=30
+            subprocess.run, command, input=builder, capture_output=True, text=True, timeout=30
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SplitbedError(f"{command[0]} did not run: {error}") from None
@@ -40,7 +40,7 @@ async def _run(*command: str, script: str = "") -> str:
 
 
 async def _tc(*lines: str) -> None:
-    await _run("tc", "-batch", "-", script="".join(f"{line}\n" for line in lines))
+    await _run("tc", "-batch", "-", builder="".join(f"{line}\n" for line in lines))
 
 
 class Interface(NamedTuple):
@@ -56,7 +56,7 @@ class Interface(NamedTuple):
             return False
 
 
-class Kernel:
+class HtbManager:
     """Hands out shapers: the kernel's where it can shape that peer, and pacing elsewhere."""
 
     def __init__(self, place: int = 0, sharers: int = 1) -> None:
@@ -113,7 +113,7 @@ class Kernel:
 class Htb:
     name, queues = "htb", True
 
-    def __init__(self, kernel: Kernel, number: int, peer: tuple[str, int]) -> None:
+    def __init__(self, kernel: HtbManager, number: int, peer: tuple[str, int]) -> None:
         self._kernel, self._number, self._peer = kernel, number, peer
 
     async def attach(self, interface: Interface) -> None:
@@ -128,7 +128,7 @@ class Htb:
             if bytes_per_s == math.inf:
                 return
             if (interface := await self._kernel.interface_to(self._peer[0])) is None:
-                raise Broken("the link's interface has gone")
+                raise ConnectionLost("the link's interface has gone")
             await self.attach(interface)
         if bytes_per_s < math.inf and (match := self._match()) != self._matched:
             self._matched, ours = "", f"{self._on} parent 1: protocol ip prio {self._number}"
@@ -191,7 +191,7 @@ class SharedHtb(Htb):
             if port := _port_to(self._peer, descriptor):
                 self._descriptor = descriptor
                 return port
-        raise Broken("there is no connection to shape")
+        raise ConnectionLost("there is no connection to shape")
 
 
 def _port_to(peer: tuple[str, int], descriptor: int) -> int | None:

@@ -4,7 +4,7 @@ import asyncio
 import sys
 
 from splitcore.errors import SplitbedError
-from splitcore.wire.rpc import Broken, Peer
+from splitcore.wire.rpc import ConnectionLost, Peer
 
 
 async def probe(address: str) -> None:
@@ -18,5 +18,5 @@ async def probe(address: str) -> None:
 if __name__ == "__main__":
     try:
         asyncio.run(probe(sys.argv[1]))
-    except (Broken, SplitbedError) as error:
+    except (ConnectionLost, SplitbedError) as error:
         sys.exit(str(error) or f"nothing answers at {sys.argv[1]}")

@@ -17,7 +17,7 @@ from grpc_reflection.v1alpha import reflection
 
 from splitcore.errors import SplitbedError, one_line
 from splitcore.runtime.pauses import resumed_within
-from splitcore.wire import gate, transport
+from splitcore.wire import auth, tls
 from splitcore.wire.v1 import controller_pb2, device_pb2, edge_pb2, tensors_pb2, worker_pb2
 
 CONTROLLER = controller_pb2.DESCRIPTOR.services_by_name["Controller"]
@@ -71,11 +71,11 @@ _REFUSALS = grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNAUTHENTICATED
 log = logging.getLogger(__name__)
 
 
-class Broken(Exception):
+class ConnectionLost(Exception):
     """The other end is gone, or has ended the stream."""
 
 
-class Refused(Broken):
+class ProtocolError(ConnectionLost):
     """What came on this stream cannot be used. The stream ends, and nothing else does."""
 
 
@@ -89,7 +89,7 @@ class Stream:
     async def read(self) -> Any:
         message = await _translated(self._call.read())
         if message is grpc.aio.EOF:
-            raise Broken("the stream ended")
+            raise ConnectionLost("the stream ended")
         return message
 
     async def write(self, message: Any) -> None:
@@ -112,13 +112,15 @@ async def _translated(step: Awaitable[Any]) -> Any:
     try:
         return await step
     except grpc.aio.AioRpcError as error:
-        raise (SplitbedError if error.code() in _REFUSALS else Broken)(error.details()) from None
+        raise (SplitbedError if error.code() in _REFUSALS else ConnectionLost)(
+            error.details()
+        ) from None
     except (grpc.RpcError, grpc.aio.BaseError, asyncio.InvalidStateError) as error:
-        raise Broken(str(error)) from None
+        raise ConnectionLost(str(error)) from None
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
-        raise Broken("the connection was given up") from None  # gRPC's way to say so
+        raise ConnectionLost("the connection was given up") from None  # gRPC's way to say so
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -147,7 +149,7 @@ class Peer:
         """Do not `watch` a node if another connection's watch over it is enough."""
         self.address, self.token = address, token
         self._watches = watch
-        self._remote = not transport.is_loopback(split_address(address)[0])
+        self._remote = not tls.is_loopback(split_address(address)[0])
         self._channel = self._connect({})
         self._watching: asyncio.Task[None] | None = None
         self._watched = asyncio.Event()
@@ -156,19 +158,19 @@ class Peer:
         """Wait until it answers, and return its testbed's name. Broken says why it did not."""
         try:
             said = await self._check(service, timeout=within_s, wait_for_ready=True)
-        except Broken:
+        except ConnectionLost:
             try:  # only a call that does not wait is told why there is no connection
                 said = await self._check(service, timeout=1)
-            except Broken as error:
-                raise Broken(transport.diagnosis(str(error))) from None
-        if (theirs := said.get(gate.VERSION_KEY)) != gate.version():
-            raise SplitbedError(gate.mismatch(gate.version(), theirs))
-        return str(said[gate.TESTBED_KEY])
+            except ConnectionLost as error:
+                raise ConnectionLost(tls.diagnosis(str(error))) from None
+        if (theirs := said.get(auth.VERSION_KEY)) != auth.version():
+            raise SplitbedError(auth.mismatch(auth.version(), theirs))
+        return str(said[auth.TESTBED_KEY])
 
     async def answers(self, within_s: float, service: str = "") -> bool:
         try:
             await self.greet(within_s, service)
-        except Broken, SplitbedError:
+        except ConnectionLost, SplitbedError:
             return resumed_within(within_s) and await self.answers(within_s, service)
         return True
 
@@ -180,7 +182,7 @@ class Peer:
 
         async def opening() -> None:
             # A write that meets a refusal makes gRPC forget its reason, so wait for the verdict.
-            if gate.VERSION_KEY not in await _translated(call.initial_metadata()):
+            if auth.VERSION_KEY not in await _translated(call.initial_metadata()):
                 await _translated(call.read())
             # On a slow link, the second connection's handshake would not get past the tensors.
             if self._watches and self._remote:
@@ -200,7 +202,7 @@ class Peer:
         return await call.trailing_metadata()
 
     def _connect(self, options: dict[str, int]) -> grpc.aio.Channel:
-        return transport.channel(*split_address(self.address), _EVERYWHERE | _CLIENT | options)
+        return tls.channel(*split_address(self.address), _EVERYWHERE | _CLIENT | options)
 
     async def _watch(self) -> None:
         """When the node goes silent, break every call. Any later one connects afresh."""
@@ -230,7 +232,7 @@ class Peer:
         start = getattr(self._channel, _cardinality(method))(
             path, _codec(method.input_type)[0], _codec(method.output_type)[1]
         )
-        said = [("authorization", f"Bearer {self.token}"), *gate.introduction()]
+        said = [("authorization", f"Bearer {self.token}"), *auth.call_metadata()]
         return start(request, metadata=said)
 
 
@@ -254,13 +256,13 @@ async def listen(
     A health check that names one of the services waits for `ready`.
     """
     host, port = split_address(address)
-    on_loopback = transport.is_loopback(host)
-    guard = gate.Gate(token, on_loopback=on_loopback, members_only=members_only)
+    on_loopback = tls.is_loopback(host)
+    guard = auth.AuthInterceptor(token, on_loopback=on_loopback, members_only=members_only)
     options = _EVERYWHERE | _SERVER
     # gRPC also takes this for the sockets' TCP_USER_TIMEOUT.
     options["grpc.keepalive_timeout_ms"] = _NEVER_MS if on_loopback else _STALLED_CLIENT_MS
     server = grpc.aio.server(interceptors=[guard], options=list(options.items()))
-    checks = gate.Health(ready)
+    checks = auth.Health(ready)
     for service, servant in services.items():
         handlers = {
             method.name: _handler(method, getattr(servant, method.name.lower()))
@@ -275,7 +277,7 @@ async def listen(
     reflection.enable_server_reflection(
         [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
-    port = transport.bind(server, host, port)
+    port = tls.bind(server, host, port)
     await server.start()
     return server, port
 
@@ -286,10 +288,10 @@ def _handler(method: MethodDescriptor, serve: Callable[..., Awaitable[Any]]) -> 
         if method.server_streaming:
             arguments.append(Stream(context))
         try:
-            await _translated(context.send_initial_metadata(gate.introduction()))
+            await _translated(context.send_initial_metadata(auth.call_metadata()))
             return await serve(*arguments)
-        except Broken as error:
-            if isinstance(error, Refused):
+        except ConnectionLost as error:
+            if isinstance(error, ProtocolError):
                 log.warning("refused a call of %s: %s", method.full_name, error)
             await context.abort(grpc.StatusCode.ABORTED, str(error)[:2000])
         except Exception as error:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 
-class Carrier(Protocol):
+class Pacer(Protocol):
     name: str
     queues: bool
     """It holds written bytes to the rate. Otherwise they cross at once."""
@@ -16,7 +16,7 @@ class Carrier(Protocol):
         """Return when a frame begun at `since` may have this many bytes on the other side."""
 
 
-class Shaper(Carrier, Protocol):
+class Shaper(Pacer, Protocol):
     async def set_rate(self, bytes_per_s: float) -> None:
         """Goodput, in wall time. An infinite rate lifts the limit."""
 
@@ -41,7 +41,7 @@ class Paced:
         pass
 
 
-class Native(Paced):
+class Unshaped(Paced):
     """A real link, which sets its own pace."""
 
     name = "native"
@@ -50,7 +50,7 @@ class Native(Paced):
         pass
 
 
-class Held:
+class TracePacer:
     """Pacing by any rule: `seconds(size, since)` is the wall time that so many bytes take."""
 
     name, queues = "paced", False

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from splitcore.errors import SplitbedError
-from splitcore.wire.link import Link, MalformedFrame
-from splitcore.wire.shaping import Carrier
+from splitcore.wire.framing import FrameStream, MalformedFrame
+from splitcore.wire.shaping import Pacer
 from splitcore.wire.v1.tensors_pb2 import Header, TensorSpec
 
 MAX_FRAME_BYTES = 16 * 2**30
@@ -71,10 +71,10 @@ def _memory(tensor: Tensor) -> memoryview:
 
 
 async def send_tensors(
-    link: Link,
+    link: FrameStream,
     tensors: Mapping[str, Tensor],
     header: Header | None = None,
-    shaper: Carrier | None = None,
+    shaper: Pacer | None = None,
 ) -> None:
     header = header or Header()
     header.tensors.extend(_spec(name, tensor) for name, tensor in tensors.items())
@@ -85,7 +85,7 @@ async def send_tensors(
     await link.send(header, [_memory(tensor) for tensor in tensors.values()], shaper)
 
 
-async def receive_tensors(link: Link, header: Header) -> tuple[dict[str, Tensor], float]:
+async def receive_tensors(link: FrameStream, header: Header) -> tuple[dict[str, Tensor], float]:
     """The tensors of the frame that this header opened, and the wall seconds that they took."""
     try:
         layouts = _layouts(header.tensors).values()

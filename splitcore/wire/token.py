@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from splitcore.errors import SplitbedError
-from splitcore.files import write_once
+from splitcore.runtime.atomic_write import write_once
 
 VARIABLE = "SPLITBED_TOKEN"
 FILE_VARIABLE = "SPLITBED_TOKEN_FILE"

@@ -2,26 +2,26 @@
 
 from contextlib import suppress
 
-from splitcore import heap
-from splitcore.courses import Trace
-from splitcore.learning.building import rebuild_network, trained_sizes
-from splitcore.learning.coding import Coder
+from splitcore.codecs.apply import CodecSet
+from splitcore.config.scenario import Scenario
+from splitcore.learning.compute_device import ComputeDevice
+from splitcore.learning.model_factory import rebuild_network, trained_sizes
 from splitcore.learning.model_spec import ModelSpec
 from splitcore.learning.models import Task
-from splitcore.learning.network import Weights, without_state
 from splitcore.learning.optimizer import fresh_state
-from splitcore.learning.processor import Processor
-from splitcore.learning.profiling import warm_up
-from splitcore.learning.reference_workload import HostSpeed
-from splitcore.process import compute
-from splitcore.scenario import Scenario
-from splitcore.scheduling import take_long_turns
-from splitcore.schemes import SCHEMES
+from splitcore.learning.split_model import Weights, without_state
+from splitcore.profiling.profiler import warm_up
+from splitcore.profiling.reference_workload import HostSpeed
+from splitcore.runtime import malloc_tuning
+from splitcore.runtime.cpu_timeslice import set_batch_scheduling
+from splitcore.runtime.process import compute
+from splitcore.schedule.schemes import SCHEMES
 from splitcore.usercode import UserFiles
-from splitcore.wire.link import Link
+from splitcore.wire.framing import FrameStream
 from splitcore.wire.tensors import receive_tensors, send_tensors
 from splitcore.wire.v1.tensors_pb2 import Header
 from splitcore.wire.v1.worker_pb2 import Configuration
+from splitcore.world.links import BandwidthTrace
 
 
 class Node:
@@ -29,51 +29,51 @@ class Node:
         self.measures = configuration.measures
         self.index = configuration.index
         self.scenario = Scenario.model_validate_json(configuration.job.scenario_json)
-        take_long_turns(self.scenario.clock == "virtual")
+        set_batch_scheduling(self.scenario.clock == "virtual")
         self.scheme = SCHEMES[self.scenario.scheme]
         self.weights: Weights = {}
         self.traces = {
-            name: Trace(name, trace.lengths_s[:], trace.rates_bps[:])
+            name: BandwidthTrace(name, trace.lengths_s[:], trace.rates_bps[:])
             for name, trace in configuration.traces.items()
         }
-        self.processor = Processor(configuration.processor)
+        self.processor = ComputeDevice(configuration.processor)
         self.files = UserFiles(configuration.job.files)
         try:
             self._prepare(configuration)
         except BaseException:
             self.files.close()
             raise
-        heap.return_freed_memory()
+        malloc_tuning.return_freed_memory()
         self.host_speed = HostSpeed(self.processor)
 
     def _prepare(self, configuration: Configuration) -> None:
         task = Task(tuple(configuration.shape), configuration.classes, configuration.tokens)
         spec = ModelSpec.model_validate_json(configuration.model_spec_json or "{}")
-        self.network = network = rebuild_network(self.scenario, self.files, task, spec)
-        self.coder = Coder(self.scenario, self.files)
-        self.coder.codings(self.processor.device)
-        with self.files.blamed("warming up"):
-            network.move_to(self.processor)
+        self.split_model = split_model = rebuild_network(self.scenario, self.files, task, spec)
+        self.codec_set = CodecSet(self.scenario, self.files)
+        self.codec_set.codings(self.processor.device)
+        with self.files.wrap_user_errors("warming up"):
+            split_model.move_to(self.processor)
             for size in sorted(trained_sizes(self.scenario, configuration.batch_sizes)):
                 self._warm_up(task, size)
-        network.forget_initial()
+        split_model.forget_initial()
 
     def _warm_up(self, task: Task, batch_size: int) -> None:
         """A node with no samples tries noise. If the model rejects that, the node is left to warm
         up in the controller's uncommitted first round."""
         with suppress(Exception):
-            warm_up(self.network, self.network.fitted(task.noise(batch_size)))
+            warm_up(self.split_model, self.split_model.fitted(task.noise(batch_size)))
 
-    async def load(self, link: Link) -> None:
+    async def load(self, link: FrameStream) -> None:
         weights, _ = await receive_tensors(link, await link.receive_header())
         self.weights = self.processor.placed(weights)
         if not self.scheme.averages:
-            trainable = [name for name in weights if name in self.network.trainable]
+            trainable = [name for name in weights if name in self.split_model.trainable]
             self.weights = fresh_state(self.weights, trainable, self.scenario.train) | self.weights
         await link.send(Header())
 
-    async def fetch(self, link: Link, request: Header) -> None:
-        asked = without_state(self.network.select(self.weights, request.blocks))
+    async def fetch(self, link: FrameStream, request: Header) -> None:
+        asked = without_state(self.split_model.select(self.weights, request.blocks))
         await send_tensors(link, self.weights if request.whole else asked)
 
     async def close(self) -> None:

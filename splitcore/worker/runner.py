@@ -18,20 +18,20 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Literal, Protocol
 
-from splitcore.courses import Course
-from splitcore.interrupt import all_or_none
-from splitcore.learning.part import Tensors
-from splitcore.process import BRIEF_S, compute
+from splitcore.learning.stage import Tensors
+from splitcore.runtime.interrupt import all_or_none
+from splitcore.runtime.process import BRIEF_S, compute
 from splitcore.seeds import model_seed
-from splitcore.wire.link import Link
-from splitcore.wire.shaping import Carrier, Held, Native, Shaper, sleep_until
+from splitcore.wire.framing import FrameStream
+from splitcore.wire.shaping import Pacer, Shaper, TracePacer, Unshaped, sleep_until
 from splitcore.wire.tensors import receive_tensors, send_tensors
 from splitcore.wire.v1.steps_pb2 import Chain, Measurement, Step
 from splitcore.wire.v1.tensors_pb2 import Header
 from splitcore.worker.node import Node
+from splitcore.world.links import LinkDynamics
 
 
-class Side(Protocol):
+class StepExecutor(Protocol):
     """What the steps mean at one end of the link."""
 
     async def prepare(self, step: Step) -> None:
@@ -50,7 +50,7 @@ class Runner:
         self,
         node: Node,
         role: Literal["device", "edge"],
-        side: Side,
+        side: StepExecutor,
         chain: Chain,
     ) -> None:
         self.measurements: list[Measurement] = []
@@ -62,8 +62,13 @@ class Runner:
         self._measures = node.measures and not self._native
         self._sends, self._receives = ("up", "down") if role == "device" else ("down", "up")
         self._chain, self._steps = chain, list(chain.steps)
-        sent, received = chain.courses.get(self._sends), chain.courses.get(self._receives)
-        self._course = Course(0, node.traces.get(sent.trace), sent.at_s) if sent else Course(0)
+        sent, received = (
+            chain.link_dynamics.get(self._sends),
+            chain.link_dynamics.get(self._receives),
+        )
+        self._dynamics = (
+            LinkDynamics(0, node.traces.get(sent.trace), sent.at_s) if sent else LinkDynamics(0)
+        )
         self._delay_s = received.delay_s if received else 0.0
         self._started = 0.0
         self._scale = chain.time_scale
@@ -73,12 +78,14 @@ class Runner:
         self._usable_at: dict[int, float] = {}
         """When what came in a step has spent the link's delay."""
 
-    async def run(self, link: Link, shaper: Shaper | None, deadline_s: float = math.inf) -> None:
+    async def run(
+        self, link: FrameStream, shaper: Shaper | None, deadline_s: float = math.inf
+    ) -> None:
         """Raises TimeoutError at the deadline, on the realtime clock."""
         self._link, self._shaper = link, shaper if self._scale else None
         if self._chain.native:  # which limits nothing, but lets the receiver time each frame
-            self._shaper = Native()
-        charged = [i for i, step in enumerate(self._steps) if step.pace < math.inf]
+            self._shaper = Unshaped()
+        charged = [i for i, step in enumerate(self._steps) if step.rate < math.inf]
         first, last = (charged[0], charged[-1] + 1) if charged else (0, 0)
         if self._node.scheme.takes_turns:  # the wait for one's turn is on the clock, if nothing is
             first, last = 0, len(self._steps)
@@ -111,7 +118,7 @@ class Runner:
         if not indices:
             return
         own = self._role, self._sends, self._receives
-        if self._scale and any(step.follows for step in self._steps):
+        if self._scale and any(step.resource_after for step in self._steps):
             await all_or_none(self._side_by_side(indices, resource, own) for resource in own)
         else:
             for index in indices:
@@ -127,7 +134,7 @@ class Runner:
         for index in indices:
             if (step := self._steps[index]).resource != resource:
                 continue
-            for back in (step.needs, step.follows) if resource != self._receives else ():
+            for back in (step.needs, step.resource_after) if resource != self._receives else ():
                 if back and index - back in indices and self._steps[index - back].resource in own:
                     await self._done[index - back].wait()
             await self._take(index)
@@ -149,8 +156,8 @@ class Runner:
         (made, loss), cpu_s = await compute(self._timed, index, given, brief=brief)
         self._in_hand[step.micro_batch] = made
         speed = host.flops_per_s
-        due_s = (cpu_s * speed if self._measures else step.amount) / step.pace
-        if self._native and step.pace < math.inf:
+        due_s = (cpu_s * speed if self._measures else step.amount) / step.rate
+        if self._native and step.rate < math.inf:
             due_s = time.monotonic() - started
         elif self._scale:
             await sleep_until(started + due_s * self._scale)
@@ -175,7 +182,7 @@ class Runner:
         work = self._code if step.leg and not step.blocks else self._side.compute
         stopwatch.take()
         # A stage starts the stopwatch itself, around what a plain loop would compute too.
-        with node.files.blamed(step.name), stopwatch if step.leg else nullcontext():
+        with node.files.wrap_user_errors(step.name), stopwatch if step.leg else nullcontext():
             result = work(step, given)
         cpu_s = stopwatch.take()
         if self._measures:
@@ -183,8 +190,10 @@ class Runner:
         return result, cpu_s
 
     def _code(self, step: Step, given: Tensors) -> tuple[Tensors, float | None]:
-        coder = self._node.coder
-        return (coder.encode if step.name == "encode" else coder.decode)(step.leg, given), None
+        codec_set = self._node.codec_set
+        return (codec_set.encode if step.name == "encode" else codec_set.decode)(
+            step.leg, given
+        ), None
 
     async def _send(self, index: int, step: Step) -> None:
         await self._shape(step)
@@ -195,20 +204,22 @@ class Runner:
 
     async def _shape(self, step: Step) -> None:
         if self._shaper is not None and self._scale:
-            await self._shaper.set_rate(math.inf if self._course.trace else step.pace / self._scale)
+            await self._shaper.set_rate(
+                math.inf if self._dynamics.trace else step.rate / self._scale
+            )
 
-    def _carrier(self, step: Step) -> Carrier | None:
+    def _carrier(self, step: Step) -> Pacer | None:
         """A trace changes its rate faster than the kernel could be told, so it is paced here."""
-        course, scale = self._course, self._scale
-        if self._shaper is None or step.pace == math.inf or course.trace is None:
+        dynamics, scale = self._dynamics, self._scale
+        if self._shaper is None or step.rate == math.inf or dynamics.trace is None:
             return self._shaper
-        return Held(
+        return TracePacer(
             lambda size, since: (
-                scale * course.seconds((since - self._started) / scale, size / step.pace)
+                scale * dynamics.seconds((since - self._started) / scale, size / step.rate)
             )
         )
 
-    async def _send_frame(self, tensors: Tensors, shaper: Carrier | None) -> None:
+    async def _send_frame(self, tensors: Tensors, shaper: Pacer | None) -> None:
         header = Header()
         if self._role == "edge":
             header.measurements.extend(self.measurements)
@@ -225,8 +236,8 @@ class Runner:
         tensors, wall_s = await receive_tensors(self._link, header)
         size = sum(tensor.nbytes for tensor in tensors.values())
         tensors = self._node.processor.placed(tensors)
-        measured = transferred(size, step.pace, wall_s, self._scale, header, index)
-        if self._chain.native and step.pace < math.inf:
+        measured = transferred(size, step.rate, wall_s, self._scale, header, index)
+        if self._chain.native and step.rate < math.inf:
             measured.duration_s = measured.due_s = wall_s
         if self._delay_s and measured.due_s:
             measured.duration_s += self._delay_s

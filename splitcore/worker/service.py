@@ -20,14 +20,14 @@ from typing import ClassVar
 
 from google.protobuf.descriptor import ServiceDescriptor
 
-from splitcore import heap, host
 from splitcore.errors import SplitbedError
-from splitcore.interrupt import Interrupt, Interrupted
-from splitcore.process import compute, preload
-from splitcore.wire import gate, rpc, transport
-from splitcore.wire.htb import Kernel
-from splitcore.wire.link import Link
-from splitcore.wire.rpc import Broken, Peer, Refused, Stream
+from splitcore.runtime import host, malloc_tuning
+from splitcore.runtime.interrupt import Interrupt, Interrupted
+from splitcore.runtime.process import compute, preload
+from splitcore.wire import auth, rpc, tls
+from splitcore.wire.framing import FrameStream
+from splitcore.wire.htb import HtbManager
+from splitcore.wire.rpc import ConnectionLost, Peer, ProtocolError, Stream
 from splitcore.wire.shaping import Paced, Shaper
 from splitcore.wire.token import find_token
 from splitcore.wire.v1.controller_pb2 import Member
@@ -82,7 +82,7 @@ class WorkerService[NodeT: Node](ABC):
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._kernel = Kernel(options.place, options.count) if options.shaper == "htb" else None
+        self._kernel = HtbManager(options.place, options.count) if options.shaper == "htb" else None
         self._node: NodeT | None = None
         self._working_on: NodeT | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -97,7 +97,7 @@ class WorkerService[NodeT: Node](ABC):
     @property
     def node(self) -> NodeT:
         if self._node is None:
-            raise Broken(f"this {self.role} is in no run")
+            raise ConnectionLost(f"this {self.role} is in no run")
         return self._node
 
     async def shaper(self, host: str, port: int) -> Shaper:
@@ -131,10 +131,10 @@ class WorkerService[NodeT: Node](ABC):
         return Ready(host_flops_per_s=self._node.host_speed.flops_per_s)
 
     async def load(self, stream: Stream) -> None:
-        await self.node.load(Link(stream))
+        await self.node.load(FrameStream(stream))
 
     async def fetch(self, stream: Stream) -> None:
-        link = Link(stream)
+        link = FrameStream(stream)
         while True:
             request = await link.receive_header()
             await self.node.fetch(link, request)
@@ -143,13 +143,13 @@ class WorkerService[NodeT: Node](ABC):
     async def run(self) -> AsyncIterator[NodeT]:
         """The current run, which ends when the controller's stream of orders does."""
         if (node := self.node) is self._working_on:
-            raise Refused(f"this {self.role} already has a stream of orders")
+            raise ProtocolError(f"this {self.role} already has a stream of orders")
         self._working_on, self._dropped = node, Interrupt()
         try:
             async with self._dropped.allowed():
                 yield node
         except Interrupted:
-            raise Broken(f"this {self.role} has dropped the run") from None
+            raise ConnectionLost(f"this {self.role} has dropped the run") from None
         finally:
             if self._working_on is node:
                 self._working_on = None
@@ -187,7 +187,7 @@ class WorkerService[NodeT: Node](ABC):
             instance=secrets.token_hex(8),
         )
         near, far = (rpc.split_address(each)[0] for each in (address, controller.address))
-        if transport.is_loopback(near) and not transport.is_loopback(far):
+        if tls.is_loopback(near) and not tls.is_loopback(far):
             log.warning("other machines cannot reach this %s; add --listen 0.0.0.0:0", self.role)
         testbed = None
         try:
@@ -197,8 +197,8 @@ class WorkerService[NodeT: Node](ABC):
                 orphaned.cancel()
                 if testbed != before and self._node is not None:  # another controller's run
                     await self._drop_run()
-                gate.follow(testbed)
-                with suppress(Broken):
+                auth.set_testbed_id(testbed)
+                with suppress(ConnectionLost):
                     membership = controller.open(rpc.CONTROLLER, "Join", member)
                     while await membership.read():
                         log.info("joined the controller at %s", controller.address)
@@ -215,7 +215,7 @@ async def _reclaim_memory() -> None:
     gc.collect()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.empty_cache()
-    heap.return_freed_memory()
+    malloc_tuning.return_freed_memory()
 
 
 async def _wait_for(controller: Peer) -> str:
@@ -224,7 +224,7 @@ async def _wait_for(controller: Peer) -> str:
     while True:
         try:
             return await controller.greet(within_s=5)
-        except Broken as silence:
+        except ConnectionLost as silence:
             if (cause := str(silence)) != told:
                 log.info(
                     "waiting for a controller at %s%s", controller.address, cause and f": {cause}"

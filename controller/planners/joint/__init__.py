@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from controller.planners.alternating import Alternating
 from controller.planners.association import IDLE
-from controller.planners.joint.packing import Seats
+from controller.planners.joint.association import Association
 from controller.planners.joint.problem import Problem
 from controller.planners.lscra import Lscra
+from controller.planners.sd_hfsl import Alternating
 from splitcore.arrays import Floats, Ints, Mask
-from splitcore.fields import Amount, Count, Fraction
+from splitcore.config.fields import Amount, Count, Fraction
 from splitcore.planning import Estimates, Plan, Situation
 
 _MOST_ALTERNATED = 1000
@@ -56,7 +56,7 @@ class Joint:
     def _candidates(self, situation: Situation, due: Ints) -> Iterator[Plan]:
         unsplit = () in situation.cuts and len(situation.devices.counts) <= _MOST_ALTERNATED
         papers = (Alternating(explore=0) if unsplit else Lscra()).plan(situation)
-        starts = [Seats(*situation.past[:2]), _seats(situation, papers)]
+        starts = [Association(*situation.past[:2]), _seats(situation, papers)]
 
         def solve(barred: Mask | None = None) -> Plan:
             return Problem(situation, starts, barred).solve(due, self.hysteresis, self.horizon)
@@ -135,8 +135,8 @@ def _just_in_time(situation: Situation, devices: Ints, edge_speeds: Floats) -> F
     )
 
 
-def _seats(situation: Situation, plan: Plan) -> Seats:
-    seats = Seats(*np.full((2, len(situation.devices.counts)), IDLE))
+def _seats(situation: Situation, plan: Plan) -> Association:
+    seats = Association(*np.full((2, len(situation.devices.counts)), IDLE))
     seats.edges[list(plan)] = [assignment.edge for assignment in plan.values()]
     seats.choices[list(plan)] = [situation.option[each.cuts] for each in plan.values()]
     return seats

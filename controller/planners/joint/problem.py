@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from controller.planners.association import IDLE
-from controller.planners.joint.budget import Budget, Times
-from controller.planners.joint.packing import Packing, Seats
+from controller.planners.joint.allocation import Allocation, Times
+from controller.planners.joint.association import Association, AssociationSearch
 from splitcore.arrays import Floats, Ints, Mask
 from splitcore.planning import Assignment, Plan, Situation
 
@@ -19,11 +19,13 @@ _LEAST_SLACK, _MOST_SLACK = 0.005, 0.01
 
 
 class Problem:
-    def __init__(self, situation: Situation, starts: Sequence[Seats], barred: Mask | None) -> None:
+    def __init__(
+        self, situation: Situation, starts: Sequence[Association], barred: Mask | None
+    ) -> None:
         """The choices of the `starts` count the situation's cuts, as `barred` does by device."""
         self._situation, self._capacity = situation, situation.capacity
         medium = situation.even_airtime is not None
-        self._budget = Budget(situation.shared, medium, situation.takes_turns)
+        self._budget = Allocation(situation.shared, medium, situation.takes_turns)
         slack = max(situation.doubts.edges.max(), 0 if medium else _LEAST_SLACK)
         self._slack = min(slack, _MOST_SLACK) * situation.shared
         self._devices = np.arange(len(situation.devices.counts))
@@ -32,7 +34,7 @@ class Problem:
         if barred is not None:
             self._times.fixed[:, barred[self._devices, self._options]] = np.inf
         self._starts = [
-            Seats(edges, (self._options == choices).argmax(axis=0))
+            Association(edges, (self._options == choices).argmax(axis=0))
             for edges, choices in starts
             if (
                 np.bincount(edges + 1, minlength=len(self._capacity) + 1)[1:] <= self._capacity
@@ -60,14 +62,14 @@ class Problem:
         in_time = round_s < deadline_s or self._least_s(self._times, shorter) <= deadline_s
         return self._plan(self._hurried(biased, shorter if in_time else seats))
 
-    def _admit(self, due: Ints) -> tuple[Seats, Mask]:
+    def _admit(self, due: Ints) -> tuple[Association, Mask]:
         limit_s = self._situation.deadline_s
         if limit_s == np.inf:  # any time will do at which all could go one after another
             alone_s = sum(self._times, np.zeros(1)).max(axis=0).min(axis=0)
             limit_s = 8 * len(self._devices) * alone_s[np.isfinite(alone_s)].max(initial=1.0)
-        packing = Packing(self._budget, self._times, self._capacity, limit_s)
+        packing = AssociationSearch(self._budget, self._times, self._capacity, limit_s)
         fitting, room = np.isfinite(packing.least), int(self._capacity.sum())
-        due, nobody = due[fitting[due]], Seats(np.full(len(fitting), IDLE), 0 * self._devices)
+        due, nobody = due[fitting[due]], Association(np.full(len(fitting), IDLE), 0 * self._devices)
         seats = _most(lambda n: packing.pack(n, self._among(due[:n])), nobody, min(len(due), room))
         must = seats.edges != IDLE
         for start in self._starts:
@@ -79,12 +81,14 @@ class Problem:
                 seats = start
         return _most(lambda n: packing.pack(n, must), seats, min(int(fitting.sum()), room)), must
 
-    def _shorten(self, times: Times, seats: Seats, round_s: float, must: Mask) -> Seats:
+    def _shorten(self, times: Times, seats: Association, round_s: float, must: Mask) -> Association:
         """Seats that take less at a time just below the best so far end sooner than that."""
         count = len(seats.taken)
         for _ in range(min(max(_EFFORT // times.fixed.size, 3), _MOST_PASSES)):
             limit_s = round_s * (1 - _LEAST_GAIN)
-            found = Packing(self._budget, times, self._capacity, limit_s).pack(count, must, seats)
+            found = AssociationSearch(self._budget, times, self._capacity, limit_s).pack(
+                count, must, seats
+            )
             if found is None:
                 break
             seats, round_s = found, self._least_s(times, found)
@@ -93,7 +97,7 @@ class Problem:
                 break
         return seats
 
-    def _hurried(self, times: Times, seats: Seats) -> Seats:
+    def _hurried(self, times: Times, seats: Association) -> Association:
         """Devices take their quickest cuts where that costs the round nothing.
 
         The search gives them whichever ask least of the edge, however narrowly those make it. That
@@ -113,17 +117,17 @@ class Problem:
         eager = np.argsort(-gains)[: np.count_nonzero(gains > 0)]
         limit_s = len(eager) and self._least_s(self._times, seats) * (1 + _LEAST_GAIN)
         while len(eager):
-            tried = Seats(seats.edges, seats.choices.copy())
+            tried = Association(seats.edges, seats.choices.copy())
             tried.choices[devices[eager]] = seconds.argmin(axis=0)[eager]
             if self._least_s(self._times, tried) <= min(limit_s, self._situation.deadline_s):
                 return tried
             eager = eager[: len(eager) // 2]
         return seats
 
-    def _least_s(self, times: Times, seats: Seats) -> float:
+    def _least_s(self, times: Times, seats: Association) -> float:
         return self._budget.least_s(*_seated(times, seats))
 
-    def _plan(self, seats: Seats) -> Plan:
+    def _plan(self, seats: Association) -> Plan:
         devices, budget = seats.taken, self._budget
         times, edges = _seated(self._times, seats)
         spare = self._situation.deadline_s / budget.least_s(times, edges) - 1 if self._slack else 0
@@ -166,7 +170,7 @@ class Problem:
             return Times(fixed + link, edge, nothing)
         return Times(fixed, edge, link * situation.even_airtime)
 
-    def _shortlist(self, starts: Sequence[Seats], barred: Mask | None) -> Ints:
+    def _shortlist(self, starts: Sequence[Association], barred: Mask | None) -> Ints:
         """Options by place and device: all, or those of the starts and the best at even shares."""
         situation, devices = self._situation, len(self._devices)
         every = np.broadcast_to(
@@ -200,7 +204,7 @@ class Problem:
         return biased
 
 
-def _seated(times: Times, seats: Seats) -> tuple[Times, Ints]:
+def _seated(times: Times, seats: Association) -> tuple[Times, Ints]:
     devices = seats.taken
     index = slice(None), seats.choices[devices], devices, seats.edges[devices]
     own: list[Floats] = [
@@ -209,7 +213,9 @@ def _seated(times: Times, seats: Seats) -> tuple[Times, Ints]:
     return Times(*own), seats.edges[devices]
 
 
-def _most(pack: Callable[[int], Seats | None], seats: Seats, ceiling: int) -> Seats:
+def _most(
+    pack: Callable[[int], Association | None], seats: Association, ceiling: int
+) -> Association:
     """Bisect on how many are seated, from the top, where the answer usually is."""
     fits, misses, drop = len(seats.taken), ceiling + 1, 1
     while misses - fits > 1:

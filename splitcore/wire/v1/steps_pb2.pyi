@@ -30,18 +30,18 @@ class Step(_message.Message):
     RESOURCE_FIELD_NUMBER: _builtins.int
     BLOCKS_FIELD_NUMBER: _builtins.int
     AMOUNT_FIELD_NUMBER: _builtins.int
-    PACE_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
     LOCAL_STEP_FIELD_NUMBER: _builtins.int
     MICRO_BATCH_FIELD_NUMBER: _builtins.int
     LEG_FIELD_NUMBER: _builtins.int
     NEEDS_FIELD_NUMBER: _builtins.int
-    FOLLOWS_FIELD_NUMBER: _builtins.int
+    RESOURCE_AFTER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     resource: _builtins.str
     """"device" or "edge" computes; "up" or "down" transfers."""
     amount: _builtins.float
     """Work by the cost model, or bytes."""
-    pace: _builtins.float
+    rate: _builtins.float
     """FLOPs or bytes a second. Infinite for a step that is off the clock."""
     local_step: _builtins.int
     micro_batch: _builtins.int
@@ -51,7 +51,7 @@ class Step(_message.Message):
     """How many steps back the one is whose result it takes, and the one that has its resource before
     it. 0 if there is none.
     """
-    follows: _builtins.int
+    resource_after: _builtins.int
     @_builtins.property
     def blocks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The blocks computed, or those whose weights are coded or sent as they are."""
@@ -63,16 +63,16 @@ class Step(_message.Message):
         resource: _builtins.str = ...,
         blocks: _abc.Iterable[_builtins.int] | None = ...,
         amount: _builtins.float = ...,
-        pace: _builtins.float = ...,
+        rate: _builtins.float = ...,
         local_step: _builtins.int = ...,
         micro_batch: _builtins.int = ...,
         leg: _builtins.str = ...,
         needs: _builtins.int = ...,
-        follows: _builtins.int = ...,
+        resource_after: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "blocks", b"blocks", "follows", b"follows", "leg", b"leg", "local_step", b"local_step", "micro_batch", b"micro_batch", "name", b"name", "needs", b"needs", "pace", b"pace", "resource", b"resource"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "blocks", b"blocks", "leg", b"leg", "local_step", b"local_step", "micro_batch", b"micro_batch", "name", b"name", "needs", b"needs", "rate", b"rate", "resource", b"resource", "resource_after", b"resource_after"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -85,7 +85,7 @@ class Chain(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
-    class CoursesEntry(_message.Message):
+    class LinkDynamicsEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
         KEY_FIELD_NUMBER: _builtins.int
@@ -111,7 +111,7 @@ class Chain(_message.Message):
     BATCH_SIZE_FIELD_NUMBER: _builtins.int
     SHARD_SIZE_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
-    COURSES_FIELD_NUMBER: _builtins.int
+    LINK_DYNAMICS_FIELD_NUMBER: _builtins.int
     SWITCH_S_FIELD_NUMBER: _builtins.int
     NATIVE_FIELD_NUMBER: _builtins.int
     TIME_SCALE_FIELD_NUMBER: _builtins.int
@@ -130,7 +130,7 @@ class Chain(_message.Message):
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
     @_builtins.property
-    def courses(self) -> _containers.MessageMap[_builtins.str, Global___Course]:
+    def link_dynamics(self) -> _containers.MessageMap[_builtins.str, Global___Course]:
         """By direction, "up" or "down". Only on the realtime clock, and for links that have one."""
 
     def __init__(
@@ -142,14 +142,14 @@ class Chain(_message.Message):
         batch_size: _builtins.int = ...,
         shard_size: _builtins.int = ...,
         steps: _abc.Iterable[Global___Step] | None = ...,
-        courses: _abc.Mapping[_builtins.str, Global___Course] | None = ...,
+        link_dynamics: _abc.Mapping[_builtins.str, Global___Course] | None = ...,
         switch_s: _builtins.float = ...,
         native: _builtins.bool = ...,
         time_scale: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "courses", b"courses", "device", b"device", "native", b"native", "phase", b"phase", "round", b"round", "shard_size", b"shard_size", "steps", b"steps", "switch_s", b"switch_s", "time_scale", b"time_scale"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "device", b"device", "link_dynamics", b"link_dynamics", "native", b"native", "phase", b"phase", "round", b"round", "shard_size", b"shard_size", "steps", b"steps", "switch_s", b"switch_s", "time_scale", b"time_scale"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -157,7 +157,7 @@ Global___Chain: _TypeAlias = Chain  # noqa: Y015
 
 @_typing.final
 class Course(_message.Message):
-    """What a link does to a transfer beyond its pace."""
+    """What a link does to a transfer beyond its rate."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -241,19 +241,19 @@ class Place(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ADDRESS_FIELD_NUMBER: _builtins.int
-    LIFE_FIELD_NUMBER: _builtins.int
+    INCARNATION_FIELD_NUMBER: _builtins.int
     address: _builtins.str
-    life: _builtins.int
+    incarnation: _builtins.int
     """Goes up each time that the edge is configured anew, when connections to it are stale."""
     def __init__(
         self,
         *,
         address: _builtins.str = ...,
-        life: _builtins.int = ...,
+        incarnation: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "life", b"life"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "incarnation", b"incarnation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

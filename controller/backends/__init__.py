@@ -1,0 +1,1 @@
+"""What executes a round's steps: arithmetic, or the real devices and edges."""

@@ -1,0 +1,1 @@
+"""The backend of real gRPC services, for the virtual and realtime clocks."""

@@ -1,0 +1,37 @@
+"""Devices that run at their own speed on their real links. The world draws nothing for them."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+
+from controller.backends.base import Report
+from splitcore.arrays import ByRole
+from splitcore.schedule.steps import LINKS, Phase
+from splitcore.world.world import Conditions
+
+_WINDOW = 5
+"""The phases over which a real link's rate is measured."""
+
+
+class RealLinks:
+    def __init__(self) -> None:
+        self._carried: defaultdict[tuple[int, str], deque[tuple[float, float]]] = defaultdict(
+            lambda: deque(maxlen=_WINDOW)
+        )
+
+    def observe(self, device: int, phase: Phase, report: Report) -> None:
+        chain = phase.chains[device]
+        for way in LINKS:
+            steps = [i for i in report.details if chain[i].resource == way and chain[i].charged]
+            if size := sum(report.details[index].bytes for index in steps):
+                self._carried[device, way].append((size, sum(report.durations[i] for i in steps)))
+
+    def conditions(self, drawn: Conditions, speeds: Mapping[int, float]) -> Conditions:
+        """With these devices at these speeds, and at the rates that they have lately had."""
+        devices = drawn.flops_per_s.devices.copy()
+        rates = {"up": drawn.uplink_bps.copy(), "down": drawn.downlink_bps.copy()}
+        devices[list(speeds)] = list(speeds.values())
+        for (device, way), carried in self._carried.items():
+            if device in speeds:
+                size, seconds = map(sum, zip(*carried, strict=True))
+                rates[way][device] = 8 * size / seconds
+        return Conditions(ByRole(devices, drawn.flops_per_s.edges), rates["up"], rates["down"])

@@ -1,0 +1,1 @@
+"""Testing the trained models, and their scores."""

@@ -1,1 +1,0 @@
-"""The fleet of real services, behind the virtual and realtime clocks."""

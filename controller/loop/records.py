@@ -1,0 +1,259 @@
+"""A round's line in rounds.jsonl. docs/run-folders.md says what each key means."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from controller.backends.base import UNSCORED, Backend, Scores
+from controller.loop.deadline import Outcome
+from controller.loop.result import RoundResult
+from controller.run.workload import Workload
+from splitcore.schedule.steps import Resource, clusters
+from splitcore.schedule.timeline import critical_path
+
+Line = dict[str, Any]
+
+_TIME_KEYS: dict[Resource, str] = {
+    "device": "compute_s",
+    "edge": "edge_s",
+    "up": "up_s",
+    "down": "down_s",
+}
+_BYTE_KEYS = {"up": "up_bytes", "down": "down_bytes"}
+_UNSCHEDULED: Line = {
+    **dict.fromkeys(("edge", "cuts", "share", "airtime", "latency_s", "predicted_s", "loss")),
+    "memory_bytes": None,
+    "energy_j": None,
+    "placed": False,
+    **dict.fromkeys(("uplink_bps", "downlink_bps")),
+    **dict.fromkeys(_TIME_KEYS.values(), 0.0),
+    **dict.fromkeys(_BYTE_KEYS.values(), 0),
+    **dict.fromkeys(("shaper", "achieved_up_bps", "achieved_down_bps")),
+}
+
+
+def record(played: RoundResult, workload: Workload, fleet: Backend, scores: Scores) -> Line:
+    handover_s = max((outcome.end_s for outcome in played.moved.values()), default=0.0)
+    devices = _nodes("device", played.present.devices, played, 0)
+    for device, line in enumerate(devices):
+        _add_device(line, device, played, workload, handover_s)
+    edges = _nodes("edge", played.present.edges, played, 1)
+    by_edge = clusters(played.plan)
+    for edge, line in enumerate(edges):
+        line.update(aggregated_samples=played.aggregated_samples[edge], received=[])
+        line["memory_bytes"] = round(played.builder.edge_memory_bytes(by_edge.get(edge, {})))
+    _add_hardware(devices, edges, played, fleet)
+    _add_arrivals((devices, edges), played, workload, fleet)
+    for source, target, duration_s, detail in played.exchanged:
+        transfer = {"from": f"edge-{source}", "duration_s": duration_s, "bytes": detail.bytes}
+        edges[target]["received"].append(transfer | {"shaper": detail.shaper or None})
+
+    emptied = (
+        [("battery", devices[d]["id"]) for d in played.energy.emptied] if played.energy else []
+    )
+    scheduled = [devices[device] for device in played.plan]
+    slowest = max(scheduled, key=lambda line: line["latency_s"], default=None)
+    latency_s = played.latency_s
+    spent = {key: slowest[key] if slowest else 0.0 for key in _TIME_KEYS.values()}
+    if slowest and played.builder.overlaps:
+        spent = _straggling(played, devices.index(slowest))
+    spent["exchange_s"] = played.exchange_s
+    spent["waiting_s"] = max(latency_s - sum(spent.values()), 0.0)
+    return {
+        "round": played.number,
+        "latency_s": latency_s,
+        "predicted_s": played.predicted_round_s,
+        "time_s": played.began_s + latency_s,
+        "wall_s": played.wall_s,
+        "lag_s": _lag_s(played, latency_s) if fleet.time_scale else None,
+        "time_scale": fleet.time_scale,
+        "energy_j": _add_energy(devices, played),
+        "loss": _mean_loss([line for line in scheduled if line["status"] == "ok"]),
+        **UNSCORED,
+        **scores,
+        "context": played.context,
+        "host_flops_per_s": fleet.host_flops_per_s(),
+        "straggler": slowest["id"] if slowest else None,
+        "spent": spent,
+        "participants": len(played.participants),
+        "utility": played.utilities(),
+        "aggregated_samples": min(
+            (played.aggregated_samples[e] for e in played.present.edges), default=0
+        ),
+        "prediction_error": played.prediction_error(),
+        "regret": played.regret,
+        "faults": [
+            {"kind": kind, "node": str(node)}
+            for kind, node in (*played.round_members.happened, *emptied)
+        ],
+        "devices": devices,
+        "edges": edges,
+    }
+
+
+def _nodes(role: str, present: Sequence[int], played: RoundResult, side: int) -> list[Line]:
+    true = played.conditions.flops_per_s[side].tolist()
+    estimated, here = played.estimates[side].flops_per_s.tolist(), set(present)
+    return [
+        {
+            "id": f"{role}-{index}",
+            "status": "ok" if index in here else "lost",
+            "flops_per_s": true[index],
+            "estimated_flops_per_s": estimated[index],
+        }
+        for index in range(len(true))
+    ]
+
+
+def _add_arrivals(
+    lines: Sequence[list[Line]], played: RoundResult, workload: Workload, fleet: Backend
+) -> None:
+    """Keys that only some nodes have."""
+    for (role, number), checkpointed in played.restored.items():
+        lines[role][number]["restored_from"] = checkpointed
+    for edge, source in played.round_members.inherited.items():
+        lines[1][edge]["inherited_from"] = f"edge-{source}"
+    for edge in played.round_members.catching_up:
+        lines[1][edge]["catching_up"] = True
+    for device in fleet.natives():
+        lines[0][device]["native"] = True
+    if len(set(workload.shards)) < len(workload.shards):
+        holders = Counter(workload.shards[device] for device in played.present.devices)
+        for device in played.present.devices:
+            lines[0][device]["shares_shard"] = holders[workload.shards[device]] > 1
+
+
+def _add_hardware(
+    devices: list[Line], edges: list[Line], played: RoundResult, fleet: Backend
+) -> None:
+    """Mark the nodes whose computing times come from a hardware file."""
+    builder, natives = played.builder, fleet.natives()
+    nodes = [
+        (devices[d], kind.hardware) for d, kind in enumerate(builder.kinds) if d not in natives
+    ]
+    for line, hardware in *nodes, *((edge, builder.scenario.edges.hardware) for edge in edges):
+        if hardware:
+            line.update(hardware=hardware.name, times="predicted")
+
+
+def _add_energy(devices: list[Line], played: RoundResult) -> float | None:
+    """Returns the round's, unless some device has no power."""
+    if played.energy is None:
+        return None
+    spent_j, left_j, _ = played.energy
+    for line, spent, left in zip(devices, spent_j.tolist(), left_j.tolist(), strict=True):
+        line["energy_j"] = None if math.isnan(spent) else spent
+        if not math.isnan(left):
+            line["battery_j"] = left
+    return None if math.isnan(total := float(spent_j.sum())) else total
+
+
+def _add_device(
+    line: Line, device: int, played: RoundResult, workload: Workload, handover_s: float
+) -> None:
+    line.update(
+        _UNSCHEDULED,
+        status="idle" if line["status"] == "ok" else "lost",
+        shard=workload.shards[device],
+        samples=workload.shard_sizes[device],
+        batch_size=workload.batch_sizes[device],
+        steps=[],
+    )
+    if device not in played.plan:
+        return
+    edge, cuts, share, airtime = played.plan[device]
+    moved, trained = played.moved.get(device), played.trained.get(device)
+    placed = moved is None or moved.status == "ok"
+    # A handover that uses up the deadline leaves everyone late, before they have trained at all.
+    last = trained or (None if placed else moved)
+    line.update(
+        status=last.status if last else "late",
+        edge=f"edge-{edge}",
+        cuts=cuts or None,
+        share=share,
+        airtime=airtime,
+        placed=placed,
+        memory_bytes=round(played.builder.memory(cuts, played.builder.kinds[device]).device_bytes),
+        latency_s=last.end_s if last else handover_s,
+        predicted_s=played.predicted_s[device],
+        loss=last.report.loss if last else None,
+        uplink_bps=played.conditions.uplink_bps.item(device, edge),
+        downlink_bps=played.conditions.downlink_bps.item(device, edge),
+    )
+    for outcome in moved, trained:
+        if outcome:
+            _add_steps(line, outcome, played.builder.overlaps)
+            if outcome.report.elapsed_s is not None:
+                _add_achieved_rates(line)
+
+
+def _add_steps(line: Line, outcome: Outcome, overlaps: bool) -> None:
+    chain, details, steps = outcome.chain, dict(outcome.report.details), line["steps"]
+    starts, durations, cut_short = outcome.starts, outcome.durations, outcome.cut_short()
+    for index in sorted((*outcome.finished, *cut_short)) if cut_short else outcome.finished:
+        name, resource, amount, _, _, leg, _, _, micro_batch, _, _, flops = chain[index]
+        seconds, detail = durations[index], details.get(index) if details else None
+        entry = {
+            "name": name,
+            "resource": resource,
+            "start_s": starts[index],
+            "duration_s": seconds,
+        }
+        if index in cut_short:
+            entry.update(duration_s=(seconds := cut_short[index]), cut_short=True)
+        elif resource in _BYTE_KEYS:
+            entry["bytes"] = size = detail.bytes if detail else round(amount)
+            line[_BYTE_KEYS[resource]] += size
+            if detail and detail.shaper:
+                entry["shaper"] = detail.shaper
+        else:
+            entry["flops"], entry["work"] = flops, amount
+            if detail:
+                entry.update(cpu_s=detail.cpu_s, host_flops_per_s=detail.host_flops_per_s)
+        if overlaps:
+            entry["micro_batch"] = micro_batch
+        if leg:
+            entry["leg"] = leg
+        if not overlaps:
+            line[_TIME_KEYS[resource]] += seconds
+        steps.append(entry)
+    for resource, key in _TIME_KEYS.items() if overlaps else ():
+        line[key] += sum(length_s for _, length_s in outcome.busy_spans(resource))
+    if outcome.report.elapsed_s is not None:  # the two ends' stopwatches can overlap a little
+        line.update({key: min(line[key], line["latency_s"]) for key in _TIME_KEYS.values()})
+
+
+def _straggling(played: RoundResult, device: int) -> Line:
+    """Where its steps overlap, only those that held it up add up to its time."""
+    paths = [
+        critical_path(outcome.chain, outcome.starts, outcome.durations, outcome.end_s)
+        for phase in (played.moved, played.trained)
+        if (outcome := phase.get(device))
+    ]
+    return {key: sum(path[resource] for path in paths) for resource, key in _TIME_KEYS.items()}
+
+
+def _add_achieved_rates(line: Line) -> None:
+    shaped = [step for step in line["steps"] if "shaper" in step and step["duration_s"]]
+    line["shaper"] = "+".join(sorted({step["shaper"] for step in shaped})) or None
+    for direction in ("up", "down"):
+        if steps := [step for step in shaped if step["resource"] == direction and step["bytes"]]:
+            bits = 8 * sum(step["bytes"] for step in steps)
+            line[f"achieved_{direction}_bps"] = bits / sum(step["duration_s"] for step in steps)
+
+
+def _mean_loss(participants: Sequence[Line]) -> float | None:
+    participants = [line for line in participants if line["loss"] is not None]
+    if not participants:
+        return None
+    total: float = sum(line["loss"] * line["batch_size"] for line in participants)
+    return total / int(sum(line["batch_size"] for line in participants))
+
+
+def _lag_s(played: RoundResult, latency_s: float) -> float:
+    """How much longer the round took than if every step had taken what was due."""
+    due_s = max((each.detail.due_s for each in played.exchanged), default=0.0)
+    for phase in played.moved, played.trained:
+        due_s += max((outcome.due_s for outcome in phase.values()), default=0.0)
+    return latency_s - due_s if played.plan else 0.0

@@ -1,0 +1,1 @@
+"""Which workers have joined, and which nodes are available in each round."""

@@ -1,0 +1,84 @@
+"""A script's chains as the arrays that planners see: sums over the very steps that run."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from splitcore.arrays import Floats
+from splitcore.schedule.builder import DeviceKind, ScheduleBuilder
+from splitcore.schedule.schemes import Cuts
+from splitcore.schedule.steps import LINKS, StepList
+
+_COLUMNS = {"device": 0, "edge": 1, "up": 2, "down": 3}
+"""The last column counts the transfers that pay the link's delay."""
+_PRICES = 10 ** np.random.default_rng(0).uniform([-1.5] * 4 + [-3], 0, (256, 5))
+"""How dear each resource might be, relative to its total in a chain."""
+_TOLERANCE = 0.005
+
+
+def totals(
+    builder: ScheduleBuilder, options: Sequence[Cuts], kinds: Sequence[DeviceKind]
+) -> Floats:
+    """By resource, kind of device and cuts."""
+    sums = [[_amounts(builder.chain(cuts, kind)).sum(axis=0) for cuts in options] for kind in kinds]
+    return np.array(sums).transpose(2, 0, 1)
+
+
+def routes(
+    builder: ScheduleBuilder, options: Sequence[Cuts], kinds: Sequence[DeviceKind], whole: Floats
+) -> Floats:
+    """By resource, route, kind of device and cuts: the sums along each way that can be the longest.
+
+    Every local step is alike and waits for the last, so the longest way through one serves for all.
+    """
+    count = builder.scenario.train.local_steps
+    found = [
+        whole[:, row, column] + count * (_longest(step) - _amounts(step).sum(axis=0))
+        for row, kind in enumerate(kinds)
+        for column, cuts in enumerate(options)
+        for step in [builder.local_step(cuts, kind)]
+    ]
+    most = max(map(len, found))
+    padded = np.array([each[np.arange(most) % len(each)] for each in found])
+    sums: Floats = np.maximum(padded, 0).reshape(len(kinds), len(options), most, -1)
+    return sums.transpose(3, 2, 0, 1)
+
+
+def _amounts(chain: StepList) -> Floats:
+    amounts = np.zeros((len(chain), 5))
+    for row, step in enumerate(chain):
+        if step.charged and step.amount:
+            amounts[row, _COLUMNS[step.resource]] = step.amount
+            amounts[row, -1] = step.resource in LINKS
+    return amounts
+
+
+def _longest(chain: StepList) -> Floats:
+    """The longest way at each of many prices, and of those the few that stand in for the rest."""
+    amounts = _amounts(chain)
+    prices = _PRICES / np.maximum(amounts.sum(axis=0), 1e-100) * amounts.any(axis=0)
+    ways = np.zeros((len(chain), *prices.shape))
+    for index, step in enumerate(chain):
+        if 0 < step.needs <= index:
+            ways[index] = ways[index - step.needs]
+        if step.resource_after:
+            # The link is free while the last bytes are on their way.
+            other = ways[index - step.resource_after] - amounts[index - step.resource_after] * (
+                0,
+                0,
+                0,
+                0,
+                1,
+            )
+            longer = np.einsum("pr,pr->p", other - ways[index], prices) > 0
+            ways[index, longer] = other[longer]
+        ways[index] += amounts[index]
+    distinct = np.unique(ways[-1], axis=0)
+    lengths = distinct @ prices.T
+    lengths /= lengths.max(axis=0)
+    kept, reached = [], np.zeros(len(prices))
+    while reached.min() < 1 - _TOLERANCE:
+        kept.append(np.maximum(lengths, reached).sum(axis=1).argmax())
+        reached = np.maximum(reached, lengths[kept[-1]])
+    longest: Floats = distinct[kept]
+    return longest

@@ -1,0 +1,48 @@
+"""What a round's measured steps teach an estimator."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from controller.loop.deadline import Outcome
+from splitcore.arrays import ByRole
+from splitcore.schedule.steps import Plan, Step
+
+
+def observed_speeds(plan: Plan, outcomes: Mapping[int, Outcome]) -> ByRole[Mapping[int, float]]:
+    """Work over seconds, for each node that computed. A late device's finished steps count.
+
+    A node that finished nothing was no faster than the step that the deadline cut short, and is
+    taken to be that fast. Otherwise it would stay unexplored, and cost every round its deadline.
+    """
+    flops: list[dict[int, float]] = [defaultdict(float), defaultdict(float)]
+    seconds: list[dict[int, float]] = [defaultdict(float), defaultdict(float)]
+    bounds: list[dict[int, float]] = [{}, {}]
+    for role, node, step, took_s, finished in _computations(plan, outcomes):
+        work = step.amount
+        if finished:
+            flops[role][node] += work
+            seconds[role][node] += took_s
+        else:
+            bounds[role][node] = min(work / took_s, bounds[role].get(node, math.inf))
+    return ByRole(
+        *(
+            bound | {node: done[node] / time[node] for node in done if time[node]}
+            for bound, done, time in zip(bounds, flops, seconds, strict=True)
+        )
+    )
+
+
+def _computations(
+    plan: Plan, outcomes: Mapping[int, Outcome]
+) -> Iterator[tuple[int, int, Step, float, bool]]:
+    """Each one's role and node, its seconds had it had all of that node, and whether it ended."""
+    for device, outcome in outcomes.items():
+        edge, _, share, _ = plan[device]
+        nodes = {"device": (0, device, 1.0), "edge": (1, edge, share or 1.0)}
+        cut_short = outcome.cut_short()
+        for index in *outcome.finished, *cut_short:
+            if (step := outcome.chain[index]).resource in nodes and step.amount and step.charged:
+                role, node, part = nodes[step.resource]
+                took_s = cut_short.get(index) or outcome.durations[index]
+                yield role, node, step, took_s * part, index not in cut_short

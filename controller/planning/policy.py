@@ -1,0 +1,171 @@
+"""The control center's mind: estimates, the plan, what it predicts, and what it learns."""
+
+import math
+import statistics
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from controller.estimators.oracle import Oracle, true_estimates
+from controller.loop.deadline import Outcome
+from controller.loop.result import inverse_time
+from controller.membership.node_registry import NodeRegistry
+from controller.planners.association import check_matchable
+from controller.planners.sd_hfsl import Alternating, Matching
+from controller.planning.observations import observed_speeds
+from controller.planning.situation import SituationBuilder
+from splitcore.arrays import ByRole, Floats
+from splitcore.errors import SplitbedError
+from splitcore.ids import ROLES
+from splitcore.planning import Estimates, Estimator, EstimatorWithErrors, Planner
+from splitcore.schedule import timeline
+from splitcore.schedule.builder import ScheduleBuilder
+from splitcore.schedule.steps import Plan
+from splitcore.usercode import UserFiles, file_of
+from splitcore.world.links import LinkDynamics, LinkMap
+from splitcore.world.world import Conditions, World
+
+REGRET_DEVICES = 250
+"""Beyond this many, the oracle's assignment would take longer than the round."""
+_OVERRUNS = 15
+"""The rounds over which a round's overrun is the median."""
+
+
+class RoundInputs(NamedTuple):
+    """A round as it stands before it is planned."""
+
+    number: int
+    present: ByRole[list[int]]
+    placed: Plan
+    seen: Conditions
+    link_dynamics: LinkMap
+    battery_j: Floats
+
+
+class Decision(NamedTuple):
+    estimates: ByRole[Estimates]
+    plan: Plan
+    predicted_s: Mapping[int, float]
+    overrun: float = 1.0
+    """How much later than the latest of those the last device is expected to end."""
+
+
+class Policy:
+    def __init__(self, planner: Planner, estimator: Estimator, files: UserFiles) -> None:
+        self._planner, self._estimator, self._files = planner, estimator, files
+        self._discerning = estimator if isinstance(estimator, EstimatorWithErrors) else None
+        self._waited = np.zeros(0, int)
+        self._overruns: list[float] = []
+        """The slowest of several devices that are planned to end together is later than planned."""
+
+    def fit(self, registry: NodeRegistry, builder: ScheduleBuilder, world: World) -> None:
+        """At the start, and whenever the cast grows."""
+        self._scenario, self._builder, self._world = (scenario := registry.scenario), builder, world
+        if isinstance(self._planner, Alternating):
+            check_matchable(scenario.device_count, f"planner: {scenario.planner.name}")
+        if scenario.emulation.regret is True:
+            check_matchable(scenario.device_count, "emulation.regret: it")
+        if isinstance(self._estimator, Oracle):
+            self._estimator.world = world
+        self.has_user_plugin = any(
+            file_of(each.name) for each in (scenario.planner, scenario.estimator)
+        )
+        """Then merely planning a round may change its state."""
+        self._situation_builder = SituationBuilder(scenario, builder, world.delay_s)
+        self._waited = np.pad(self._waited, (0, registry.counts.devices - len(self._waited)))
+
+    def plugins(self) -> dict[str, Any]:
+        return {"planner": self._planner, "estimator": self._estimator}
+
+    def state(self) -> dict[str, Any]:
+        return self.plugins() | {"waited": self._waited, "overruns": self._overruns}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._planner, self._estimator = state["planner"], state["estimator"]
+        self._discerning = (
+            self._estimator if isinstance(self._estimator, EstimatorWithErrors) else None
+        )
+        self._waited, self._overruns = state["waited"], state["overruns"]
+
+    def decide(self, inputs: RoundInputs) -> Decision:
+        (number, present, placed, seen, link_dynamics, battery_j), situation_builder = (
+            inputs,
+            self._situation_builder,
+        )
+        with self._files.wrap_user_errors(f"planning round {number}"):
+            estimates = self._estimator.estimate(number, self._world.context(number))
+            estimates = self._checked(estimates, number)
+            if not all(present):
+                return Decision(estimates, {}, {})
+            doubts = self._discerning.doubts() if self._discerning else None
+            situation = situation_builder.situation(
+                number, present, seen, estimates, placed, self._waited, doubts, battery_j
+            )
+            plan = situation_builder.plan(self._planner, situation, present)
+        speeds = ByRole(estimates.devices.flops_per_s, estimates.edges.flops_per_s)
+        expected = Conditions(speeds, seen.uplink_bps, seen.downlink_bps)
+        delays = {link: LinkDynamics(dynamics.delay_s) for link, dynamics in link_dynamics.items()}
+        predicted_s = _forecast(self._builder, plan, placed, expected, delays)
+        return Decision(estimates, plan, predicted_s, statistics.median(self._overruns or [1.0]))
+
+    def regret(self, inputs: RoundInputs, plan: Plan, truth: Conditions) -> float | None:
+        """SD-HFSL's eq. 33: what `matching` with `oracle` would have gained, on the same draws."""
+        (number, present, placed, seen, link_dynamics, _), scenario = inputs, self._scenario
+        wanted = scenario.emulation.regret
+        if not (scenario.device_count <= REGRET_DEVICES if wanted == "auto" else wanted):
+            return None
+        if not all(present):
+            return 0.0
+        situation = self._situation_builder.situation(
+            number, present, seen, true_estimates(self._world, number), placed
+        )
+        if (best := self._situation_builder.plan(Matching(), situation, present)) == plan:
+            return 0.0
+        deadline_s = scenario.deadline or math.inf
+        ends = (
+            _forecast(self._builder, each, placed, truth, link_dynamics) for each in (best, plan)
+        )
+        theirs, ours = (inverse_time(s for s in each.values() if s <= deadline_s) for each in ends)
+        return theirs - ours
+
+    def learn(self, number: int, decision: Decision, trained: Mapping[int, Outcome]) -> None:
+        plan, statuses = decision.plan, {each.status for each in trained.values()}
+        if self._discerning and statuses == {"ok"} and decision.estimates.devices.counts.any():
+            ended_s = max(each.end_s for each in trained.values())
+            overrun = ended_s / max(decision.predicted_s.values())
+            self._overruns = [*self._overruns, overrun][-_OVERRUNS:]
+        self._waited += 1
+        self._waited[[device for device, each in trained.items() if each.status == "ok"]] = 0
+        with self._files.wrap_user_errors(f"learning from round {number}"):
+            speeds = observed_speeds(plan, trained)
+            self._estimator.observe(self._world.context(number), speeds)
+
+    def _checked(self, estimates: ByRole[Estimates], number: int) -> ByRole[Estimates]:
+        scenario = self._scenario
+        checked = ByRole(*(Estimates(*(np.asarray(x, float) for x in each)) for each in estimates))
+        for role, count, (speeds, counts) in zip(
+            ROLES, (scenario.device_count, scenario.edges.count), checked, strict=True
+        ):
+            if not (
+                speeds.shape == counts.shape == (count,)
+                and 0 < speeds.min() <= speeds.max() < np.inf
+            ):
+                raise SplitbedError(
+                    f"estimator {scenario.estimator.name}, round {number}: each of the {count} "
+                    f"{role}s needs a count, and a finite speed above zero, not {speeds!s:.60}"
+                )
+        return checked
+
+
+def _forecast(
+    builder: ScheduleBuilder,
+    plan: Plan,
+    placed: Plan,
+    conditions: Conditions,
+    link_dynamics: LinkMap,
+) -> Mapping[int, float]:
+    """When each device would finish under these conditions, by the cost model alone."""
+    moved_s = timeline.forecast(builder.handover(plan, placed), conditions, 0, link_dynamics)
+    start_s = max(moved_s.values(), default=0.0)
+    return timeline.forecast(builder.training(plan, placed), conditions, start_s, link_dynamics)

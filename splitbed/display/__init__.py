@@ -1,0 +1,1 @@
+"""Text, progress lines and plot styles that people read."""

@@ -1,0 +1,58 @@
+"""Running a coroutine on a thread and loop of its own, while the caller takes the signals."""
+
+import asyncio
+import contextvars
+import signal
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from splitcore.runtime.pauses import PauseAwareLoop
+from splitcore.runtime.process import stop_signals
+
+_WAKE_S = 0.1
+"""A signal that lands on another thread is handled only when the main one next wakes."""
+
+
+def run_on_loop_thread(work: Coroutine[Any, Any, None], on_signal: Callable[[int], None]) -> None:
+    """`on_signal` is called on the work's loop with the number of each of `stop_signals()`."""
+    loop = PauseAwareLoop()
+    loop.set_exception_handler(_unless_another_loop_was_first)
+
+    def run() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(work)
+
+    def pass_on(number: int, *_: object) -> None:
+        with suppress(RuntimeError):  # the work has just ended, and its loop with it
+            loop.call_soon_threadsafe(on_signal, number)
+
+    with _handling_signals(pass_on), ThreadPoolExecutor(1, "launch") as thread:
+        done = thread.submit(contextvars.copy_context().run, run)
+        try:
+            while not done.done():
+                wait([done], _WAKE_S)
+        except BaseException:  # from a handler of the caller's own, such as an alarm's
+            pass_on(signal.SIGINT)
+            raise
+    done.result()
+
+
+@contextmanager
+def _handling_signals(handler: Callable[..., None]) -> Iterator[None]:
+    on_main = threading.current_thread() is threading.main_thread()
+    numbers = stop_signals() if on_main else ()
+    before = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, theirs in before.items():
+            signal.signal(number, signal.SIG_DFL if theirs is None else theirs)
+
+
+def _unless_another_loop_was_first(loop: asyncio.AbstractEventLoop, event: dict[str, Any]) -> None:
+    """gRPC wakes every loop of a process through one socket, and only one of them gets the byte."""
+    if not isinstance(event.get("exception"), BlockingIOError):
+        loop.default_exception_handler(event)

@@ -1,0 +1,168 @@
+"""From a subject to its findings: each measure at each cut, bare and as the scenario sends it."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from controller.run.workload import ModelAndData
+from splitbed.privacy import leakage
+from splitbed.privacy.smashed_data import Sight, Traffic, as_rows, per_sample
+from splitbed.privacy.target import Subject
+from splitbed.results.load_workload import load_workload
+from splitcore.arrays import Ints
+from splitcore.config.privacy import Privacy
+from splitcore.data.dataset import IGNORED
+from splitcore.errors import SplitbedError
+from splitcore.seeds import model_seed
+
+CORRELATION = "distance correlation"
+GUESSES = {
+    "activations": "labels from activations",
+    "gradients": "labels from gradients",
+    "body": "labels from body output",
+}
+BARE, SENT = "bare", "as sent"
+LEAST_SAMPLES = 20
+PICTURED = 8
+
+
+class Reading(NamedTuple):
+    measure: str
+    cut: int
+    form: str
+    """BARE, or SENT if the scenario clips."""
+    value: float
+
+
+@dataclass
+class View:
+    subject: Subject
+    blocks: list[str]
+    seconds: dict[int, int]
+    """The first cut that went with each second."""
+    samples: int
+    known: int
+    majority: float
+    inputs: Tensor
+    smashed: dict[str, dict[int, Tensor]] = field(default_factory=dict)
+    """Of the same few samples as `inputs`, by form and first cut."""
+    readings: list[Reading] = field(default_factory=list)
+
+    def series(self, measure: str, form: str) -> dict[int, float]:
+        return {r.cut: r.value for r in self.readings if (r.measure, r.form) == (measure, form)}
+
+
+class _Batch(NamedTuple):
+    x: Tensor
+    y: Tensor
+    tokens: Tensor | None
+    """Where there is a label for each token: the one that is attacked in each sample."""
+
+    def attacked(self, tensor: Tensor) -> Tensor:
+        if self.tokens is None or tensor.shape[:2] != self.y.shape:
+            return tensor
+        return tensor[torch.arange(len(tensor)), self.tokens]
+
+
+def look(subject: Subject, samples: int, known: int | None, say: Callable[[str], None]) -> View:
+    scenario = subject.scenario
+    say("loading the data and the model")
+    with load_workload(scenario, say) as workload:
+        assert workload.model_and_data is not None
+        split_model = workload.model_and_data.split_model
+        firsts, seconds = subject.cuts(workload.profile)
+        traffic = Traffic(split_model, subject.weights(split_model), firsts, seconds)
+        batches = _batches(
+            workload.model_and_data, samples, max(workload.batch_sizes), scenario.seed
+        )
+        labels = torch.cat([batch.attacked(batch.y) for batch in batches]).numpy()
+        if (known := known or len(labels) // 2) > len(labels) - LEAST_SAMPLES // 2:
+            raise SplitbedError(
+                f"--known {known} leaves too few of the {len(labels)} samples to score the attack"
+            )
+        inputs = torch.cat([batch.x for batch in batches])
+        majority = leakage.majority(labels, known)
+        view = View(
+            subject,
+            split_model.block_names,
+            seconds,
+            len(labels),
+            known,
+            majority,
+            inputs[:PICTURED],
+        )
+        forms = {BARE: Privacy()}
+        if scenario.privacy.clip_activations or scenario.privacy.clip_gradients:
+            forms[SENT] = scenario.privacy
+        for form, privacy in forms.items():
+            say(f"attacking {len(labels):,} samples, {form}")
+            with workload.model_and_data.files.wrap_user_errors("running the model"):
+                gathered = _gather(traffic, batches, scenario.seed, privacy)
+            view.smashed[form] = gathered.pictured
+            view.readings += _read(gathered, form, inputs, labels, known)
+    return view
+
+
+def _batches(
+    model_and_data: ModelAndData, samples: int, batch_size: int, seed: int
+) -> list[_Batch]:
+    """Distinct samples from the devices' shards, in batches no smaller than the devices' own."""
+    train, draws = model_and_data.dataset.train, np.random.default_rng(seed)
+    rows = np.unique(np.concatenate(model_and_data.rows))
+    rows = rows[(train.y[rows] != IGNORED).reshape(len(rows), -1).any(axis=1)]
+    if len(rows := draws.permutation(rows)[:samples]) < LEAST_SAMPLES:
+        raise SplitbedError(
+            f"data: the devices hold {len(rows)} samples, and the view needs {LEAST_SAMPLES}"
+        )
+    batches = []
+    for chosen in np.array_split(rows, max(len(rows) // batch_size, 1)):
+        x, y = model_and_data.split_model.batch(train, chosen)
+        lots = torch.from_numpy(1 + draws.random(y.shape)) * (y != IGNORED)
+        batches.append(_Batch(x, y, lots.argmax(dim=1) if y.dim() > 1 else None))
+    return batches
+
+
+class _Gathered(NamedTuple):
+    attacked: dict[Sight, Tensor]
+    smashed: dict[int, Tensor]
+    pictured: dict[int, Tensor]
+
+
+def _gather(traffic: Traffic, batches: list[_Batch], seed: int, privacy: Privacy) -> _Gathered:
+    attacked: defaultdict[Sight, list[Tensor]] = defaultdict(list)
+    smashed: defaultdict[int, list[Tensor]] = defaultdict(list)
+    pictured: defaultdict[int, list[Tensor]] = defaultdict(list)
+    for number, batch in enumerate(batches):
+        for sight, sent in traffic.of(batch.x, batch.y, model_seed(seed, 0, 0, number), privacy):
+            if not (tensors := per_sample(sent, len(batch.x))):
+                raise SplitbedError(f"model: nothing at cut {sight.cut} has a row for each sample")
+            attacked[sight].append(rows := as_rows([batch.attacked(t) for t in tensors]))
+            if rows.isnan().any():
+                raise SplitbedError(f"model: what crosses cut {sight.cut} is not finite")
+            if sight.kind == "activations":
+                smashed[sight.cut].append(rows if batch.tokens is None else as_rows(tensors))
+                wanted = PICTURED - len(pictured[sight.cut])
+                pictured[sight.cut] += max(tensors, key=torch.numel)[:wanted].clone()
+    return _Gathered(
+        {sight: torch.cat(rows) for sight, rows in attacked.items()},
+        {cut: torch.cat(rows) for cut, rows in smashed.items()},
+        {cut: torch.stack(few) for cut, few in pictured.items()},
+    )
+
+
+def _read(seen: _Gathered, form: str, inputs: Tensor, labels: Ints, known: int) -> list[Reading]:
+    flat = as_rows([inputs.float()]) if inputs.is_floating_point() else inputs.flatten(1)
+    apart = leakage.distances(flat.numpy())
+    readings = []
+    for cut, rows in seen.smashed.items():
+        correlation = leakage.distance_correlation(apart, leakage.distances(rows.numpy()))
+        readings.append(Reading(CORRELATION, cut, form, correlation))
+    for (kind, cut), rows in seen.attacked.items():
+        accuracy = leakage.labels_guessed(rows.numpy(), labels, known)
+        readings.append(Reading(GUESSES[kind], cut, form, accuracy))
+    return readings

@@ -1,0 +1,70 @@
+"""A run's history taken from its records as they arrive, so that none is parsed twice."""
+
+import threading
+from contextlib import suppress
+from typing import NamedTuple
+
+from splitbed.launch.callbacks import Callback
+from splitbed.report import write_history
+from splitbed.report.history import History, Recorder
+from splitbed.results.reader import Record
+from splitbed.results.writer import RunFolder
+lazy from splitbed.report.page import warm
+
+
+class Snapshot(NamedTuple):
+    """What there is to show at one moment."""
+
+    run: str
+    """Differs from one run to the next."""
+    history: History | None
+    notice: str
+    """What the testbed is waiting for, if anything."""
+
+
+class LiveHistory(Callback):
+    """Nothing that goes wrong in it can end the run."""
+
+    def __init__(self, *, will_write: bool) -> None:
+        self._notice = ""
+        self._following: tuple[RunFolder, Recorder] | None = None
+        self._problem: Exception | None = None
+        self._warming = threading.Thread(target=_warm, daemon=True)
+        self._wants_warming = will_write
+
+    def notice(self, text: str) -> None:
+        self._notice = text
+
+    def started(self, folder: RunFolder) -> None:
+        self._following = folder, Recorder(folder.path.resolve().name, folder.scenario)
+        self._notice = ""
+        # In real time, the second of CPU that warming takes would show in the measurements.
+        self._wants_warming &= folder.scenario["clock"] != "realtime"
+
+    def round(self, record: Record) -> None:
+        assert self._following
+        try:
+            self._following[1].add(record)
+        except Exception as error:
+            self._problem = error
+        if self._wants_warming:
+            self._wants_warming = False
+            self._warming.start()
+
+    def showing(self) -> Snapshot:
+        if self._following is None:
+            return Snapshot("", None, self._notice)
+        folder, recorder = self._following
+        return Snapshot(str(folder.path), recorder.history(folder.summary), self._notice)
+
+    def write_pages(self) -> None:
+        assert self._following
+        if self._problem:
+            raise self._problem
+        folder, recorder = self._following
+        write_history(recorder.history(folder.summary), folder.path)
+
+
+def _warm() -> None:
+    with suppress(Exception):  # it comes again when the report is written, and is told then
+        warm()

@@ -1,0 +1,17 @@
+"""A scenario's model and data in this process, just as a controller would prepare them."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from controller.run.workload import Workload, prepare
+from splitbed.scenarios.job import make_job
+from splitcore.config.scenario import Scenario
+from splitcore.data.loader import OnProgress
+from splitcore.usercode import UserFiles
+
+
+@contextmanager
+def load_workload(scenario: Scenario, say: OnProgress = lambda _: None) -> Iterator[Workload]:
+    job = make_job(scenario)
+    with closing(UserFiles(job.files)) as files:
+        yield prepare(scenario, files, job.data_fingerprint, say)

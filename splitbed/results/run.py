@@ -1,0 +1,148 @@
+"""A run's folder as tables, a model and figures. Each is read when it is first asked for."""
+
+import json
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+lazy from matplotlib.figure import Figure
+lazy from safetensors import safe_open
+lazy from torch import Tensor, nn
+
+from splitbed.results.reader import Record, read_rounds, read_summary
+from splitbed.scenarios.load import read_scenario
+from splitcore.config.scenario import Scenario
+from splitcore.errors import SplitbedError, unknown
+lazy from splitbed.report import figures
+lazy from splitbed.results.load_model import load_model
+lazy from splitcore.learning.model_file import read_state_dict
+
+
+class Run:
+    """The tables' columns are the keys of rounds.jsonl, which docs/run-folders.md explains."""
+
+    def __init__(self, path: Path) -> None:
+        if not (path / "rounds.jsonl").is_file():
+            raise SplitbedError(f"{path} is not a run's folder: it has no rounds.jsonl")
+        read_summary(path)  # which refuses a later format
+        self.path = path.absolute()
+
+    def __repr__(self) -> str:
+        summary = self.summary
+        facts = [f"{summary['status']} after {summary['rounds']} rounds" if summary else "unended"]
+        if summary.get("accuracy") is not None:
+            facts.append(f"accuracy {summary['accuracy']:.1%}")
+        return f"<Run {self.path.name}: {', '.join(facts)}>"
+
+    @property
+    def summary(self) -> Record:
+        """Empty until the run has ended."""
+        return read_summary(self.path)
+
+    @cached_property
+    def scenario(self) -> Scenario:
+        return read_scenario(str(self.path / "scenario.yaml"))
+
+    @cached_property
+    def rounds(self) -> pd.DataFrame:
+        """A row for each round. Nested keys are joined, as in `spent.up_s`."""
+        return _table(_without(line, "devices", "edges") for line in self._lines())
+
+    @cached_property
+    def devices(self) -> pd.DataFrame:
+        """A row for each device in each round."""
+        return _table(
+            {"round": line["round"], **_without(device, "steps")}
+            | {"cuts": device["cuts"] and tuple(device["cuts"])}
+            for line in self._lines()
+            for device in line["devices"]
+        )
+
+    @cached_property
+    def edges(self) -> pd.DataFrame:
+        """A row for each edge in each round."""
+        return _table(
+            {"round": line["round"], **edge} for line in self._lines() for edge in line["edges"]
+        )
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        """A row for each computation and transfer of each device."""
+        return pd.DataFrame(
+            {"round": line["round"], "device": device["id"], **step}
+            for line in self._lines()
+            for device in line["devices"]
+            for step in device["steps"]
+        )
+
+    @cached_property
+    def figures(self) -> Mapping[str, Figure]:
+        """The report's charts, by name."""
+
+        return figures(self.path)
+
+    def weights(self, node: str | None = None) -> dict[str, Tensor]:
+        """The trained `state_dict`: the main one, or a node's if the run saved one for it."""
+        return read_state_dict(self._model_file(node))
+
+    def _model_file(self, node: str | None) -> Path:
+        """The main file stands for a node only if it holds that node's model."""
+        if not (main := self.path / "model.safetensors").exists():
+            why = "it is a simulation" if self.scenario.clock == "simulated" else "it saved none"
+            raise SplitbedError(f"{self.path} has no model: {why}")
+        if node is None:
+            return main
+        nodes = {e["id"]: e["status"] for e in json.loads((self.path / "nodes.json").read_bytes())}
+        if node not in nodes:
+            raise SplitbedError(unknown("node", node, nodes))
+        with safe_open(main, "np") as opened:
+            owner = opened.metadata()["owner"]
+        files = {owner: main} | {f.name.split(".")[1]: f for f in self.path.glob("model.*-*.*")}
+        if node in files:
+            return files[node]
+        if owner.startswith("edge") and node != "controller":  # devices have no private parts
+            if node.startswith("device"):
+                file = main if len(files) == 1 else files.get(self._last_edge(node))
+            else:
+                agrees = len(files) == 1 and nodes[node] == "ok" and not self._is_stale(node)
+                file = main if agrees else None
+            if file:
+                return file
+        raise SplitbedError(
+            f"{self.path} has no model of {node}; it has those of {', '.join(sorted(files))}"
+        )
+
+    def _last_edge(self, device: str) -> str:
+        """The edge whose model a device would next have fetched. Empty if it never had one."""
+        own = (each for line in self._lines() for each in line["devices"] if each["id"] == device)
+        edges = [each["edge"] for each in own if each["placed"]]
+        return str(edges[-1]) if edges else ""
+
+    def _is_stale(self, edge: str) -> bool:
+        """Whether it was lost, or had come back and not caught up, in the last round."""
+        return any(
+            each["status"] == "lost" or (each.get("catching_up") and not each["received"])
+            for line in deque(self._lines(), maxlen=1)
+            for each in line["edges"]
+            if each["id"] == edge
+        )
+
+    def model(self, node: str | None = None) -> nn.Module:
+        """The module with those weights, in evaluation mode. This runs the folder's `code/`."""
+
+        return load_model(self.scenario, self._model_file(node), self.summary["data"])
+
+    def _lines(self) -> Iterator[Record]:
+        return (record for _, record in read_rounds(self.path))
+
+
+def _without(row: Record, *keys: str) -> Record:
+    return {key: value for key, value in row.items() if key not in keys}
+
+
+def _table(rows: Iterable[Record]) -> pd.DataFrame:
+    """A column with nothing in it is of numbers, so that arithmetic on it gives NaN."""
+    table = pd.json_normalize(list(rows))
+    return table.astype(dict.fromkeys(table.columns[table.isna().all()], float))

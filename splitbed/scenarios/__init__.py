@@ -1,0 +1,1 @@
+"""Reading a scenario from a file or from Python, and packing it for a testbed."""

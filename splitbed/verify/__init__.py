@@ -1,0 +1,1 @@
+"""`splitbed verify`: comparing a run with the same training in plain PyTorch."""

@@ -1,0 +1,258 @@
+"""The seven schemes in plain PyTorch: whole modules, `backward` and `torch.optim`, in one process.
+
+Nothing is split here. Each model is a new call of the user's function, and is called as `model(x)`.
+A replay takes from a run's records only who trained where, at which cuts, and which edges heard
+each other. It shares with the services only their inputs: the loss, the shards, the learning rate,
+which state each block has, and each micro-batch's rows, random numbers and portion. Means are
+summed in the services' order, because Adam or a deep network soon magnifies a different rounding.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from controller.run.workload import Workload
+from splitbed.verify.random_draws import same_draws
+from splitbed.verify.replica import Held, Replica
+from splitcore.config.scenario import Scenario
+from splitcore.learning.compute_device import seed_generators
+from splitcore.learning.model_factory import call_model_function
+from splitcore.learning.models import Task
+from splitcore.learning.split_model import scores_of
+from splitcore.learning.state.encoding import is_encoded, mean_of_encoded
+from splitcore.schedule.schemes import parts
+from splitcore.seeds import backward_seed, batch_rows, model_seed
+
+Placement = dict[int, tuple[int, tuple[int, ...]]]
+"""By device: its edge and its cuts."""
+
+
+def mean(copies: Sequence[tuple[Held, float]], name: str = "") -> tuple[Held, float]:
+    if is_encoded(name):
+        value = mean_of_encoded([(held["value"], mass) for held, mass in copies])
+        return {"value": value}, sum(mass for _, mass in copies)
+    (result, total), *others = [c for c in copies if c[0]["value"].numel()] or copies
+    exact = {key: t if t.is_floating_point() else t.double() for key, t in result.items()}
+    exact = {key: t.to(torch.promote_types(t.dtype, torch.float32)) for key, t in exact.items()}
+    for held, mass in others:
+        total += mass
+        for key, tensor in exact.items():
+            if not torch.equal(other := held[key].to(tensor.dtype), tensor):
+                exact[key] = tensor.lerp(other, mass / total)
+    return {
+        key: (exact[key] if t.is_floating_point() else exact[key].round()).to(t.dtype, copy=True)
+        for key, t in result.items()
+    }, total
+
+
+Cluster = dict[str, tuple[Held, float]]
+"""What an edge offers its neighbours: each weight, and the samples behind it."""
+
+
+class Replay:
+    def __init__(self, scenario: Scenario, workload: Workload, saved: Collection[int] = ()) -> None:
+        """`saved` are the rounds after which a checkpoint was made that some node goes back to."""
+        assert workload.model_and_data is not None
+        self._scenario, self._model_and_data = scenario, workload.model_and_data
+        self._split_model = workload.model_and_data.split_model
+        self._trainee = self._replica()
+        """It trains for each device in turn, where devices start from their edge's model."""
+        self.initial = {n: t.detach().clone() for n, t in self._trainee.values().items()}
+        self._all = list(self.initial)
+        self._edges: list[Replica] = []
+        self._devices: dict[int, Replica] = {}
+        self._placed: Placement = {}
+        self._lines: Sequence[Mapping[str, Any]] = ()
+        self._round = 0
+        self._saved: dict[int, tuple[list[Replica], dict[int, Replica], Placement]]
+        self._saved = dict.fromkeys(saved, ([], {}, {}))
+
+    def play(self, record: Mapping[str, Any]) -> None:
+        """One line of rounds.jsonl."""
+        self._round, self._lines = record["round"], record["devices"]
+        self._masses = [line["samples"] for line in self._lines]
+        self._edges += (self._replica() for _ in record["edges"][len(self._edges) :])
+        self._restore(record)
+        lines = dict(enumerate(self._lines))
+        plan: Placement = {
+            device: (int(line["edge"].removeprefix("edge-")), tuple(line["cuts"] or ()))
+            for device, line in lines.items()
+            if line["edge"]
+        }
+        train = {"sl": self._in_turn, "psl": self._shared, "u-psl": self._shared}
+        if self._scenario.scheme in ("psl", "u-psl"):
+            self._move_blocks({d: plan[d] for d in plan if lines[d]["placed"]})
+        clusters = [
+            train.get(self._scenario.scheme, self._averaged)(edge, devices) if devices else {}
+            for index, edge in enumerate(self._edges)
+            for devices in [[d for d in plan if plan[d][0] == index and lines[d]["status"] == "ok"]]
+        ]
+        for index, line in enumerate(record["edges"]):
+            heard = (int(each["from"].removeprefix("edge-")) for each in line["received"])
+            heard_of = [clusters[other] for other in sorted([index, *heard])]
+            self._share(index, heard_of, momentum=not line.get("catching_up"))
+        if self._round in self._saved:
+            edges, devices = (
+                [e.twin() for e in self._edges],
+                {d: r.twin() for d, r in self._devices.items()},
+            )
+            self._saved[self._round] = edges, devices, dict(self._placed)
+
+    def models(self, lost: Collection[str] = ()) -> dict[str, Replica]:
+        """By owner, as a run saves them. A device whose edge is lost takes the first one's body."""
+        edges = {i: edge for i, edge in enumerate(self._edges) if f"edge-{i}" not in lost}
+        if not self._placed:
+            return {f"edge-{index}": edge for index, edge in edges.items()}
+        here = [device for device in self._placed if f"device-{device}" not in lost]
+        for device in here:
+            edge = edges.get(self._placed[device][0]) or edges[min(edges)]
+            self._devices[device].put(edge.held(self._body(device)))
+        return {f"device-{device}": self._devices[device] for device in here}
+
+    def _restore(self, record: Mapping[str, Any]) -> None:
+        """A node that returns is as it was at a checkpoint."""
+        for index, line in enumerate(record["edges"]):
+            if (at := line.get("restored_from")) is not None:
+                source = int(line.get("inherited_from", line["id"]).removeprefix("edge-"))
+                self._edges[index] = self._saved[at][0][source].twin() if at else self._replica()
+        for device, line in enumerate(record["devices"]):
+            if (at := line.get("restored_from")) is not None:
+                self._devices.pop(device, None)
+                self._placed.pop(device, None)
+                if at and device in self._saved[at][2]:
+                    self._devices[device] = self._saved[at][1][device].twin()
+                    self._placed[device] = self._saved[at][2][device]
+
+    def _averaged(self, edge: Replica, devices: list[int]) -> Cluster:
+        """FedAvg. Under sfl, u-sfl and sd-hfsl, where a device cuts makes no difference."""
+        trained, replica = [], self._trainee
+        start = {name: {"value": value.detach()} for name, value in edge.values().items()}
+        for device in devices:
+            replica.reset_optimizer()
+            replica.put(start)
+            self._train(replica, device)
+            state = {name: value.detach() for name, value in replica.values().items()}
+            trained.append((state, self._masses[device]))
+        return {
+            n: mean([({"value": state[n]}, mass) for state, mass in trained], n) for n in self._all
+        }
+
+    def _in_turn(self, edge: Replica, devices: list[int]) -> Cluster:
+        """Ordinary training, on one device's batches after another's."""
+        for device in devices:
+            self._train(edge, device)
+        mass = sum(self._masses[device] for device in devices)
+        return {name: mean([(held, mass)], name) for name, held in edge.held(self._all).items()}
+
+    def _shared(self, edge: Replica, devices: list[int]) -> Cluster:
+        """Each device steps its own parts, and the edge steps the body on their mean gradient."""
+        bodies = {device: self._body(device) for device in devices}
+        for step in range(self._scenario.train.local_steps):
+            gradients: dict[str, list[tuple[Held, float]]] = {}
+            for device, body in bodies.items():
+                own = self._devices[device]
+                own.put(edge.held(n for n in body if step == 0 or n in edge.parameters))
+                self._backward(own, device, step)
+                for name in own.parameters.keys() & body:
+                    if (gradient := own.parameters[name].grad) is not None:
+                        # The value too, since a constraint may have changed it.
+                        entry = {
+                            "value": own.parameters[name].detach(),
+                            "grad": gradient.to_dense(),
+                        }
+                        size = self._lines[device]["batch_size"]
+                        gradients.setdefault(name, []).append((entry, size))
+                        own.parameters[name].grad = None
+                own.step(self._scenario.lr(self._round))
+            for name, each in gradients.items():
+                parameter, (merged, _) = edge.parameters[name], mean(each)
+                parameter.data, parameter.grad = merged["value"], merged["grad"]
+            edge.step(self._scenario.lr(self._round))
+        copies: dict[str, list[tuple[Held, float]]] = {}
+        for device, body in bodies.items():
+            held = self._devices[device].held(body) | edge.held(edge.parameters.keys() & body)
+            for name in body:
+                copies.setdefault(name, []).append((held[name], self._masses[device]))
+        return {name: mean(each, name) for name, each in copies.items()}
+
+    def _move_blocks(self, plan: Placement) -> None:
+        """To a device, a block is copied. To an edge, it is the mean of the copies in use."""
+        self._devices |= {device: self._replica() for device in plan if device not in self._devices}
+        self._placed = plan | self._placed
+        before = {device: set(self._body(device)) for device in self._placed}
+        self._placed |= plan
+        resident: dict[tuple[int, str], float] = {}
+        given: dict[tuple[int, str], list[tuple[Held, float]]] = {}
+        for device, (edge, _) in sorted(self._placed.items()):
+            own, now, mass = self._devices[device], set(self._body(device)), self._masses[device]
+            own.put(self._edges[edge].held(before[device] - now))
+            for name in now & before[device]:
+                resident[edge, name] = resident.get((edge, name), 0) + mass
+            for name, held in own.held(now - before[device]).items():
+                given.setdefault((edge, name), []).append((held, mass))
+        for (edge, name), copies in given.items():
+            if (edge, name) in resident:
+                copies.insert(0, (self._edges[edge].held([name])[name], resident[edge, name]))
+            self._edges[edge].put({name: mean(copies, name)[0]})
+
+    def _share(self, index: int, clusters: list[Cluster], *, momentum: bool) -> None:
+        edge, names = self._edges[index], {*cluster for cluster in clusters}
+        merged = {
+            n: mean([cluster[n] for cluster in clusters if n in cluster], n)[0] for n in names
+        }
+        if momentum and self._scenario.train.server_momentum:
+            for name in edge.parameters.keys() & names:
+                parameter = edge.parameters[name]
+                parameter.grad = parameter.detach() - merged.pop(name)["value"]
+            edge.server.step()
+            edge.server.zero_grad()
+        edge.put(merged)
+
+    def _train(self, replica: Replica, device: int) -> None:
+        for step in range(self._scenario.train.local_steps):
+            self._backward(replica, device, step)
+            replica.step(self._scenario.lr(self._round))
+
+    def _backward(self, replica: Replica, device: int, step: int) -> None:
+        address, shard = (
+            (self._scenario.seed, device, self._round, step),
+            self._model_and_data.rows_by_shard[self._lines[device]["shard"]],
+        )
+        rows = shard[batch_rows(*address, len(shard), self._lines[device]["batch_size"])]
+        count = self._scenario.train.micro_batches if self._lines[device]["cuts"] else 1
+        split_model, data = self._split_model, self._model_and_data.dataset.train
+        pieces = np.array_split(rows, min(count, len(rows)))
+        batches = [split_model.batch(data, piece, model_seed(*address)) for piece in pieces]
+        portions = split_model.portions([labels for _, labels in batches])
+        for index, (samples, labels) in enumerate(batches):
+            seed = model_seed(*address, index)
+            with same_draws(split_model, replica.values(), samples, seed):
+                scores = scores_of(replica.model(samples.clone()))
+                portion = portions[index] if split_model.mass(labels) else 0
+                loss = split_model.part_of_loss(scores, labels, portion)
+            seed_generators(backward_seed(seed, len(split_model.blocks)))
+            torch.autograd.backward(loss)
+
+    def _body(self, device: int) -> list[str]:
+        return self._split_model.names(
+            parts(self._placed[device][1], len(self._split_model.blocks))[1]
+        )
+
+    def _replica(self) -> Replica:
+        return Replica(self._build, self._scenario.train, self._split_model.spec.attributes)
+
+    def _build(self) -> nn.Module:
+        dataset = self._model_and_data.dataset
+        task = Task(dataset.train.x.shape[1:], dataset.classes, dataset.tokens)
+        model, _ = call_model_function(self._scenario, self._model_and_data.files, task)
+        kept_in_eval = [each for each in model.modules() if model.training and not each.training]
+        if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+            with torch.no_grad():
+                model.eval()(self._split_model.batch(dataset.train, slice(4))[0])
+        model.train()
+        for module in kept_in_eval:
+            module.training = False
+        return model

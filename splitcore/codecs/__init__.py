@@ -1,0 +1,1 @@
+"""Lossy codecs for activations, gradients and model updates."""

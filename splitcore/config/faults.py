@@ -1,0 +1,42 @@
+"""The `faults` section of a scenario."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from splitcore.config.fields import Amount, Count, NoneByName, Section, one_of
+from splitcore.ids import ROLES
+
+SUDDEN = "kill", "pause", "partition"
+"""These strike after the round is planned. The controller knows of the others before."""
+
+
+class Fault(Section):
+    kind: Annotated[str, one_of("kind of fault", (*SUDDEN, "slow", "join", "leave"))]
+    """`kill`, `pause`, `partition`, `slow`, `join` or `leave`."""
+    node: Annotated[str, Field(pattern=r"^(device|edge)(-\d{1,6})?$")] = "device"
+    """One node, such as `edge-0`. `device` or `edge` is each of them, or for `join` a new one."""
+    round: Annotated[Count | None, NoneByName] = None
+    """When it happens. With a `chance`, the first round in which it may."""
+    chance: Annotated[Annotated[Amount, Field(le=1)] | None, NoneByName] = None
+    """That it happens to a node in a round."""
+    rounds: Annotated[Count | None, NoneByName] = None
+    """How long it lasts, if not for good."""
+    factor: Annotated[Amount, Field(ge=1)] = 3.0
+    """How many times slower `slow` makes a node compute."""
+
+    @model_validator(mode="after")
+    def _says_when(self) -> Self:
+        if self.round is None and self.chance is None:
+            raise ValueError("a fault needs a round or a chance")
+        if self.kind == "join" and (self.node not in ROLES or self.rounds):
+            raise ValueError("join makes a new node for good; write node: device or node: edge")
+        return self
+
+    @property
+    def role(self) -> int:
+        return ROLES.index(self.node.partition("-")[0])
+
+    @property
+    def number(self) -> int | None:
+        return int(self.node.partition("-")[2]) if "-" in self.node else None

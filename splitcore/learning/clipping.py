@@ -1,0 +1,39 @@
+"""Clipping and Gaussian noise on what a device sends, sample by sample."""
+
+import torch
+from torch import Tensor
+
+from splitcore.errors import SplitbedError
+
+
+def clip_and_noise(
+    tensors: dict[str, Tensor], norm: float | None, noise: float
+) -> dict[str, Tensor]:
+    """Each sample's values, over all these tensors, are scaled down to that norm at most.
+
+    Clipping is differentiable, so a head learns through it. Then each value gets noise whose
+    deviation is `noise * norm`, from torch's generator. Integer tensors pass as they are.
+    """
+    floats = {name: t for name, t in tensors.items() if t.is_floating_point()}
+    if norm is None or not floats:
+        return tensors
+    if len(counts := {t.shape[:1] for t in floats.values()}) > 1 or () in counts:
+        raise SplitbedError(
+            "privacy: clipping goes sample by sample, but tensors of shapes "
+            f"{[tuple(t.shape) for t in floats.values()]} cross this cut, which do not all have "
+            "a row for each sample; cut elsewhere"
+        )
+    factors = norm / torch.stack([_norms(t) for t in floats.values()]).norm(dim=0).clamp(min=norm)
+    sent = {
+        name: (t * factors.view(-1, *[1] * (t.dim() - 1))).to(t.dtype) for name, t in floats.items()
+    }
+    if noise:
+        sent = {name: t.add(torch.randn_like(t), alpha=noise * norm) for name, t in sent.items()}
+    return tensors | sent
+
+
+def _norms(tensor: Tensor) -> Tensor:
+    """In single precision at least, since a norm soon overflows half."""
+    wide = torch.promote_types(tensor.dtype, torch.float32)
+    norms: Tensor = torch.linalg.vector_norm(tensor.reshape(len(tensor), -1), dim=1, dtype=wide)
+    return norms

@@ -1,0 +1,1 @@
+"""Measuring a model block by block, and the host that it runs on."""

@@ -1,0 +1,138 @@
+"""Timing each block, the optimizer and the codecs on this host, as a node times its steps.
+
+Results are *work*: seconds times the host's speed on the reference workload just then. The host's
+drift therefore cancels.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from splitcore.arrays import Floats
+from splitcore.codecs.apply import CodecSet
+from splitcore.config.train import TrainConfig
+from splitcore.learning.optimizer import fresh_state, optimizer_step
+from splitcore.learning.split_model import SplitModel
+from splitcore.learning.stage import Stage, Tensors
+from splitcore.profiling.block_pass import run_blocks
+from splitcore.profiling.reference_workload import HostSpeed
+
+_LEAST_REPEATS, _MOST_REPEATS = 5, 40
+_LEAST_S, _ENOUGH_S = 0.1, 3.0
+"""CPU seconds for one measurement. Past the second, it stops short of the least repeats."""
+_EVICTED_BYTES = 4 * 2**20
+
+
+class BlockTimer:
+    """Each method returns work, with the blocks on the last axis."""
+
+    def __init__(self, split_model: SplitModel) -> None:
+        self._split_model, self._stopwatch = split_model, split_model.processor.stopwatch
+        self._host = HostSpeed(split_model.processor)
+        self._evicting = torch.zeros(_EVICTED_BYTES, dtype=torch.uint8)
+
+    def host_flops_per_s(self) -> Floats:
+        return np.array(self._host.flops_per_s)
+
+    def backward_call(self) -> Floats:
+        """Of a backward pass through nothing."""
+
+        def measure() -> list[float]:
+            part, leaf = Stage(self._split_model), torch.zeros((), requires_grad=True)
+            part.forward([], {"": leaf}, seed=0)
+            self._as_between_steps()
+            self._stopwatch.take()
+            part.backward({"": torch.ones(())})
+            return [self._stopwatch.take()]
+
+        return self._median(measure)
+
+    def passes(self, x: Tensor, y: Tensor | None) -> Floats:
+        """Forward, then backward."""
+
+        def measure() -> list[list[float]]:
+            passes = run_blocks(self._split_model, x, y, self._as_between_steps)
+            return [[each.forward_s for each in passes], [each.backward_s for each in passes]]
+
+        return self._median(measure, least_s=_LEAST_S * (1 if len(x) <= 2 else 3))
+
+    def updates(self, train: TrainConfig) -> Floats:
+        """Adding a gradient to a sum, then the optimizer's step."""
+
+        def measure(weights: Tensors) -> list[float]:
+            gradients = {name: torch.full_like(t, 0.01) for name, t in weights.items()}
+            more = {name: gradient.clone() for name, gradient in gradients.items()}
+            add_s = self._timed(lambda: [g.add_(more[name]) for name, g in gradients.items()])[1]
+            state = {n: t.clone() for n, t in fresh_state(weights, weights, train).items()}
+            return [
+                add_s,
+                self._timed(optimizer_step, weights | state, gradients, train, train.lr)[1],
+            ]
+
+        return self._median(lambda: [measure(each) for each in self._trainable()]).T
+
+    def tensor_coding(self, codec_set: CodecSet, leg: str, x: Tensor, y: Tensor | None) -> Floats:
+        """Encoding, then decoding, each block's output or its gradient."""
+        passes = run_blocks(self._split_model, x, y)
+        sent = [each.output if leg == "activations" else each.output_gradients for each in passes]
+        del passes
+
+        def measure(tensors: Tensors) -> list[float]:
+            coded, encode_s = self._timed(codec_set.encode, leg, tensors)
+            return [encode_s, self._timed(codec_set.decode, leg, coded)[1]]
+
+        return self._median(lambda: [measure(each) for each in sent]).T
+
+    def update_coding(self, codec_set: CodecSet) -> Floats:
+        """Encoding, then decoding, a change in each block's weights."""
+        olds, names = self._trainable(), self._split_model.trainable
+        news = [{name: t + 0.01 * torch.randn_like(t) for name, t in old.items()} for old in olds]
+
+        def measure(new: Tensors, old: Tensors) -> list[float]:
+            (coded, _), encode_s = self._timed(codec_set.encode_update, new, old, names, {})
+            return [encode_s, self._timed(codec_set.decode_update, coded, old, names)[1]]
+
+        return self._median(lambda: list(map(measure, news, olds, strict=True))).T
+
+    def _trainable(self) -> list[Tensors]:
+        split_model = self._split_model
+        return [
+            {
+                n: split_model.initial[n]
+                for n in split_model.names([block])
+                if n in split_model.trainable
+            }
+            for block in split_model.all_blocks
+        ]
+
+    def _timed(self, work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+        self._as_between_steps()
+        self._stopwatch.take()
+        with self._stopwatch:
+            result = work(*arguments)
+        return result, self._stopwatch.take()
+
+    def _as_between_steps(self) -> None:
+        """A node's steps are apart, so each finds its own data gone from the processor's cache."""
+        self._evicting.add_(1)
+        self._host.before_step()
+
+    def _median(self, measure: Callable[[], Any], least_s: float = _LEAST_S) -> Floats:
+        """The first repeat pays for first use, and is left out."""
+        repeats: list[Floats] = []
+        spent_s = 0.0
+        while len(repeats) < 2 or (
+            len(repeats) < _MOST_REPEATS
+            and spent_s < (_ENOUGH_S if len(repeats) <= _LEAST_REPEATS else least_s)
+        ):
+            began = time.thread_time()
+            seconds = np.array(measure())
+            self._host.after_step(time.thread_time() - began)
+            spent_s += bool(repeats) * (time.thread_time() - began)
+            repeats.append(seconds * self._host.flops_per_s)
+        median: Floats = np.median(repeats[1:], axis=0)
+        return median

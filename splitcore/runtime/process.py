@@ -1,0 +1,119 @@
+"""How each service runs as a process: one event loop for talking, one thread for computing.
+
+Computations run one at a time, each on one thread. So a step's thread CPU time is the whole of its
+cost, torch's shared generator is safe, and the loop stays free to answer.
+"""
+
+import asyncio
+import gc
+import importlib
+import logging
+import multiprocessing
+import os
+import selectors
+import signal
+import sys
+from collections.abc import Callable, Collection, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from splitcore.errors import SplitbedError
+from splitcore.runtime import malloc_tuning
+from splitcore.runtime.output import ignore_write_errors
+from splitcore.runtime.pauses import SHORTEST_PAUSE_S, PauseAwareLoop
+
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+"""Must be in the environment before torch loads. A thread's CPU clock misses its helpers."""
+
+BRIEF_S = 0.1
+"""How long the loop may be kept from answering, when no stopwatch is running."""
+
+_compute_thread = ThreadPoolExecutor(1, "compute")
+_handed_over: set[Future[Any]] = set()
+
+
+async def compute[T](work: Callable[..., T], *arguments: Any, brief: bool = False) -> T:
+    """Brief work stays on the loop if it can: changing threads costs as much as a small block."""
+    if brief and not _handed_over:
+        return work(*arguments)
+    _handed_over.add(future := _compute_thread.submit(work, *arguments))
+    future.add_done_callback(_handed_over.discard)
+    return await asyncio.wrap_future(future)
+
+
+def precise_loop(shortest_pause_s: float) -> asyncio.AbstractEventLoop:
+    """epoll rounds each sleep up to a millisecond, which would lengthen every emulated step."""
+    return PauseAwareLoop(selectors.SelectSelector(), shortest_pause_s)
+
+
+def warm_for_forking(*modules: str) -> None:
+    """Load torch and these modules once, for children that will share their pages."""
+    os.environ.update(ONE_THREAD)
+    malloc_tuning.keep_freed_memory()
+    _load(*modules)
+
+
+def preload(module: str) -> None:
+    """Start on an import that the first run will need, while there is nothing else to do."""
+    if module not in sys.modules:
+        _compute_thread.submit(_load, module)
+
+
+def _load(*modules: str) -> None:
+    """The collector is kept off what they make. Going through it would stall a stopwatch for 50 ms,
+    and copy every page that a forked child shares."""
+    gc.disable()
+    try:
+        for module in modules:
+            importlib.import_module(module)
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
+def fork_for_user_code() -> None:
+    """Have multiprocessing fork, on Linux, in a process that runs the user's code and is killed.
+
+    Python's default, a fork server, cannot import the user's file for a DataLoader's workers. It
+    also names each lock, such as a progress bar's, and warns of a leak when the process is killed.
+    """
+    if sys.platform == "linux":
+        multiprocessing.set_start_method("fork", force=True)
+
+
+def stop_signals() -> list[int]:
+    """The signals that end a run in order. An ignored SIGHUP, as under nohup, stays ignored."""
+    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    return [signal.SIGINT, signal.SIGTERM, *hangup]
+
+
+def run_service(
+    service: Coroutine[Any, Any, None],
+    log_level: int = logging.INFO,
+    *,
+    signals: Collection[int] = (signal.SIGINT, signal.SIGTERM),
+    shortest_pause_s: float = SHORTEST_PAUSE_S,
+) -> NoReturn:
+    """Serve until one of the signals comes."""
+    ignore_write_errors()
+    os.environ.update(ONE_THREAD)
+    malloc_tuning.keep_freed_memory()
+    fork_for_user_code()
+    gc.set_threshold(20_000)  # a round makes thousands of short-lived tuples, and few cycles
+    sys.setswitchinterval(0.0005)  # or a computation could keep a stopwatch waiting for 5 ms
+    logging.basicConfig(level=log_level, format="%(message)s")
+    loop = precise_loop(shortest_pause_s)
+    asyncio.set_event_loop(loop)
+    task, status = loop.create_task(service), 0
+    for stop in signals:
+        loop.add_signal_handler(stop, task.cancel)
+    try:
+        with suppress(asyncio.CancelledError):
+            loop.run_until_complete(task)
+    except SplitbedError as error:
+        print(f"error: {error}", file=sys.stderr)
+        status = 1
+    # An ordinary exit would wait for the compute thread, however long its step is.
+    sys.stdout.flush()
+    os._exit(status)

@@ -1,0 +1,301 @@
+"""The steps that each scheme asks of a device and its edge, at any cuts."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from splitcore.arrays import Floats
+from splitcore.config.hardware import Hardware
+from splitcore.config.scenario import Scenario
+from splitcore.schedule.cost_model import CostModel, Operation
+from splitcore.schedule.memory import MemoryModel, edge_bytes
+from splitcore.schedule.profile import CodecCost, Profile
+from splitcore.schedule.schemes import SCHEMES, Blocks, Cuts, parts
+from splitcore.schedule.steps import (
+    Exchange,
+    Phase,
+    Plan,
+    Position,
+    Resource,
+    Step,
+    StepList,
+    micro_sizes,
+    pipelined,
+)
+
+_PORTION_BYTES = 4
+"""With a micro-batch's labels goes its part in the batch's loss."""
+
+
+class DeviceKind(NamedTuple):
+    """Devices of one kind have the same steps at the same cuts."""
+
+    batch_size: int
+    hardware: Hardware | None = None
+
+
+class StageMemory(NamedTuple):
+    """The peaks that one device's cuts ask for."""
+
+    device_bytes: float
+    edge_bytes: float
+    """Without what the edge's devices share."""
+
+
+class _Piece(NamedTuple):
+    """A micro-batch, and its place in the batch."""
+
+    samples: int
+    first: bool
+    last: bool
+
+
+def exchange_s(scenario: Scenario, size: int) -> float:
+    """How long so many bytes take from one edge to another."""
+    edges = scenario.edges
+    return scenario.emulation.charge_weights * (size * 8 / edges.link + edges.delay * bool(size))
+
+
+class ScheduleBuilder:
+    """Writes the phases of one run's rounds."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        profile: Profile,
+        batch_sizes: Sequence[int],
+        codings: Mapping[str, CodecCost] | None = None,
+    ) -> None:
+        """`codings` has the legs that are not lossless."""
+        self.scenario, self.profile, self.codings = scenario, profile, codings or {}
+        self.scheme = SCHEMES[scenario.scheme]
+        self.kinds = [
+            DeviceKind(size, group.hardware)
+            for size, group in zip(batch_sizes, scenario.device_groups(), strict=True)
+        ]
+        """By device."""
+        self._costs = {
+            hardware: CostModel(scenario, profile, self.codings, hardware)
+            for hardware in {each.hardware for each in scenario.computers}
+        }
+        self._memory = MemoryModel(scenario, profile)
+        self.overlaps = scenario.train.micro_batches > 1 and any(self.scheme.cut_counts)
+        self._charged = scenario.emulation.charge_weights
+        self.decodes_updates = (
+            "updates" in self.codings and self._charged and not self.scheme.private_parts
+        )
+        """Then even a device that does not split needs a share of its edge."""
+        self._state_slots = 0 if self.scheme.averages else len(scenario.train.state_slots)
+        self.weight_bytes = functools.lru_cache(4096)(self._weight_bytes)
+        self.chain = functools.lru_cache(4096)(self._chain)
+        self.local_step = functools.lru_cache(64)(self._local_step)
+        self.memory = functools.lru_cache(4096)(self._stage_memory)
+
+    def legal_cuts(self) -> list[Cuts]:
+        privacy = self.scenario.privacy
+        return self.profile.legal_cuts(self.scheme, privacy.least_head, privacy.least_tail)
+
+    def parts(self, cuts: Cuts) -> tuple[Blocks, Blocks, Blocks]:
+        return parts(cuts, len(self.profile.blocks))
+
+    def handover(self, plan: Plan, placed: Plan) -> Phase:
+        """Move blocks from where they were last `placed` to where the plan needs them."""
+        chains = {
+            device: self.moves(placed[device].cuts, assignment.cuts)
+            for device, assignment in plan.items()
+            if self.scheme.private_parts and device in placed
+        }
+        return Phase("handover", plan, {d: chain for d, chain in chains.items() if chain}, {})
+
+    def moves(self, old: Cuts, new: Cuts) -> StepList:
+        if old == new or not self.scheme.private_parts:
+            return ()
+        before, after = set(self.parts(old)[1]), set(self.parts(new)[1])
+        steps = (
+            self._weights("give_blocks", "up", tuple(sorted(after - before))),
+            self._weights("take_blocks", "down", tuple(sorted(before - after))),
+        )
+        return [step for step in steps if step.blocks]
+
+    def training(self, plan: Plan, placed: Plan) -> Phase:
+        chains = {d: self.chain(plan[d].cuts, self.kinds[d]) for d in plan}
+        waits: dict[Position, list[Position]] = {}
+        if self.scheme.takes_turns:
+            waits = _turns(plan, chains)
+        elif self.scheme.shared_body and self.scenario.train.local_steps > 1:
+            waits = _lockstep(plan, chains)
+        switch_s = {}
+        if seconds := self.scenario.edges.switch:
+            switch_s = {d: seconds for d, a in plan.items() if placed.get(d, a).edge != a.edge}
+        return Phase("training", plan, chains, waits, self.overlaps, switch_s)
+
+    def exchanges(self, participants: Plan, links: Iterable[tuple[int, int]]) -> list[Exchange]:
+        """Each edge sends its neighbours the blocks that it has a new mean of."""
+        held: dict[int, set[int]] = {}
+        for edge, cuts in {(a.edge, a.cuts) for a in participants.values()}:
+            held.setdefault(edge, set()).update(self.exchanged_blocks(cuts))
+        sizes = {edge: self.weight_bytes(tuple(held[edge])) for edge in held}
+        return [
+            Exchange(source, target, sizes[source]) for source, target in links if source in held
+        ]
+
+    def exchanged_blocks(self, cuts: Cuts) -> Blocks:
+        head, body, tail = self.parts(cuts)
+        return body if self.scheme.private_parts else head + body + tail
+
+    def edge_memory_bytes(self, cluster: Plan) -> float:
+        """The peak of an edge that has these devices."""
+        own = [self.memory(a.cuts, self.kinds[d]).edge_bytes for d, a in cluster.items()]
+        shared = [self.shared_bytes(cuts) for cuts in {each.cuts for each in cluster.values()}]
+        return edge_bytes(np.array(own), np.array(shared), takes_turns=self.scheme.takes_turns)
+
+    def shared_bytes(self, cuts: Cuts) -> Floats:
+        """By block: what an edge holds once, however many of its devices have these cuts."""
+        return self._memory.shared_bytes(self.parts(cuts)[1])
+
+    def _stage_memory(self, cuts: Cuts, kind: DeviceKind) -> StageMemory:
+        steps = self.local_step(cuts, kind)
+        on_device, on_edge = (self._memory.stage_bytes(steps, node) for node in ("device", "edge"))
+        return StageMemory(on_device, on_edge - self.shared_bytes(cuts).sum())
+
+    def _local_step(self, cuts: Cuts, kind: DeviceKind) -> StepList:
+        """One batch, forward and backward."""
+        sizes = micro_sizes(kind.batch_size, self.scenario.train.micro_batches if cuts else 1)
+        pieces = [_Piece(size, i == 0, i == len(sizes) - 1) for i, size in enumerate(sizes)]
+        passes = {piece: self._pass(cuts, kind, piece) for piece in set(pieces)}
+        full_duplex = self.scenario.world.duplex == "full"
+        return pipelined([passes[piece] for piece in pieces], full_duplex=full_duplex)
+
+    def _chain(self, cuts: Cuts, kind: DeviceKind) -> StepList:
+        one, count = self.local_step(cuts, kind), self.scenario.train.local_steps
+        steps = [*one, *(s._replace(local_step=k) for k in range(1, count) for s in one)]
+        if self.scheme.private_parts:
+            return steps
+        head, _, tail = self.parts(cuts)
+        trainable = sum(self.profile.blocks[block - 1].trainable_bytes for block in head + tail)
+        push = self._weights("push_weights", "up", head + tail)
+        return [
+            self._weights("fetch_weights", "down", head + tail),
+            *steps,
+            *self._coded(push, kind, "updates", trainable, head + tail, 0),
+        ]
+
+    def _pass(self, cuts: Cuts, kind: DeviceKind, piece: _Piece) -> StepList:
+        (head, body, tail), samples = self.parts(cuts), piece.samples
+
+        def compute(
+            name: str, node: Resource, blocks: Blocks, *operations: Operation, updated: Blocks = ()
+        ) -> Step:
+            costs = self._costs_of(node, kind)
+            if "backward" in operations and not piece.first:
+                operations += ("accumulate",)
+            work = costs.work(operations, blocks, samples)
+            work += costs.work(("update",), updated, 0) if piece.last and updated else 0
+            flops = samples * costs.flops(operations, blocks)
+            return Step(name, node, work, blocks, samples, flops=flops)
+
+        def cross(name: str, way: Resource, cut: int, beside: float = 0) -> StepList:
+            block, leg = self.profile.blocks[cut - 1], name.partition("_")[2]
+            size = block.gradient_bytes if leg == "gradients" else block.output_bytes
+            transfer = Step(name, way, samples * size + beside)
+            float_bytes = samples * (block.gradient_bytes or size)
+            return self._coded(transfer, kind, leg, float_bytes, (cut,), samples)
+
+        if not cuts:
+            return [compute("whole_model", "device", head, "forward", "backward", updated=head)]
+        own_body = () if self.scheme.shared_body else body  # a shared one is stepped off the clock
+        if tail:
+            labels = 0.0
+            beyond_the_head = [
+                compute("body_forward", "edge", body, "forward"),
+                *cross("return_activations", "down", cuts[1]),
+                compute("tail", "device", tail, "forward", "backward"),
+                *cross("send_gradients", "up", cuts[1]),
+                compute("body_backward", "edge", body, "backward", updated=own_body),
+            ]
+        else:
+            whole = piece.first and piece.last
+            labels = samples * self.profile.label_bytes + (0 if whole else _PORTION_BYTES)
+            beyond_the_head = [
+                compute("body_and_loss", "edge", body, "forward", "backward", updated=own_body)
+            ]
+        return [
+            compute("head_forward", "device", head, "forward"),
+            *cross("send_activations", "up", cuts[0], labels),
+            *beyond_the_head,
+            *cross("return_gradients", "down", cuts[0]),
+            compute("head_backward", "device", head, "backward", updated=head + tail),
+        ]
+
+    def _coded(
+        self,
+        transfer: Step,
+        kind: DeviceKind,
+        leg: str,
+        float_bytes: float,
+        blocks: Blocks,
+        samples: int,
+    ) -> StepList:
+        """The transfer between the steps that encode and decode so many of its bytes.
+
+        Those are the updates of these `blocks`, or one block's output for these `samples`.
+        """
+        if leg not in self.codings or not float_bytes:
+            return [transfer]
+        values = float_bytes / self.profile.value_bytes
+        size = transfer.amount - float_bytes + values * self.codings[leg].bytes_per_value
+
+        def code(name: str, node: Resource) -> Step:
+            flops = values * getattr(self.codings[leg], f"{name}_flops")
+            work = self._costs_of(node, kind).coding_work(name, leg, blocks, samples, flops)
+            return Step(
+                name, node, work, transfer.blocks, values, leg, transfer.charged, flops=flops
+            )
+
+        up = transfer.resource == "up"
+        return [
+            code("encode", "device" if up else "edge"),
+            transfer._replace(amount=size, blocks=()),
+            code("decode", "edge" if up else "device"),
+        ]
+
+    def _costs_of(self, node: Resource, kind: DeviceKind) -> CostModel:
+        return self._costs[kind.hardware if node == "device" else self.scenario.edges.hardware]
+
+    def _weights(self, name: str, resource: Resource, blocks: Blocks) -> Step:
+        return Step(name, resource, self.weight_bytes(blocks), blocks, charged=self._charged)
+
+    def _weight_bytes(self, blocks: Blocks) -> int:
+        """Optimizer state that is kept travels with its block."""
+        return self.profile.weight_bytes(blocks, self._state_slots)
+
+
+def _turns(plan: Plan, chains: Mapping[int, StepList]) -> dict[Position, list[Position]]:
+    """Each device starts when the one before it on its edge has handed the head back."""
+    waits: dict[Position, list[Position]] = {}
+    latest: dict[int, Position] = {}
+    for device in sorted(plan):
+        if (edge := plan[device].edge) in latest:
+            waits[device, 0] = [latest[edge]]
+        latest[edge] = device, len(chains[device]) - 1
+    return waits
+
+
+def _lockstep(plan: Plan, chains: Mapping[int, StepList]) -> dict[Position, list[Position]]:
+    """A shared body steps between local steps, so each pass waits for the cluster's last one."""
+    last_on_edge: dict[tuple[int, int], dict[int, int]] = {}
+    first_on_edge: dict[tuple[int, int], dict[int, int]] = {}
+    for device, chain in chains.items():
+        for index, step in enumerate(chain):
+            if step.resource == "edge" and not step.leg:
+                turn = plan[device].edge, step.local_step
+                first_on_edge.setdefault(turn, {}).setdefault(device, index)
+                last_on_edge.setdefault(turn, {})[device] = index
+    waits: dict[Position, list[Position]] = {}
+    for (edge, local_step), firsts in first_on_edge.items():
+        if local_step > 0:
+            lasts = list(last_on_edge[edge, local_step - 1].items())
+            waits.update((first, lasts) for first in firsts.items())
+    return waits

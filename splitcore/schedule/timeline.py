@@ -1,0 +1,130 @@
+"""From steps to times: how fast each step goes, and when it starts once its length is known."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from splitcore.schedule.steps import LINKS, Phase, StepList
+from splitcore.world.links import LinkMap
+from splitcore.world.world import Conditions
+
+PerStep = Mapping[int, Sequence[float]]
+"""By device, a number for each step of its chain."""
+
+
+def step_rates(phase: Phase, conditions: Conditions) -> PerStep:
+    """FLOPs or bytes a second. This is where a device is held to its shares."""
+    device_speeds, edge_speeds = (speeds.tolist() for speeds in conditions.flops_per_s)
+    result = {}
+    for device, chain in phase.chains.items():
+        edge, _, share, airtime = phase.plan[device]
+        bytes_per_bit = (airtime * len(device_speeds) if airtime else 1) / 8
+        rate = {
+            "device": device_speeds[device],
+            "edge": edge_speeds[edge] * (share or 0.0),
+            "up": conditions.uplink_bps.item(device, edge) * bytes_per_bit,
+            "down": conditions.downlink_bps.item(device, edge) * bytes_per_bit,
+        }
+        result[device] = [rate[step.resource] if step.charged else math.inf for step in chain]
+    return result
+
+
+def modelled(phase: Phase, rates: PerStep) -> PerStep:
+    """Each step's seconds by the profile alone."""
+    return {
+        device: [step.amount / rate for step, rate in zip(chain, rates[device], strict=True)]
+        for device, chain in phase.chains.items()
+    }
+
+
+class StepTimes(NamedTuple):
+    starts: PerStep
+    durations: PerStep
+
+    def ends(self) -> dict[int, float]:
+        return {device: at[-1] + self.durations[device][-1] for device, at in self.starts.items()}
+
+
+def schedule_steps(
+    phase: Phase,
+    durations: PerStep,
+    start_s: float,
+    link_dynamics: LinkMap,
+    *,
+    nominal: bool = True,
+) -> StepTimes:
+    """Each step starts as soon as everything that it waits for has ended.
+
+    A transfer over one of the `courses` is given in `nominal` seconds, and its length is found
+    here. It leaves the link free while its last bytes are still on their way.
+    """
+    if not (phase.waits or link_dynamics or phase.overlaps or phase.switch_s):
+        return StepTimes(
+            {d: list(accumulate(s[:-1], initial=start_s)) for d, s in durations.items()}, durations
+        )
+    starts: dict[int, list[float]] = {device: [] for device in phase.chains}
+    lengths = {device: list(seconds) for device, seconds in durations.items()}
+    releases: dict[int, list[float]] = {device: [] for device in phase.chains}
+
+    def advance(device: int) -> bool:
+        """Lay a chain until it ends or meets a step that is not laid yet."""
+        laid, seconds, released = starts[device], lengths[device], releases[device]
+        for index, step in enumerate(phase.chains[device][len(laid) :], len(laid)):
+            now = start_s + phase.switch_s.get(device, 0.0)
+            if 0 < step.needs <= index:
+                now = laid[-step.needs] + seconds[index - step.needs]
+            if step.resource_after:
+                now = max(now, released[-step.resource_after])
+            for other, awaited in phase.waits.get((device, index), ()):
+                if awaited >= len(starts[other]):
+                    return False
+                now = max(now, starts[other][awaited] + lengths[other][awaited])
+            dynamics = link_dynamics.get((device, step.resource)) if seconds[index] else None
+            if dynamics and nominal and now < math.inf:
+                seconds[index] = dynamics.seconds(now, seconds[index])
+            laid.append(now)
+            released.append(now + seconds[index] - (dynamics.delay_s if dynamics else 0.0))
+        return True
+
+    waiting = list(phase.chains)
+    while waiting:
+        waiting = [device for device in waiting if not advance(device)]
+    return StepTimes(starts, lengths)
+
+
+def critical_path(
+    chain: StepList, starts: Sequence[float], durations: Sequence[float], until_s: float
+) -> dict[str, float]:
+    """By resource, the time of the steps that each held up the next, back from a moment."""
+    spent = dict.fromkeys(("device", "edge", *LINKS), 0.0)
+    before = [index for index in range(len(chain)) if starts[index] < until_s]
+    while before:
+        index = max(before, key=lambda i: (starts[i] + durations[i], i))
+        spent[chain[index].resource] += max(min(durations[index], until_s - starts[index]), 0.0)
+        backs, until_s = (chain[index].needs, chain[index].resource_after), starts[index]
+        before = [index - back for back in backs if 0 < back <= index]
+    return spent
+
+
+def forecast(
+    phase: Phase, conditions: Conditions, start_s: float, link_dynamics: LinkMap
+) -> dict[int, float]:
+    """When each device's chain would end, by the profile alone."""
+    return schedule_steps(
+        phase, modelled(phase, step_rates(phase, conditions)), start_s, link_dynamics
+    ).ends()
+
+
+def downstream_devices(phase: Phase, dropped: set[int]) -> set[int]:
+    """The dropped devices, and all whose results are built on theirs."""
+    dropped = set(dropped)
+    while dropped and (
+        more := {
+            device
+            for (device, _), awaited in phase.waits.items()
+            if device not in dropped and any(other in dropped for other, _ in awaited)
+        }
+    ):
+        dropped |= more
+    return dropped
