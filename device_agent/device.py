@@ -18,7 +18,7 @@ from splitcore.wire.framing import FrameStream
 from splitcore.wire.rpc import ConnectionLost, Peer
 from splitcore.wire.shaping import Shaper
 from splitcore.wire.v1.device_pb2 import DeviceOrders, DeviceReport
-from splitcore.wire.v1.steps_pb2 import Place
+from splitcore.wire.v1.steps_pb2 import Endpoint
 from splitcore.wire.v1.tensors_pb2 import Header
 from splitcore.wire.v1.worker_pb2 import Configuration
 from splitcore.worker.node import Node
@@ -30,7 +30,7 @@ ShaperSource = Callable[[str, int], Awaitable[Shaper]]
 class EdgeConnection:
     """The connection to one edge. It outlives its streams, which a missed deadline breaks."""
 
-    def __init__(self, place: Place, token: str, shapers: ShaperSource) -> None:
+    def __init__(self, place: Endpoint, token: str, shapers: ShaperSource) -> None:
         self.incarnation = place.incarnation
         self._peer = Peer(place.address, token, watch=False)
         self._shapers = shapers
@@ -38,12 +38,12 @@ class EdgeConnection:
         self._link: FrameStream | None = None
 
     async def run(self, runner: Runner, orders: DeviceOrders) -> None:
-        if self._shaper is None and orders.chain.time_scale and not orders.chain.native:
+        if self._shaper is None and orders.step_list.time_scale and not orders.step_list.native:
             self._shaper = await self._shapers(*rpc.split_address(self._peer.address))
         link = self._link or FrameStream(self._peer.open(rpc.EDGE_LINKS, "Device"))
         self._link = None
         try:
-            await link.send(Header(phase=orders.chain.phase, device=orders.chain.device))
+            await link.send(Header(phase=orders.step_list.phase, device=orders.step_list.device))
             await runner.run(link, self._shaper, orders.deadline_s)
             self._link = link
         finally:
@@ -84,18 +84,18 @@ class Device(Node):
 
     async def work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
         self._commit(orders.committed)
-        if self._unplaced and orders.chain.round:
-            self._keep_only(own_blocks(orders.chain))
+        if self._unplaced and orders.step_list.round:
+            self._keep_only(own_blocks(orders.step_list))
         # Where nobody sleeps, devices with large activations take turns at the host's memory.
         self._working_set.prefault()
         report = await self._work(orders, superseded)
-        if not orders.chain.time_scale:
+        if not orders.step_list.time_scale:
             self._working_set.release()
         return report
 
     async def _work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
-        training = Training(self, self._shard, orders.chain)
-        runner = Runner(self, "device", training, orders.chain)
+        training = Training(self, self._shard, orders.step_list)
+        runner = Runner(self, "device", training, orders.step_list)
         if (
             orders.edge in self._uplinks
             and self._uplinks[orders.edge].incarnation != orders.place.incarnation
@@ -104,7 +104,7 @@ class Device(Node):
         if orders.edge not in self._uplinks:
             self._uplinks[orders.edge] = EdgeConnection(orders.place, self._token, self._shapers)
         uplink = self._uplinks[orders.edge]
-        report = DeviceReport(phase=orders.chain.phase, outcome=DeviceReport.DONE)
+        report = DeviceReport(phase=orders.step_list.phase, outcome=DeviceReport.DONE)
         try:
             async with superseded.allowed():
                 try:

@@ -23,7 +23,7 @@ class DeviceService(WorkerService["Device"]):
         async with self.run() as device:
 
             async def obey(orders: DeviceOrders, superseded: Interrupt) -> None:
-                if not orders.HasField("chain"):
+                if not orders.HasField("step_list"):
                     return
                 report = await device.work(orders, superseded)
                 with suppress(ConnectionLost):

@@ -14,7 +14,7 @@ from splitcore.learning.clipping import clip_and_noise
 from splitcore.learning.split_model import Weights, without_state
 from splitcore.learning.stage import LABELS, PORTION, Stage, Tensors
 from splitcore.seeds import batch_rows, model_seed
-from splitcore.wire.v1.steps_pb2 import Chain, Step
+from splitcore.wire.v1.steps_pb2 import DeviceSteps, Step
 from splitcore.worker.node import Node
 
 
@@ -25,9 +25,9 @@ class Shard(NamedTuple):
     rows: Ints
 
 
-def own_blocks(chain: Chain) -> set[int]:
+def own_blocks(step_list: DeviceSteps) -> set[int]:
     """Those that the device computes in it. A handover has none."""
-    return {block for step in chain.steps if step.resource == "device" for block in step.blocks}
+    return {block for step in step_list.steps if step.resource == "device" for block in step.blocks}
 
 
 class MicroBatch(NamedTuple):
@@ -38,11 +38,11 @@ class MicroBatch(NamedTuple):
 
 
 class Training:
-    def __init__(self, device: Node, shard: Shard, chain: Chain) -> None:
-        self._device, self._shard, self._chain = device, shard, chain
+    def __init__(self, device: Node, shard: Shard, step_list: DeviceSteps) -> None:
+        self._device, self._shard, self._step_list = device, shard, step_list
         self._part = Stage(device.split_model)
-        self._own = own_blocks(chain)
-        self._count = 1 + max(step.micro_batch for step in chain.steps)
+        self._own = own_blocks(step_list)
+        self._count = 1 + max(step.micro_batch for step in step_list.steps)
         self._batch: list[MicroBatch] = []
         self._fetched: Weights = {}
         self._residuals: Weights = {}
@@ -60,25 +60,27 @@ class Training:
 
     def compute(self, step: Step, tensors: Tensors) -> tuple[Tensors, float | None]:
         scenario, loss = self._device.scenario, None
-        match step.name:
-            case "head_forward":
+        match step.stage, step.action:
+            case "head", "forward":
                 return self._head_forward(step), None
-            case "tail":
+            case "tail", "forward_backward":
                 _, labels, seed, portion = self._batch[step.micro_batch]
                 gradients, loss = self._part.learn(step.blocks, tensors, labels, seed, portion)
-                norm = (clip := scenario.privacy.clip_gradients) and clip / self._chain.batch_size
+                norm = (
+                    clip := scenario.privacy.clip_gradients
+                ) and clip / self._step_list.batch_size
                 return clip_and_noise(gradients, norm, scenario.privacy.noise), loss
-            case "head_backward":
+            case "head", "backward":
                 self._part.backward(tensors)
-            case "whole_model":
+            case "model", "forward_backward":
                 samples, labels, seed, _ = self._next(step)
                 _, loss = self._part.learn(step.blocks, {"": samples}, labels, seed)
-            case "encode":
+            case _, "encode":
                 return self._update(step.blocks), None
             case _:
                 raise ValueError(f"a device has no step called {step.name!r}")
         if step.micro_batch == self._count - 1:
-            self._part.step(scenario.train, scenario.lr(self._chain.round))
+            self._part.step(scenario.train, scenario.lr(self._step_list.round))
         return {}, loss
 
     def weights_to_send(self, blocks: Sequence[int]) -> Tensors:
@@ -87,7 +89,7 @@ class Training:
         return without_state(weights) if device.scheme.averages else weights
 
     def weights_arrived(self, weights: Tensors) -> None:
-        if self._chain.steps[-1].leg:
+        if self._step_list.steps[-1].tensor_kind:
             self._fetched = weights
         self._part.adopt(weights)
 
@@ -113,9 +115,13 @@ class Training:
 
     def _next(self, step: Step) -> MicroBatch:
         if step.micro_batch == 0:
-            chain, (data, rows), split_model = self._chain, self._shard, self._device.split_model
-            address = self._device.scenario.seed, chain.device, chain.round, step.local_step
-            drawn = rows[batch_rows(*address, len(rows), chain.batch_size)]
+            step_list, (data, rows), split_model = (
+                self._step_list,
+                self._shard,
+                self._device.split_model,
+            )
+            address = self._device.scenario.seed, step_list.device, step_list.round, step.local_step
+            drawn = rows[batch_rows(*address, len(rows), step_list.batch_size)]
             seed = model_seed(*address)
             pieces = [
                 split_model.batch(data, own, seed) for own in np.array_split(drawn, self._count)

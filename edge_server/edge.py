@@ -65,17 +65,20 @@ class Edge(Node):
         self._phase, self._shared, last = phase, None, None
         self.neighbours.withdraw()
         if self.scheme.shared_body:
-            self._shared = SharedBody(self, [c.device for c in order.chains], order.chains[0].round)
-        for chain in sorted(order.chains, key=lambda chain: chain.device):
+            self._shared = SharedBody(
+                self, [c.device for c in order.step_lists], order.step_lists[0].round
+            )
+        for step_list in sorted(order.step_lists, key=lambda step_list: step_list.device):
             after = last if self.scheme.takes_turns else None
-            last = EdgeSession(self, chain, self._shared, after)
-            self._sessions[chain.device] = last
+            last = EdgeSession(self, step_list, self._shared, after)
+            self._sessions[step_list.device] = last
 
     def _end_sessions(self, participants: Sequence[int]) -> Results:
         """Keep the participants' results, in the order of their ids, and drop all others."""
         sessions, self._sessions = self._sessions, {}
         results = {
-            d: (sessions[d].result(), sessions[d].chain.shard_size) for d in sorted(participants)
+            d: (sessions[d].result(), sessions[d].step_list.shard_size)
+            for d in sorted(participants)
         }
         for session in sessions.values():
             session.end()

@@ -14,7 +14,7 @@ from splitcore.wire.framing import FrameStream, MalformedFrame
 from splitcore.wire.rpc import ConnectionLost, Peer
 from splitcore.wire.shaping import Paced
 from splitcore.wire.tensors import receive_tensors, send_tensors
-from splitcore.wire.v1.steps_pb2 import Measurement, Place
+from splitcore.wire.v1.steps_pb2 import Endpoint, Measurement
 from splitcore.wire.v1.tensors_pb2 import Header
 from splitcore.worker.runner import transferred
 
@@ -34,7 +34,7 @@ class Neighbours:
         self,
         phase: int,
         cluster: WeightedTensors,
-        sources: Mapping[int, Place],
+        sources: Mapping[int, Endpoint],
         time_scale: float,
         patience_s: float | None,
     ) -> tuple[dict[int, WeightedTensors], dict[int, Measurement]]:
@@ -69,7 +69,7 @@ class Neighbours:
             await peer.close()
 
     async def _fetch(
-        self, source: int, place: Place, patience_s: float | None
+        self, source: int, place: Endpoint, patience_s: float | None
     ) -> tuple[WeightedTensors, Measurement] | None:
         if source in self._links and self._links[source][2] != place.incarnation:
             await self._links.pop(source)[0].close()

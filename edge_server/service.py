@@ -41,7 +41,7 @@ class EdgeService(WorkerService["Edge"]):
                         f"device {opening.device} has already begun phase {opening.phase}"
                     )
                 self._begun.add(session)
-                if shaper is None and session.chain.time_scale and not session.chain.native:
+                if shaper is None and session.step_list.time_scale and not session.step_list.native:
                     shaper = await self.shaper(*stream.peer())
                 await session.run(link, shaper)
                 del session  # it refers to the run, which this stream may outlast

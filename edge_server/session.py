@@ -11,7 +11,7 @@ from splitcore.seeds import model_seed
 from splitcore.wire.framing import FrameStream
 from splitcore.wire.rpc import ConnectionLost
 from splitcore.wire.shaping import Shaper
-from splitcore.wire.v1.steps_pb2 import Chain, Step
+from splitcore.wire.v1.steps_pb2 import DeviceSteps, Step
 from splitcore.worker.node import Node
 from splitcore.worker.runner import Runner
 
@@ -20,18 +20,18 @@ class EdgeSession:
     def __init__(
         self,
         edge: Node,
-        chain: Chain,
+        step_list: DeviceSteps,
         shared: SharedBody | None,
         after: EdgeSession | None,
     ) -> None:
         """Where devices take turns, it starts from the result of the session that it is `after`."""
-        self.chain = chain
+        self.step_list = step_list
         self._edge, self._shared, self._after = edge, shared, after
         self._start = edge.weights
         self._part = Stage(edge.split_model)
         self._from_device: Weights = {}
-        self._last_micro_batch = max(step.micro_batch for step in chain.steps)
-        self._runner = Runner(edge, "edge", self, chain)
+        self._last_micro_batch = max(step.micro_batch for step in step_list.steps)
+        self._runner = Runner(edge, "edge", self, step_list)
         self._dropped, self._done = Interrupt(), asyncio.Event()
 
     async def run(self, link: FrameStream, shaper: Shaper | None) -> None:
@@ -57,7 +57,7 @@ class EdgeSession:
         if (after := self._after) is not None:
             await after._done.wait()
             self._start, self._after = self._start | after.result(), None
-        if step.name not in ("body_forward", "body_and_loss") or step.micro_batch:
+        if step.action not in ("forward", "forward_backward") or step.micro_batch:
             return
         if step.local_step == 0:
             self._part.adopt(self._edge.split_model.select(self._start, step.blocks))
@@ -66,18 +66,29 @@ class EdgeSession:
             self._part.adopt(self._edge.split_model.select(body, step.blocks))
 
     def compute(self, step: Step, tensors: Tensors) -> tuple[Tensors, float | None]:
-        chain, scenario, part, shared = self.chain, self._edge.scenario, self._part, self._shared
-        if step.name == "decode":
+        step_list, scenario, part, shared = (
+            self.step_list,
+            self._edge.scenario,
+            self._part,
+            self._shared,
+        )
+        if step.action == "decode":
             trainable = self._edge.split_model.trainable
             self.weights_arrived(
                 self._edge.codec_set.decode_update(tensors, self._start, trainable)
             )
             return {}, None
-        address = scenario.seed, chain.device, chain.round, step.local_step, step.micro_batch
+        address = (
+            scenario.seed,
+            step_list.device,
+            step_list.round,
+            step.local_step,
+            step.micro_batch,
+        )
         seed, loss = model_seed(*address), None
-        if step.name == "body_forward":
+        if step.action == "forward":
             return part.forward(step.blocks, tensors, seed), None
-        if step.name == "body_backward":
+        if step.action == "backward":
             gradients = part.backward(tensors)
         else:
             labels, portion = tensors.pop(LABELS), float(tensors.pop(PORTION, 1))
@@ -85,10 +96,10 @@ class EdgeSession:
         if step.micro_batch < self._last_micro_batch:
             return gradients, loss
         if shared is None:
-            part.step(scenario.train, scenario.lr(chain.round))
+            part.step(scenario.train, scenario.lr(step_list.round))
         else:
             shared.add_gradients(
-                chain.device, part.take_gradients(), part.weights, chain.batch_size
+                step_list.device, part.take_gradients(), part.weights, step_list.batch_size
             )
         return gradients, loss
 

@@ -17,7 +17,7 @@ class Outcome(NamedTuple):
     """One device's chain on the round's timeline."""
 
     status: Status
-    chain: StepList
+    step_list: StepList
     report: Report
     starts: Sequence[float]
     durations: Sequence[float]
@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
         """
         lengths = {index: self.durations[index] for index in self.finished} | self.cut_short()
         spans, reached_s = [], 0.0
-        for index in sorted(i for i in lengths if self.chain[i].resource == resource):
+        for index in sorted(i for i in lengths if self.step_list[i].resource == resource):
             start_s, end_s = max(self.starts[index], reached_s), self.starts[index] + lengths[index]
             spans.append((start_s, max(end_s - start_s, 0.0)))
             reached_s = max(reached_s, end_s)
@@ -51,8 +51,8 @@ class Outcome(NamedTuple):
         """The steps that the deadline fell in, and how long each had run."""
         if self.status != "late":
             return {}
-        unfinished = sorted(set(range(len(self.chain))).difference(self.finished))
-        if not any(step.resource_after for step in self.chain):
+        unfinished = sorted(set(range(len(self.step_list))).difference(self.finished))
+        if not any(step.resource_after for step in self.step_list):
             unfinished = unfinished[:1]
         ran_s = {i: min(self.end_s - self.starts[i], self.durations[i]) for i in unfinished}
         return {index: seconds for index, seconds in ran_s.items() if seconds > 0}
@@ -66,7 +66,9 @@ def apply_deadline(
     start_s: float,
     deadline_s: float,
 ) -> dict[int, Outcome]:
-    durations = {d: _completed(c, reports[d].durations, rates[d]) for d, c in phase.chains.items()}
+    durations = {
+        d: _completed(c, reports[d].durations, rates[d]) for d, c in phase.steps_by_device.items()
+    }
     # On the realtime clock transfers have run their courses. Elsewhere that is worked out here.
     by_the_wall = any(report.elapsed_s is not None for report in reports.values())
     laid = schedule_steps(phase, durations, start_s, link_dynamics, nominal=not by_the_wall)
@@ -75,7 +77,7 @@ def apply_deadline(
         lambda: _expected_ends(phase, reports, rates, link_dynamics, start_s)
     )
     outcomes = {}
-    for device, chain in phase.chains.items():
+    for device, step_list in phase.steps_by_device.items():
         report, began, took = reports[device], laid.starts[device], laid.durations[device]
         finished: Sequence[int] = range(len(report.durations))
         if (status := report.status) != "ok":
@@ -95,7 +97,7 @@ def apply_deadline(
             end_s = deadline_s if deadline_s < math.inf else max(expected_s()[device], noticed_s)
             due = end_s
         due = (min(due, deadline_s) if due < math.inf else end_s) - start_s
-        outcomes[device] = Outcome(status, chain, report, began, took, finished, end_s, due)
+        outcomes[device] = Outcome(status, step_list, report, began, took, finished, end_s, due)
 
     return without_dependants(phase, outcomes)
 
@@ -107,14 +109,18 @@ def without_dependants(phase: Phase, outcomes: dict[int, Outcome]) -> dict[int, 
     return outcomes | {device: outcomes[device]._replace(status="late") for device in late}
 
 
-def _completed(chain: StepList, known: Sequence[float], rates: Sequence[float]) -> Sequence[float]:
+def _completed(
+    step_list: StepList, known: Sequence[float], rates: Sequence[float]
+) -> Sequence[float]:
     """An unfinished transfer would have gone at its stated rate. A computation, nobody knows."""
-    if len(known) == len(chain) and not math.isnan(sum(known)):
+    if len(known) == len(step_list) and not math.isnan(sum(known)):
         return known
     return [
-        (step.amount / rate if step.resource in LINKS else math.inf) if math.isnan(took) else took
+        (step.work_or_bytes / rate if step.resource in LINKS else math.inf)
+        if math.isnan(took)
+        else took
         for step, rate, took in zip(
-            chain, rates, itertools.chain(known, itertools.repeat(math.nan)), strict=False
+            step_list, rates, itertools.chain(known, itertools.repeat(math.nan)), strict=False
         )
     ]
 
@@ -142,8 +148,8 @@ def _due_ends(
     start_s: float,
 ) -> Mapping[int, float]:
     due = {}
-    for device, chain in phase.chains.items():
+    for device, step_list in phase.steps_by_device.items():
         details = reports[device].details
-        known = [details[i].due_s if i in details else math.nan for i in range(len(chain))]
-        due[device] = _completed(chain, known, rates[device])
+        known = [details[i].due_s if i in details else math.nan for i in range(len(step_list))]
+        due[device] = _completed(step_list, known, rates[device])
     return schedule_steps(phase, due, start_s, link_dynamics).ends()

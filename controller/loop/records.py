@@ -189,10 +189,12 @@ def _add_device(
 
 
 def _add_steps(line: Line, outcome: Outcome, overlaps: bool) -> None:
-    chain, details, steps = outcome.chain, dict(outcome.report.details), line["steps"]
+    step_list, details, steps = outcome.step_list, dict(outcome.report.details), line["steps"]
     starts, durations, cut_short = outcome.starts, outcome.durations, outcome.cut_short()
     for index in sorted((*outcome.finished, *cut_short)) if cut_short else outcome.finished:
-        name, resource, amount, _, _, leg, _, _, micro_batch, _, _, flops = chain[index]
+        name, resource, work_or_bytes, _, _, tensor_kind, _, _, micro_batch, _, _, flops, _, _ = (
+            step_list[index]
+        )
         seconds, detail = durations[index], details.get(index) if details else None
         entry = {
             "name": name,
@@ -203,18 +205,18 @@ def _add_steps(line: Line, outcome: Outcome, overlaps: bool) -> None:
         if index in cut_short:
             entry.update(duration_s=(seconds := cut_short[index]), cut_short=True)
         elif resource in _BYTE_KEYS:
-            entry["bytes"] = size = detail.bytes if detail else round(amount)
+            entry["bytes"] = size = detail.bytes if detail else round(work_or_bytes)
             line[_BYTE_KEYS[resource]] += size
             if detail and detail.shaper:
                 entry["shaper"] = detail.shaper
         else:
-            entry["flops"], entry["work"] = flops, amount
+            entry["flops"], entry["work"] = flops, work_or_bytes
             if detail:
                 entry.update(cpu_s=detail.cpu_s, host_flops_per_s=detail.host_flops_per_s)
         if overlaps:
             entry["micro_batch"] = micro_batch
-        if leg:
-            entry["leg"] = leg
+        if tensor_kind:
+            entry["leg"] = tensor_kind
         if not overlaps:
             line[_TIME_KEYS[resource]] += seconds
         steps.append(entry)
@@ -227,7 +229,7 @@ def _add_steps(line: Line, outcome: Outcome, overlaps: bool) -> None:
 def _straggling(played: RoundResult, device: int) -> Line:
     """Where its steps overlap, only those that held it up add up to its time."""
     paths = [
-        critical_path(outcome.chain, outcome.starts, outcome.durations, outcome.end_s)
+        critical_path(outcome.step_list, outcome.starts, outcome.durations, outcome.end_s)
         for phase in (played.moved, played.trained)
         if (outcome := phase.get(device))
     ]

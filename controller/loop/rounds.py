@@ -249,7 +249,7 @@ class RoundLoop:
         start_s: float,
         stop: Interrupt,
     ) -> Mapping[int, Outcome]:
-        if not phase.chains:
+        if not phase.steps_by_device:
             return {}
         rates, left_s = timeline.step_rates(phase, conditions), self._deadline_s - start_s
         from_here = {link: dynamics.later(start_s) for link, dynamics in link_dynamics.items()}

@@ -100,9 +100,9 @@ class _Repair:
         """Change one device's cuts at a time until the edge has room."""
         situation, rows, options = self._situation, np.arange(len(devices)), options.copy()
         assert situation.memory is not None
-        needs = self._needs[devices] + situation.memory.shared_bytes.sum(axis=1)
+        depends_on = self._needs[devices] + situation.memory.shared_bytes.sum(axis=1)
         while situation.edge_memory_bytes(devices, options) > self._limit:
-            saved = needs[rows, options, None] - needs
+            saved = depends_on[rows, options, None] - depends_on
             lost_s = seconds - seconds[rows, options, None]
             if not (saved > 0).any():
                 return self._leanest[devices]

@@ -20,7 +20,9 @@ def totals(
     builder: ScheduleBuilder, options: Sequence[Cuts], kinds: Sequence[DeviceKind]
 ) -> Floats:
     """By resource, kind of device and cuts."""
-    sums = [[_amounts(builder.chain(cuts, kind)).sum(axis=0) for cuts in options] for kind in kinds]
+    sums = [
+        [_amounts(builder.step_list(cuts, kind)).sum(axis=0) for cuts in options] for kind in kinds
+    ]
     return np.array(sums).transpose(2, 0, 1)
 
 
@@ -44,23 +46,23 @@ def routes(
     return sums.transpose(3, 2, 0, 1)
 
 
-def _amounts(chain: StepList) -> Floats:
-    amounts = np.zeros((len(chain), 5))
-    for row, step in enumerate(chain):
-        if step.charged and step.amount:
-            amounts[row, _COLUMNS[step.resource]] = step.amount
+def _amounts(step_list: StepList) -> Floats:
+    amounts = np.zeros((len(step_list), 5))
+    for row, step in enumerate(step_list):
+        if step.charged and step.work_or_bytes:
+            amounts[row, _COLUMNS[step.resource]] = step.work_or_bytes
             amounts[row, -1] = step.resource in LINKS
     return amounts
 
 
-def _longest(chain: StepList) -> Floats:
+def _longest(step_list: StepList) -> Floats:
     """The longest way at each of many prices, and of those the few that stand in for the rest."""
-    amounts = _amounts(chain)
+    amounts = _amounts(step_list)
     prices = _PRICES / np.maximum(amounts.sum(axis=0), 1e-100) * amounts.any(axis=0)
-    ways = np.zeros((len(chain), *prices.shape))
-    for index, step in enumerate(chain):
-        if 0 < step.needs <= index:
-            ways[index] = ways[index - step.needs]
+    ways = np.zeros((len(step_list), *prices.shape))
+    for index, step in enumerate(step_list):
+        if 0 < step.depends_on <= index:
+            ways[index] = ways[index - step.depends_on]
         if step.resource_after:
             # The link is free while the last bytes are on their way.
             other = ways[index - step.resource_after] - amounts[index - step.resource_after] * (

@@ -19,7 +19,7 @@ def observed_speeds(plan: Plan, outcomes: Mapping[int, Outcome]) -> ByRole[Mappi
     seconds: list[dict[int, float]] = [defaultdict(float), defaultdict(float)]
     bounds: list[dict[int, float]] = [{}, {}]
     for role, node, step, took_s, finished in _computations(plan, outcomes):
-        work = step.amount
+        work = step.work_or_bytes
         if finished:
             flops[role][node] += work
             seconds[role][node] += took_s
@@ -42,7 +42,11 @@ def _computations(
         nodes = {"device": (0, device, 1.0), "edge": (1, edge, share or 1.0)}
         cut_short = outcome.cut_short()
         for index in *outcome.finished, *cut_short:
-            if (step := outcome.chain[index]).resource in nodes and step.amount and step.charged:
+            if (
+                (step := outcome.step_list[index]).resource in nodes
+                and step.work_or_bytes
+                and step.charged
+            ):
                 role, node, part = nodes[step.resource]
                 took_s = cut_short.get(index) or outcome.durations[index]
                 yield role, node, step, took_s * part, index not in cut_short

@@ -121,7 +121,7 @@ class SituationBuilder:
             moves = self._moves[origin] = np.zeros((2, len(self._cuts)))
             for option, cuts in enumerate(self._cuts):
                 for step in self._builder.moves(self._cuts[origin], cuts):
-                    moves[int(step.resource == "down"), option] += step.amount * step.charged
+                    moves[int(step.resource == "down"), option] += step.work_or_bytes * step.charged
         return self._moves[origin]
 
 

@@ -122,7 +122,7 @@ def without_data(scenario: Scenario, profile: Profile, files: UserFiles | None =
 
 
 def _codings(scenario: Scenario, files: UserFiles) -> Mapping[str, CodecCost]:
-    if all(codec == PluginSpec(name="fp32") for codec in scenario.codec.legs.values()):
+    if all(codec == PluginSpec(name="fp32") for codec in scenario.codec.by_tensor_kind.values()):
         return {}
     return CodecSet(scenario, files).codings()
 

@@ -48,7 +48,10 @@ def verify(
         changes += ["codec=fp32", "privacy.noise=0"]
         changes += ["privacy.clip_activations=none", "privacy.clip_gradients=none"]
         stated, chosen = chosen, read_scenario(scenario, [*(settings or []), *changes])
-        if (stated.codec.legs, stated.privacy) != (chosen.codec.legs, chosen.privacy):
+        if (stated.codec.by_tensor_kind, stated.privacy) != (
+            chosen.codec.by_tensor_kind,
+            chosen.privacy,
+        ):
             typer.echo("verifying with no codec, clipping or noise, since plain PyTorch has none")
         with Progress() as progress:
             folder = launch(chosen, "verify", Path(scratch), attach, progress)

@@ -73,7 +73,8 @@ def measure(model: str, settings: Sequence[str], shape: str | None, classes: int
     assert profile.timing is not None
     caption = (
         f"for one sample of {shape}, timed in batches of {profile.timing.batch_size} on one thread "
-        f"of this host, whose speed is {formatting.quantity(profile.timing.host_flops_per_s, 'FLOP/s')}"
+        "of this host, whose speed is "
+        + formatting.quantity(profile.timing.host_flops_per_s, "FLOP/s")
     )
     return Measured(profile, scenario, caption)
 
@@ -122,7 +123,9 @@ def stage_table(profile: Profile, scenario: Scenario) -> tuple[str, Table]:
     for last in range(1, len(profile.blocks) + 1):
         blocks = tuple(range(1, last + 1))
         seconds = costs.work(("forward", "backward", "update"), blocks, samples) / speed
-        peak = memory.stage_bytes([Step("whole_model", "device", 0, blocks, samples)], "device")
+        peak = memory.stage_bytes(
+            [Step("whole_model", "device", 0, blocks, samples, action="forward_backward")], "device"
+        )
         energy = formatting.energy(seconds * (power.compute or 0) if power else None)
         shown.add_row(
             f"1-{last}", formatting.duration(seconds), formatting.quantity(peak, "B"), energy

@@ -1,4 +1,6 @@
-"""The parent of a local testbed's processes: `python -P -m splitbed.launch.forkserver FD DEVICES EDGES`.
+"""The parent of a local testbed's processes.
+
+It is started as `python -P -m splitbed.launch.forkserver FD DEVICES EDGES`.
 
 It loads torch and pays its first-use costs once, then forks the services, which share those pages.
 It never starts gRPC, which does not survive a fork. Where forking is unsafe, it spawns them.

@@ -32,28 +32,33 @@ class CodecSet:
     def __init__(self, scenario: Scenario, files: UserFiles) -> None:
         self._files = files
         made = {
-            leg: plugins.make("codec", choice, CODECS, files)
-            for leg, choice in scenario.codec.legs.items()
+            tensor_kind: plugins.make("codec", choice, CODECS, files)
+            for tensor_kind, choice in scenario.codec.by_tensor_kind.items()
         }
         self._codecs: dict[str, Codec] = {
-            leg: codec for leg, codec in made.items() if not isinstance(codec, Lossless)
+            tensor_kind: codec
+            for tensor_kind, codec in made.items()
+            if not isinstance(codec, Lossless)
         }
-        legs = scenario.codec.legs
-        self.identities = {leg: _identity(legs[leg], files) for leg in self._codecs}
+        by_tensor_kind = scenario.codec.by_tensor_kind
+        self.identities = {
+            tensor_kind: _identity(by_tensor_kind[tensor_kind], files)
+            for tensor_kind in self._codecs
+        }
         """By lossy leg: its codec's name and options, and a hash of its code."""
 
-    def encode(self, leg: str, tensors: Tensors) -> Tensors:
+    def encode(self, tensor_kind: str, tensors: Tensors) -> Tensors:
         """Codes those that need a gradient or, if none does, every float. Never labels."""
         floats = [n for n, t in tensors.items() if t.is_floating_point() and n not in _EXACT]
         return self._encoded(
-            leg, tensors, [n for n in floats if tensors[n].requires_grad] or floats
+            tensor_kind, tensors, [n for n in floats if tensors[n].requires_grad] or floats
         )
 
-    def decode(self, leg: str, arrived: Tensors) -> Tensors:
+    def decode(self, tensor_kind: str, arrived: Tensors) -> Tensors:
         tensors = {}
         for name, tensor in arrived.items():
             if f"{name}@0" in arrived:
-                tensors[name] = self._decoded(leg, name, arrived)
+                tensors[name] = self._decoded(tensor_kind, name, arrived)
             elif "@" not in name:
                 tensors[name] = tensor
         return tensors
@@ -82,24 +87,26 @@ class CodecSet:
         """What each lossy leg costs, found by trying its codec. That also warms it up."""
         trial = torch.randn(16, 16, 16, 16, generator=torch.Generator().manual_seed(0)).to(device)
         found = {}
-        for leg, codec in self._codecs.items():
+        for tensor_kind, codec in self._codecs.items():
             with (
-                self._files.wrap_user_errors(f"trying the codec for {leg}"),
+                self._files.wrap_user_errors(f"trying the codec for {tensor_kind}"),
                 torch.random.fork_rng([]),
             ):
-                coded = self.encode(leg, {"": trial})
-                self.decode(leg, coded)
+                coded = self.encode(tensor_kind, {"": trial})
+                self.decode(tensor_kind, coded)
                 size = sum(part.nbytes for part in coded.values()) / trial.numel()
                 encode, decode = map(float, getattr(codec, "work", Int8.work))
-                found[leg] = CodecCost(size, encode, decode, self.identities[leg][0])
+                found[tensor_kind] = CodecCost(
+                    size, encode, decode, self.identities[tensor_kind][0]
+                )
         return found
 
-    def _encoded(self, leg: str, tensors: Tensors, chosen: Collection[str]) -> Tensors:
+    def _encoded(self, tensor_kind: str, tensors: Tensors, chosen: Collection[str]) -> Tensors:
         coded = dict(tensors)
         for name in chosen:
             if not _fits(values := (tensor := tensors[name]).detach()):
                 continue
-            parts = self._codecs[leg].encode(values.float())
+            parts = self._codecs[tensor_kind].encode(values.float())
             if not (
                 isinstance(parts, list | tuple)
                 and parts
@@ -112,10 +119,10 @@ class CodecSet:
             coded.update((f"{name}@{i}", part.detach()) for i, part in enumerate(parts))
         return coded
 
-    def _decoded(self, leg: str, name: str, arrived: Tensors) -> Tensor:
+    def _decoded(self, tensor_kind: str, name: str, arrived: Tensors) -> Tensor:
         stand_in, keys = arrived[name], (f"{name}@{index}" for index in itertools.count())
         parts = [arrived[key] for key in itertools.takewhile(arrived.__contains__, keys)]
-        tensor = self._codecs[leg].decode(parts, shape := stand_in.shape[1:])
+        tensor = self._codecs[tensor_kind].decode(parts, shape := stand_in.shape[1:])
         if not isinstance(tensor, Tensor) or tensor.shape != shape:
             raise SplitbedError(f"codec: decode must return a tensor of shape {tuple(shape)}")
         return tensor.to(stand_in).detach().requires_grad_(stand_in.requires_grad)

@@ -23,9 +23,12 @@ class CodecConfig(PluginSpec):
     """Likewise for model updates."""
 
     @property
-    def legs(self) -> dict[str, PluginSpec]:
+    def by_tensor_kind(self) -> dict[str, PluginSpec]:
         own = PluginSpec(name=self.name, **self.options)
-        return {leg: getattr(self, leg) or own for leg in ("activations", "gradients", "updates")}
+        return {
+            tensor_kind: getattr(self, tensor_kind) or own
+            for tensor_kind in ("activations", "gradients", "updates")
+        }
 
     @model_validator(mode="before")
     @classmethod
@@ -39,7 +42,11 @@ class CodecConfig(PluginSpec):
 
     @model_serializer
     def _to_bare_name(self) -> Any:
-        stated = {leg: c.model_dump() for leg, c in self.legs.items() if getattr(self, leg)}
+        stated = {
+            tensor_kind: c.model_dump()
+            for tensor_kind, c in self.by_tensor_kind.items()
+            if getattr(self, tensor_kind)
+        }
         return (
             {"name": self.name, **self.options, **stated} if self.options or stated else self.name
         )

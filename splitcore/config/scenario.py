@@ -172,7 +172,10 @@ class Scenario(Section):
             "estimator": self.estimator.name,
             "data": self.data.name,
             "train.loss": self.train.loss.name,
-        } | {f"codec.{leg}": codec.name for leg, codec in self.codec.legs.items()}
+        } | {
+            f"codec.{tensor_kind}": codec.name
+            for tensor_kind, codec in self.codec.by_tensor_kind.items()
+        }
         code = [(key, file) for key, name in names.items() if (file := file_of(name))]
         return code + [("trace", link.trace) for link in self.trace_files()]
 

@@ -75,15 +75,20 @@ class BlockTimer:
 
         return self._median(lambda: [measure(each) for each in self._trainable()]).T
 
-    def tensor_coding(self, codec_set: CodecSet, leg: str, x: Tensor, y: Tensor | None) -> Floats:
+    def tensor_coding(
+        self, codec_set: CodecSet, tensor_kind: str, x: Tensor, y: Tensor | None
+    ) -> Floats:
         """Encoding, then decoding, each block's output or its gradient."""
         passes = run_blocks(self._split_model, x, y)
-        sent = [each.output if leg == "activations" else each.output_gradients for each in passes]
+        sent = [
+            each.output if tensor_kind == "activations" else each.output_gradients
+            for each in passes
+        ]
         del passes
 
         def measure(tensors: Tensors) -> list[float]:
-            coded, encode_s = self._timed(codec_set.encode, leg, tensors)
-            return [encode_s, self._timed(codec_set.decode, leg, coded)[1]]
+            coded, encode_s = self._timed(codec_set.encode, tensor_kind, tensors)
+            return [encode_s, self._timed(codec_set.decode, tensor_kind, coded)[1]]
 
         return self._median(lambda: [measure(each) for each in sent]).T
 

@@ -126,15 +126,15 @@ class Profiler:
         self, timer: BlockTimer, codec_set: CodecSet, sizes: list[int]
     ) -> dict[str, dict[int, Floats]]:
         work: dict[str, dict[int, Floats]] = {}
-        for leg, (name, digest) in codec_set.identities.items():
-            for size in [0] if leg == "updates" else sizes:
+        for tensor_kind, (name, digest) in codec_set.identities.items():
+            for size in [0] if tensor_kind == "updates" else sizes:
                 if size:
-                    key, batch = (leg, name, digest, size), self._batch(size)
-                    both = self._timed(key, timer.tensor_coding, codec_set, leg, *batch)
+                    key, batch = (tensor_kind, name, digest, size), self._batch(size)
+                    both = self._timed(key, timer.tensor_coding, codec_set, tensor_kind, *batch)
                 else:
-                    both = self._timed((leg, name, digest), timer.update_coding, codec_set)
+                    both = self._timed((tensor_kind, name, digest), timer.update_coding, codec_set)
                 for step, each in zip(("encode", "decode"), both, strict=True):
-                    work.setdefault(coding_operation(step, leg, name), {})[size] = each
+                    work.setdefault(coding_operation(step, tensor_kind, name), {})[size] = each
         return work
 
     def _batch(self, size: int) -> tuple[Tensor, Tensor | None]:

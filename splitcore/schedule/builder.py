@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from splitcore.schedule.memory import MemoryModel, edge_bytes
 from splitcore.schedule.profile import CodecCost, Profile
 from splitcore.schedule.schemes import SCHEMES, Blocks, Cuts, parts
 from splitcore.schedule.steps import (
+    Action,
     Exchange,
     Phase,
     Plan,
     Position,
     Resource,
+    StageName,
     Step,
     StepList,
     micro_sizes,
@@ -27,6 +29,21 @@ from splitcore.schedule.steps import (
 
 _PORTION_BYTES = 4
 """With a micro-batch's labels goes its part in the batch's loss."""
+
+_OPERATIONS: Mapping[Action, tuple[Operation, ...]] = {
+    "forward": ("forward",),
+    "backward": ("backward",),
+    "forward_backward": ("forward", "backward"),
+}
+_COMPUTATION_NAMES: Mapping[tuple[StageName, Action], str] = {
+    ("head", "forward"): "head_forward",
+    ("body", "forward"): "body_forward",
+    ("tail", "forward_backward"): "tail",
+    ("body", "backward"): "body_backward",
+    ("head", "backward"): "head_backward",
+    ("body", "forward_backward"): "body_and_loss",
+    ("model", "forward_backward"): "whole_model",
+}
 
 
 class DeviceKind(NamedTuple):
@@ -89,7 +106,7 @@ class ScheduleBuilder:
         """Then even a device that does not split needs a share of its edge."""
         self._state_slots = 0 if self.scheme.averages else len(scenario.train.state_slots)
         self.weight_bytes = functools.lru_cache(4096)(self._weight_bytes)
-        self.chain = functools.lru_cache(4096)(self._chain)
+        self.step_list = functools.lru_cache(4096)(self._step_list)
         self.local_step = functools.lru_cache(64)(self._local_step)
         self.memory = functools.lru_cache(4096)(self._stage_memory)
 
@@ -102,12 +119,17 @@ class ScheduleBuilder:
 
     def handover(self, plan: Plan, placed: Plan) -> Phase:
         """Move blocks from where they were last `placed` to where the plan needs them."""
-        chains = {
+        steps_by_device = {
             device: self.moves(placed[device].cuts, assignment.cuts)
             for device, assignment in plan.items()
             if self.scheme.private_parts and device in placed
         }
-        return Phase("handover", plan, {d: chain for d, chain in chains.items() if chain}, {})
+        return Phase(
+            "handover",
+            plan,
+            {d: step_list for d, step_list in steps_by_device.items() if step_list},
+            {},
+        )
 
     def moves(self, old: Cuts, new: Cuts) -> StepList:
         if old == new or not self.scheme.private_parts:
@@ -120,16 +142,16 @@ class ScheduleBuilder:
         return [step for step in steps if step.blocks]
 
     def training(self, plan: Plan, placed: Plan) -> Phase:
-        chains = {d: self.chain(plan[d].cuts, self.kinds[d]) for d in plan}
+        steps_by_device = {d: self.step_list(plan[d].cuts, self.kinds[d]) for d in plan}
         waits: dict[Position, list[Position]] = {}
         if self.scheme.takes_turns:
-            waits = _turns(plan, chains)
+            waits = _turns(plan, steps_by_device)
         elif self.scheme.shared_body and self.scenario.train.local_steps > 1:
-            waits = _lockstep(plan, chains)
+            waits = _lockstep(plan, steps_by_device)
         switch_s = {}
         if seconds := self.scenario.edges.switch:
             switch_s = {d: seconds for d, a in plan.items() if placed.get(d, a).edge != a.edge}
-        return Phase("training", plan, chains, waits, self.overlaps, switch_s)
+        return Phase("training", plan, steps_by_device, waits, self.overlaps, switch_s)
 
     def exchanges(self, participants: Plan, links: Iterable[tuple[int, int]]) -> list[Exchange]:
         """Each edge sends its neighbours the blocks that it has a new mean of."""
@@ -168,7 +190,7 @@ class ScheduleBuilder:
         full_duplex = self.scenario.world.duplex == "full"
         return pipelined([passes[piece] for piece in pieces], full_duplex=full_duplex)
 
-    def _chain(self, cuts: Cuts, kind: DeviceKind) -> StepList:
+    def _step_list(self, cuts: Cuts, kind: DeviceKind) -> StepList:
         one, count = self.local_step(cuts, kind), self.scenario.train.local_steps
         steps = [*one, *(s._replace(local_step=k) for k in range(1, count) for s in one)]
         if self.scheme.private_parts:
@@ -185,55 +207,55 @@ class ScheduleBuilder:
     def _pass(self, cuts: Cuts, kind: DeviceKind, piece: _Piece) -> StepList:
         (head, body, tail), samples = self.parts(cuts), piece.samples
 
-        def compute(
-            name: str, node: Resource, blocks: Blocks, *operations: Operation, updated: Blocks = ()
-        ) -> Step:
+        def compute(stage: StageName, action: Action, blocks: Blocks, updated: Blocks = ()) -> Step:
+            node: Resource = "edge" if stage == "body" else "device"
+            operations = _OPERATIONS[action]
             costs = self._costs_of(node, kind)
             if "backward" in operations and not piece.first:
                 operations += ("accumulate",)
             work = costs.work(operations, blocks, samples)
             work += costs.work(("update",), updated, 0) if piece.last and updated else 0
             flops = samples * costs.flops(operations, blocks)
-            return Step(name, node, work, blocks, samples, flops=flops)
+            name = _COMPUTATION_NAMES[stage, action]
+            return Step(name, node, work, blocks, samples, flops=flops, action=action, stage=stage)
 
-        def cross(name: str, way: Resource, cut: int, beside: float = 0) -> StepList:
-            block, leg = self.profile.blocks[cut - 1], name.partition("_")[2]
-            size = block.gradient_bytes if leg == "gradients" else block.output_bytes
+        def cross(tensor_kind: str, way: Resource, cut: int, beside: float = 0) -> StepList:
+            block = self.profile.blocks[cut - 1]
+            name = f"{'send' if way == 'up' else 'return'}_{tensor_kind}"
+            size = block.gradient_bytes if tensor_kind == "gradients" else block.output_bytes
             transfer = Step(name, way, samples * size + beside)
             float_bytes = samples * (block.gradient_bytes or size)
-            return self._coded(transfer, kind, leg, float_bytes, (cut,), samples)
+            return self._coded(transfer, kind, tensor_kind, float_bytes, (cut,), samples)
 
         if not cuts:
-            return [compute("whole_model", "device", head, "forward", "backward", updated=head)]
+            return [compute("model", "forward_backward", head, updated=head)]
         own_body = () if self.scheme.shared_body else body  # a shared one is stepped off the clock
         if tail:
             labels = 0.0
             beyond_the_head = [
-                compute("body_forward", "edge", body, "forward"),
-                *cross("return_activations", "down", cuts[1]),
-                compute("tail", "device", tail, "forward", "backward"),
-                *cross("send_gradients", "up", cuts[1]),
-                compute("body_backward", "edge", body, "backward", updated=own_body),
+                compute("body", "forward", body),
+                *cross("activations", "down", cuts[1]),
+                compute("tail", "forward_backward", tail),
+                *cross("gradients", "up", cuts[1]),
+                compute("body", "backward", body, updated=own_body),
             ]
         else:
             whole = piece.first and piece.last
             labels = samples * self.profile.label_bytes + (0 if whole else _PORTION_BYTES)
-            beyond_the_head = [
-                compute("body_and_loss", "edge", body, "forward", "backward", updated=own_body)
-            ]
+            beyond_the_head = [compute("body", "forward_backward", body, updated=own_body)]
         return [
-            compute("head_forward", "device", head, "forward"),
-            *cross("send_activations", "up", cuts[0], labels),
+            compute("head", "forward", head),
+            *cross("activations", "up", cuts[0], labels),
             *beyond_the_head,
-            *cross("return_gradients", "down", cuts[0]),
-            compute("head_backward", "device", head, "backward", updated=head + tail),
+            *cross("gradients", "down", cuts[0]),
+            compute("head", "backward", head, updated=head + tail),
         ]
 
     def _coded(
         self,
         transfer: Step,
         kind: DeviceKind,
-        leg: str,
+        tensor_kind: str,
         float_bytes: float,
         blocks: Blocks,
         samples: int,
@@ -242,22 +264,35 @@ class ScheduleBuilder:
 
         Those are the updates of these `blocks`, or one block's output for these `samples`.
         """
-        if leg not in self.codings or not float_bytes:
+        if tensor_kind not in self.codings or not float_bytes:
             return [transfer]
         values = float_bytes / self.profile.value_bytes
-        size = transfer.amount - float_bytes + values * self.codings[leg].bytes_per_value
+        size = (
+            transfer.work_or_bytes
+            - float_bytes
+            + values * self.codings[tensor_kind].bytes_per_value
+        )
 
-        def code(name: str, node: Resource) -> Step:
-            flops = values * getattr(self.codings[leg], f"{name}_flops")
-            work = self._costs_of(node, kind).coding_work(name, leg, blocks, samples, flops)
+        def code(name: Literal["encode", "decode"], node: Resource) -> Step:
+            cost = self.codings[tensor_kind]
+            flops = values * (cost.encode_flops if name == "encode" else cost.decode_flops)
+            work = self._costs_of(node, kind).coding_work(name, tensor_kind, blocks, samples, flops)
             return Step(
-                name, node, work, transfer.blocks, values, leg, transfer.charged, flops=flops
+                name,
+                node,
+                work,
+                transfer.blocks,
+                values,
+                tensor_kind,
+                transfer.charged,
+                flops=flops,
+                action=name,
             )
 
         up = transfer.resource == "up"
         return [
             code("encode", "device" if up else "edge"),
-            transfer._replace(amount=size, blocks=()),
+            transfer._replace(work_or_bytes=size, blocks=()),
             code("decode", "edge" if up else "device"),
         ]
 
@@ -272,24 +307,26 @@ class ScheduleBuilder:
         return self.profile.weight_bytes(blocks, self._state_slots)
 
 
-def _turns(plan: Plan, chains: Mapping[int, StepList]) -> dict[Position, list[Position]]:
+def _turns(plan: Plan, steps_by_device: Mapping[int, StepList]) -> dict[Position, list[Position]]:
     """Each device starts when the one before it on its edge has handed the head back."""
     waits: dict[Position, list[Position]] = {}
     latest: dict[int, Position] = {}
     for device in sorted(plan):
         if (edge := plan[device].edge) in latest:
             waits[device, 0] = [latest[edge]]
-        latest[edge] = device, len(chains[device]) - 1
+        latest[edge] = device, len(steps_by_device[device]) - 1
     return waits
 
 
-def _lockstep(plan: Plan, chains: Mapping[int, StepList]) -> dict[Position, list[Position]]:
+def _lockstep(
+    plan: Plan, steps_by_device: Mapping[int, StepList]
+) -> dict[Position, list[Position]]:
     """A shared body steps between local steps, so each pass waits for the cluster's last one."""
     last_on_edge: dict[tuple[int, int], dict[int, int]] = {}
     first_on_edge: dict[tuple[int, int], dict[int, int]] = {}
-    for device, chain in chains.items():
-        for index, step in enumerate(chain):
-            if step.resource == "edge" and not step.leg:
+    for device, step_list in steps_by_device.items():
+        for index, step in enumerate(step_list):
+            if step.resource == "edge" and not step.tensor_kind:
                 turn = plan[device].edge, step.local_step
                 first_on_edge.setdefault(turn, {}).setdefault(device, index)
                 last_on_edge.setdefault(turn, {})[device] = index

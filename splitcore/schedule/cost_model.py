@@ -27,9 +27,9 @@ _ACCUMULATE_PASSES = 3
 """Over a tensor's memory: it reads two and writes one."""
 
 
-def coding_operation(name: str, leg: str, codec: str) -> str:
+def coding_operation(name: str, tensor_kind: str, codec: str) -> str:
     """The key of "encode" or "decode" in a profile's timing."""
-    return f"{name} {leg} {codec}"
+    return f"{name} {tensor_kind} {codec}"
 
 
 def operator_seconds(
@@ -84,12 +84,14 @@ class CostModel:
         seconds = sum(self._seconds(operation, samples)[rows].sum() for operation in operations)
         return float(speed * (start_s + seconds))
 
-    def coding_work(self, name: str, leg: str, blocks: Blocks, samples: int, flops: float) -> float:
+    def coding_work(
+        self, name: str, tensor_kind: str, blocks: Blocks, samples: int, flops: float
+    ) -> float:
         """Of encoding or decoding these blocks' updates, or one block's output or its gradient.
 
         Where the profile has not timed this codec, its work is the `flops` that it states.
         """
-        operation = coding_operation(name, leg, self._codings[leg].name)
+        operation = coding_operation(name, tensor_kind, self._codings[tensor_kind].name)
         if not self._timing or operation not in self._timing.seconds:
             return flops
         seconds = self._seconds(operation, samples)[np.array(blocks, int) - 1].sum()

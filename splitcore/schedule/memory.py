@@ -32,18 +32,18 @@ class MemoryModel:
 
     def stage_bytes(self, local_step: StepList, resource: Resource) -> float:
         """The peak of the blocks that the device or the edge computes in one local step."""
-        steps = [step for step in local_step if step.resource == resource and not step.leg]
+        steps = [step for step in local_step if step.resource == resource and not step.tensor_kind]
         if not (own := list({*(block - 1 for block in step.blocks) for step in steps})):
             return 0.0
         live = peak = resident = self._resident[own].sum()
         lacking = self._gradients.copy()
         for step in steps:
             rows = np.array(step.blocks) - 1
-            saved, temporary = (each[rows] for each in self._activations(step.units))
-            held = saved.sum() + step.units * self._inputs[rows[0]]
-            if not step.name.endswith("backward"):
+            saved, temporary = (each[rows] for each in self._activations(step.n_samples))
+            held = saved.sum() + step.n_samples * self._inputs[rows[0]]
+            if step.action != "backward":
                 live += held
-            if not step.name.endswith("forward"):
+            if step.action != "forward":
                 # Each block's backward pass comes after those of the later blocks.
                 change = lacking[rows] - saved
                 later = change.sum() - change.cumsum()

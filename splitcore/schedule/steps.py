@@ -14,6 +14,8 @@ from splitcore.schedule.schemes import Blocks, Cuts
 
 Resource = Literal["device", "edge", "up", "down"]
 LINKS = "up", "down"
+Action = Literal["forward", "backward", "forward_backward", "encode", "decode", "transfer"]
+StageName = Literal["", "head", "body", "tail", "model"]
 
 
 class Assignment(NamedTuple):
@@ -46,25 +48,31 @@ def clusters(plan: Plan) -> dict[int, Plan]:
 
 
 class Step(NamedTuple):
+    """One computation or one transfer."""
+
     name: str
+    """Its label in records and error messages. No behaviour depends on it."""
     resource: Resource
-    amount: float
+    work_or_bytes: float
     """A computation's work by the cost model, or a transfer's bytes."""
     blocks: Blocks = ()
     """The blocks computed, or those whose weights are coded or sent."""
-    units: float = 0
+    n_samples: float = 0
     """The samples computed, or the values coded."""
-    leg: str = ""
+    tensor_kind: str = ""
     """Of a step that codes: activations, gradients or updates."""
     charged: bool = True
     local_step: int = 0
     micro_batch: int = 0
-    needs: int = 1
+    depends_on: int = 1
     """How many steps back the one is whose result it takes. 0 if there is none."""
     resource_after: int = 0
     """Where steps overlap: how many back the one is that has its resource before it."""
     flops: float = 0.0
     """A computation's counted FLOPs."""
+    action: Action = "transfer"
+    stage: StageName = ""
+    """The part of the model that a forward or backward pass computes."""
 
 
 StepList = Sequence[Step]
@@ -78,7 +86,7 @@ Position = tuple[int, int]
 class Phase:
     kind: Literal["handover", "training"]
     plan: Plan
-    chains: Mapping[int, StepList]
+    steps_by_device: Mapping[int, StepList]
     waits: Mapping[Position, Sequence[Position]]
     """The steps that also wait for steps of other devices."""
     overlaps: bool = False
@@ -107,19 +115,21 @@ def pipelined(passes: Sequence[StepList], *, full_duplex: bool) -> StepList:
     if len(passes) == 1:
         return passes[0]
     stages = [[list(run) for _, run in groupby(steps, lambda s: s.resource)] for steps in passes]
-    chain: list[Step] = []
+    step_list: list[Step] = []
     latest: dict[int | str, int] = {}
     for stage in zip(*stages, strict=True):
         for micro_batch, run in enumerate(stage):
             for step in run:
                 held = "link" if step.resource in LINKS and not full_duplex else step.resource
-                here = len(chain)
-                needs = here - latest.get(micro_batch, here) if chain else 1
+                here = len(step_list)
+                depends_on = here - latest.get(micro_batch, here) if step_list else 1
                 resource_after = here - latest.get(held, here)
-                chain.append(
+                step_list.append(
                     step._replace(
-                        micro_batch=micro_batch, needs=needs, resource_after=resource_after
+                        micro_batch=micro_batch,
+                        depends_on=depends_on,
+                        resource_after=resource_after,
                     )
                 )
                 latest[micro_batch] = latest[held] = here
-    return chain
+    return step_list

@@ -17,7 +17,7 @@ def step_rates(phase: Phase, conditions: Conditions) -> PerStep:
     """FLOPs or bytes a second. This is where a device is held to its shares."""
     device_speeds, edge_speeds = (speeds.tolist() for speeds in conditions.flops_per_s)
     result = {}
-    for device, chain in phase.chains.items():
+    for device, step_list in phase.steps_by_device.items():
         edge, _, share, airtime = phase.plan[device]
         bytes_per_bit = (airtime * len(device_speeds) if airtime else 1) / 8
         rate = {
@@ -26,15 +26,17 @@ def step_rates(phase: Phase, conditions: Conditions) -> PerStep:
             "up": conditions.uplink_bps.item(device, edge) * bytes_per_bit,
             "down": conditions.downlink_bps.item(device, edge) * bytes_per_bit,
         }
-        result[device] = [rate[step.resource] if step.charged else math.inf for step in chain]
+        result[device] = [rate[step.resource] if step.charged else math.inf for step in step_list]
     return result
 
 
 def modelled(phase: Phase, rates: PerStep) -> PerStep:
     """Each step's seconds by the profile alone."""
     return {
-        device: [step.amount / rate for step, rate in zip(chain, rates[device], strict=True)]
-        for device, chain in phase.chains.items()
+        device: [
+            step.work_or_bytes / rate for step, rate in zip(step_list, rates[device], strict=True)
+        ]
+        for device, step_list in phase.steps_by_device.items()
     }
 
 
@@ -63,17 +65,17 @@ def schedule_steps(
         return StepTimes(
             {d: list(accumulate(s[:-1], initial=start_s)) for d, s in durations.items()}, durations
         )
-    starts: dict[int, list[float]] = {device: [] for device in phase.chains}
+    starts: dict[int, list[float]] = {device: [] for device in phase.steps_by_device}
     lengths = {device: list(seconds) for device, seconds in durations.items()}
-    releases: dict[int, list[float]] = {device: [] for device in phase.chains}
+    releases: dict[int, list[float]] = {device: [] for device in phase.steps_by_device}
 
     def advance(device: int) -> bool:
         """Lay a chain until it ends or meets a step that is not laid yet."""
         laid, seconds, released = starts[device], lengths[device], releases[device]
-        for index, step in enumerate(phase.chains[device][len(laid) :], len(laid)):
+        for index, step in enumerate(phase.steps_by_device[device][len(laid) :], len(laid)):
             now = start_s + phase.switch_s.get(device, 0.0)
-            if 0 < step.needs <= index:
-                now = laid[-step.needs] + seconds[index - step.needs]
+            if 0 < step.depends_on <= index:
+                now = laid[-step.depends_on] + seconds[index - step.depends_on]
             if step.resource_after:
                 now = max(now, released[-step.resource_after])
             for other, awaited in phase.waits.get((device, index), ()):
@@ -87,22 +89,25 @@ def schedule_steps(
             released.append(now + seconds[index] - (dynamics.delay_s if dynamics else 0.0))
         return True
 
-    waiting = list(phase.chains)
+    waiting = list(phase.steps_by_device)
     while waiting:
         waiting = [device for device in waiting if not advance(device)]
     return StepTimes(starts, lengths)
 
 
 def critical_path(
-    chain: StepList, starts: Sequence[float], durations: Sequence[float], until_s: float
+    step_list: StepList, starts: Sequence[float], durations: Sequence[float], until_s: float
 ) -> dict[str, float]:
     """By resource, the time of the steps that each held up the next, back from a moment."""
     spent = dict.fromkeys(("device", "edge", *LINKS), 0.0)
-    before = [index for index in range(len(chain)) if starts[index] < until_s]
+    before = [index for index in range(len(step_list)) if starts[index] < until_s]
     while before:
         index = max(before, key=lambda i: (starts[i] + durations[i], i))
-        spent[chain[index].resource] += max(min(durations[index], until_s - starts[index]), 0.0)
-        backs, until_s = (chain[index].needs, chain[index].resource_after), starts[index]
+        spent[step_list[index].resource] += max(min(durations[index], until_s - starts[index]), 0.0)
+        backs, until_s = (
+            (step_list[index].depends_on, step_list[index].resource_after),
+            starts[index],
+        )
         before = [index - back for back in backs if 0 < back <= index]
     return spent
 

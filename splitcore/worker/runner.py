@@ -25,7 +25,7 @@ from splitcore.seeds import model_seed
 from splitcore.wire.framing import FrameStream
 from splitcore.wire.shaping import Pacer, Shaper, TracePacer, Unshaped, sleep_until
 from splitcore.wire.tensors import receive_tensors, send_tensors
-from splitcore.wire.v1.steps_pb2 import Chain, Measurement, Step
+from splitcore.wire.v1.steps_pb2 import DeviceSteps, Measurement, Step
 from splitcore.wire.v1.tensors_pb2 import Header
 from splitcore.worker.node import Node
 from splitcore.world.links import LinkDynamics
@@ -51,27 +51,27 @@ class Runner:
         node: Node,
         role: Literal["device", "edge"],
         side: StepExecutor,
-        chain: Chain,
+        step_list: DeviceSteps,
     ) -> None:
         self.measurements: list[Measurement] = []
         self.elapsed_s: float | None = None
         self.on_last_frame = False
         """The other end may have it, and be done, before this end hears that it has gone."""
         self._node, self._role, self._side = node, role, side
-        self._native = chain.native and role == "device"
+        self._native = step_list.native and role == "device"
         self._measures = node.measures and not self._native
         self._sends, self._receives = ("up", "down") if role == "device" else ("down", "up")
-        self._chain, self._steps = chain, list(chain.steps)
+        self._step_list, self._steps = step_list, list(step_list.steps)
         sent, received = (
-            chain.link_dynamics.get(self._sends),
-            chain.link_dynamics.get(self._receives),
+            step_list.link_dynamics.get(self._sends),
+            step_list.link_dynamics.get(self._receives),
         )
         self._dynamics = (
             LinkDynamics(0, node.traces.get(sent.trace), sent.at_s) if sent else LinkDynamics(0)
         )
         self._delay_s = received.delay_s if received else 0.0
         self._started = 0.0
-        self._scale = chain.time_scale
+        self._scale = step_list.time_scale
         self._in_hand: dict[int, Tensors] = {}
         """By micro-batch."""
         self._done: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
@@ -83,7 +83,7 @@ class Runner:
     ) -> None:
         """Raises TimeoutError at the deadline, on the realtime clock."""
         self._link, self._shaper = link, shaper if self._scale else None
-        if self._chain.native:  # which limits nothing, but lets the receiver time each frame
+        if self._step_list.native:  # which limits nothing, but lets the receiver time each frame
             self._shaper = Unshaped()
         charged = [i for i, step in enumerate(self._steps) if step.rate < math.inf]
         first, last = (charged[0], charged[-1] + 1) if charged else (0, 0)
@@ -109,7 +109,7 @@ class Runner:
         self._started = started = time.monotonic()
         try:
             async with asyncio.timeout(deadline_s * self._scale if deadline_s < math.inf else None):
-                await sleep_until(started + self._chain.switch_s * self._scale)
+                await sleep_until(started + self._step_list.switch_s * self._scale)
                 await self._go(indices)
         finally:
             self.elapsed_s = (time.monotonic() - started) / self._scale
@@ -134,7 +134,9 @@ class Runner:
         for index in indices:
             if (step := self._steps[index]).resource != resource:
                 continue
-            for back in (step.needs, step.resource_after) if resource != self._receives else ():
+            for back in (
+                (step.depends_on, step.resource_after) if resource != self._receives else ()
+            ):
                 if back and index - back in indices and self._steps[index - back].resource in own:
                     await self._done[index - back].wait()
             await self._take(index)
@@ -144,19 +146,19 @@ class Runner:
         step = self._steps[index]
         if step.resource == self._receives:
             return await self._receive(index, step)
-        await sleep_until(self._usable_at.get(index - step.needs, 0))
+        await sleep_until(self._usable_at.get(index - step.depends_on, 0))
         await self._side.prepare(step)
         return await (self._compute if step.resource == self._role else self._send)(index, step)
 
     async def _compute(self, index: int, step: Step) -> None:
         """A step is recorded as it was due. If the host is late with it, that shows as lag."""
         started, host = time.monotonic(), self._node.host_speed
-        brief = not self._scale and step.amount < BRIEF_S * host.flops_per_s
+        brief = not self._scale and step.work_or_bytes < BRIEF_S * host.flops_per_s
         given = self._in_hand.pop(step.micro_batch, {})
         (made, loss), cpu_s = await compute(self._timed, index, given, brief=brief)
         self._in_hand[step.micro_batch] = made
         speed = host.flops_per_s
-        due_s = (cpu_s * speed if self._measures else step.amount) / step.rate
+        due_s = (cpu_s * speed if self._measures else step.work_or_bytes) / step.rate
         if self._native and step.rate < math.inf:
             due_s = time.monotonic() - started
         elif self._scale:
@@ -173,16 +175,21 @@ class Runner:
         )
 
     def _timed(self, index: int, given: Tensors) -> tuple[tuple[Tensors, float | None], float]:
-        node, chain, step = self._node, self._chain, self._steps[index]
+        node, step_list, step = self._node, self._step_list, self._steps[index]
         stopwatch = node.processor.stopwatch
         if self._measures:
             node.host_speed.before_step()
-        if step.name == "encode":
-            node.processor.seed(model_seed(node.scenario.seed, chain.device, chain.round, ~index))
-        work = self._code if step.leg and not step.blocks else self._side.compute
+        if step.action == "encode":
+            node.processor.seed(
+                model_seed(node.scenario.seed, step_list.device, step_list.round, ~index)
+            )
+        work = self._code if step.tensor_kind and not step.blocks else self._side.compute
         stopwatch.take()
         # A stage starts the stopwatch itself, around what a plain loop would compute too.
-        with node.files.wrap_user_errors(step.name), stopwatch if step.leg else nullcontext():
+        with (
+            node.files.wrap_user_errors(step.name),
+            stopwatch if step.tensor_kind else nullcontext(),
+        ):
             result = work(step, given)
         cpu_s = stopwatch.take()
         if self._measures:
@@ -191,8 +198,8 @@ class Runner:
 
     def _code(self, step: Step, given: Tensors) -> tuple[Tensors, float | None]:
         codec_set = self._node.codec_set
-        return (codec_set.encode if step.name == "encode" else codec_set.decode)(
-            step.leg, given
+        return (codec_set.encode if step.action == "encode" else codec_set.decode)(
+            step.tensor_kind, given
         ), None
 
     async def _send(self, index: int, step: Step) -> None:
@@ -237,7 +244,7 @@ class Runner:
         size = sum(tensor.nbytes for tensor in tensors.values())
         tensors = self._node.processor.placed(tensors)
         measured = transferred(size, step.rate, wall_s, self._scale, header, index)
-        if self._chain.native and step.rate < math.inf:
+        if self._step_list.native and step.rate < math.inf:
             measured.duration_s = measured.due_s = wall_s
         if self._delay_s and measured.due_s:
             measured.duration_s += self._delay_s

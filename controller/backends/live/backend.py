@@ -142,7 +142,7 @@ class LiveBackend:
     ) -> Mapping[int, Report]:
         self._phase, self._plan = self._phase + 1, phase.plan
         link_dynamics = link_dynamics if self.time_scale else {}
-        chains = messages.chains(
+        steps_by_device = messages.steps_by_device(
             self._phase,
             round_number,
             phase,
@@ -152,20 +152,20 @@ class LiveBackend:
             self.time_scale,
         )
         opens: defaultdict[Worker, Open] = defaultdict(Open)
-        for device, chain in chains.items():
-            chain.native = self._devices[device].member.native
-            opens[self._edges[phase.plan[device].edge]].chains.append(chain)
+        for device, step_list in steps_by_device.items():
+            step_list.native = self._devices[device].member.native
+            opens[self._edges[phase.plan[device].edge]].step_lists.append(step_list)
         await self._ask({e: EdgeOrders(phase=self._phase, open=o) for e, o in opens.items()})
 
         orders = {
             device: DeviceOrders(
-                chain=chain,
+                step_list=step_list,
                 edge=phase.plan[device].edge,
                 place=self._edges[phase.plan[device].edge].place,
                 deadline_s=deadline_s,
                 committed=self._devices[device].committed,
             )
-            for device, chain in chains.items()
+            for device, step_list in steps_by_device.items()
         }
         collection = ReportCollector(phase, self._devices, orders, self.time_scale)
         for edge in opens:
@@ -282,12 +282,14 @@ class LiveBackend:
     def _patience_s(
         self, phase: Phase, rates: PerStep, link_dynamics: LinkMap, deadline_s: float
     ) -> float:
-        steps = [*chain for chain in phase.chains.values()]
-        free_s = sum(step.amount for step in steps if not step.charged) / 50e6
+        steps = [*step_list for step_list in phase.steps_by_device.values()]
+        free_s = sum(step.work_or_bytes for step in steps if not step.charged) / 50e6
         if self.time_scale and deadline_s < math.inf:
-            return deadline_s * self.time_scale + free_s + GRACE_S + 0.02 * len(phase.chains)
+            return (
+                deadline_s * self.time_scale + free_s + GRACE_S + 0.02 * len(phase.steps_by_device)
+            )
         computed = (step for step in steps if step.resource in ("device", "edge"))
-        flops = sum(max(step.amount, step.flops) for step in computed)
+        flops = sum(max(step.work_or_bytes, step.flops) for step in computed)
         wall_s = flops / self.host_flops_per_s() + free_s
         if self.time_scale:
             laid = timeline.schedule_steps(phase, timeline.modelled(phase, rates), 0, link_dynamics)

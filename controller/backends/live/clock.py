@@ -57,7 +57,7 @@ class LiveClock:
         for device, report in reports.items():
             nodes = {"device": devices[device], "edge": edges[phase.plan[device].edge]}
             for index, detail in report.details.items():
-                if node := nodes.get(phase.chains[device][index].resource):
+                if node := nodes.get(phase.steps_by_device[device][index].resource):
                     node.host_flops_per_s = detail.host_flops_per_s
             if devices[device].member.native:
                 self._links.observe(device, phase, report)

@@ -10,7 +10,7 @@ from splitcore.config.nodes import DeviceGroup, EdgeConfig
 from splitcore.schedule.steps import Phase, Step
 from splitcore.schedule.timeline import PerStep
 from splitcore.wire.v1.device_pb2 import DeviceReport
-from splitcore.wire.v1.steps_pb2 import Chain, Course, Measurement
+from splitcore.wire.v1.steps_pb2 import DeviceSteps, LinkConditions, Measurement
 from splitcore.wire.v1.worker_pb2 import Configuration, Job
 from splitcore.world.links import BandwidthTrace, LinkMap
 
@@ -49,7 +49,7 @@ def configuration(
     return message
 
 
-def chains(
+def steps_by_device(
     serial: int,
     round_number: int,
     phase: Phase,
@@ -57,10 +57,10 @@ def chains(
     link_dynamics: LinkMap,
     workload: Workload,
     time_scale: float | None,
-) -> dict[int, Chain]:
+) -> dict[int, DeviceSteps]:
     messages = {}
-    for device, steps in phase.chains.items():
-        message = messages[device] = Chain(
+    for device, steps in phase.steps_by_device.items():
+        message = messages[device] = DeviceSteps(
             phase=serial,
             round=round_number,
             device=device,
@@ -72,19 +72,21 @@ def chains(
         for step, rate in zip(steps, rates[device], strict=True):
             message.steps.add(
                 name=step.name,
+                action=step.action,
+                stage=step.stage,
                 resource=step.resource,
                 blocks=step.blocks,
-                amount=step.amount,
+                work_or_bytes=step.work_or_bytes,
                 rate=rate,
                 local_step=step.local_step,
                 micro_batch=step.micro_batch,
-                leg=step.leg,
-                needs=step.needs,
+                tensor_kind=step.tensor_kind,
+                depends_on=step.depends_on,
                 resource_after=step.resource_after,
             )
     for (device, direction), (delay_s, trace, at_s) in link_dynamics.items():
         if device in messages:
-            dynamics = Course(delay_s=delay_s, trace=trace.name if trace else "", at_s=at_s)
+            dynamics = LinkConditions(delay_s=delay_s, trace=trace.name if trace else "", at_s=at_s)
             messages[device].link_dynamics[direction].CopyFrom(dynamics)
     return messages
 
@@ -95,15 +97,17 @@ def detail(measured: Measurement) -> Detail:
     )
 
 
-def report(message: DeviceReport, chain: Sequence[Step]) -> Report:
+def report(message: DeviceReport, step_list: Sequence[Step]) -> Report:
     by_step = {measured.step: measured for measured in message.measurements}
     # Micro-batches' losses are already their parts of the batch's.
     losses = [(i, by_step[i].loss) for i in sorted(by_step) if by_step[i].HasField("loss")]
-    batches = len({chain[index].local_step for index, _ in losses})
+    batches = len({step_list[index].local_step for index, _ in losses})
     done = message.outcome == DeviceReport.DONE
     return Report(
         status=_STATUSES.get(message.outcome, "lost"),
-        durations=[by_step[i].duration_s if i in by_step else math.nan for i in range(len(chain))],
+        durations=[
+            by_step[i].duration_s if i in by_step else math.nan for i in range(len(step_list))
+        ],
         details={index: detail(measured) for index, measured in by_step.items()},
         elapsed_s=message.elapsed_s if message.HasField("elapsed_s") else None,
         loss=sum(loss for _, loss in losses) / batches if losses and done else None,

@@ -19,9 +19,11 @@ class RealLinks:
         )
 
     def observe(self, device: int, phase: Phase, report: Report) -> None:
-        chain = phase.chains[device]
+        step_list = phase.steps_by_device[device]
         for way in LINKS:
-            steps = [i for i in report.details if chain[i].resource == way and chain[i].charged]
+            steps = [
+                i for i in report.details if step_list[i].resource == way and step_list[i].charged
+            ]
             if size := sum(report.details[index].bytes for index in steps):
                 self._carried[device, way].append((size, sum(report.durations[i] for i in steps)))
 

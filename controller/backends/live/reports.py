@@ -39,7 +39,10 @@ class ReportCollector:
                 self.give_up_on_edge(worker.index)
             elif answer is None and worker in self._waiting:
                 self._give_up({worker.index})
-            elif worker in self._waiting and answer.phase == self._orders[worker.index].chain.phase:
+            elif (
+                worker in self._waiting
+                and answer.phase == self._orders[worker.index].step_list.phase
+            ):
                 self._take(worker, answer)
             self._send(at_once)
         for worker in self._at_work & self._waiting:
@@ -63,7 +66,7 @@ class ReportCollector:
             raise SplitbedError(f"{worker.id}: {answer.error}")
         self._waiting.remove(worker)
         self._reports[worker.index] = report = messages.report(
-            answer, self._phase.chains[worker.index]
+            answer, self._phase.steps_by_device[worker.index]
         )
         if report.status == "lost":
             self._give_up({worker.index})
@@ -81,7 +84,7 @@ def _spread_over_edges(phase: Phase) -> list[int]:
     """Each edge's first device, then each one's second, so that the edges work side by side."""
     seen: Counter[int] = Counter()
     rank = {}
-    for device in sorted(phase.chains):
+    for device in sorted(phase.steps_by_device):
         rank[device] = seen[edge := phase.plan[device].edge]
         seen[edge] += 1
     return sorted(rank, key=rank.__getitem__)

@@ -30,8 +30,8 @@ def warm_up_phase(builder: ScheduleBuilder, devices: Sequence[int], edges: Seque
     """Training for these, at the cuts that send the least."""
 
     def sent_bytes(cuts: Cuts) -> float:
-        chain = builder.chain(cuts, builder.kinds[devices[0]])
-        return sum(step.amount for step in chain if step.resource in ("up", "down"))
+        step_list = builder.step_list(cuts, builder.kinds[devices[0]])
+        return sum(step.work_or_bytes for step in step_list if step.resource in ("up", "down"))
 
     cuts = min(builder.legal_cuts(), key=sent_bytes)
     share = 1 if builder.scheme.takes_turns else 1 / math.ceil(len(devices) / len(edges))
@@ -52,8 +52,8 @@ class TimeScales(NamedTuple):
         seconds = timeline.modelled(phase, rates)
         transfers = [
             each
-            for device, chain in phase.chains.items()
-            for step, each in zip(chain, seconds[device], strict=True)
+            for device, step_list in phase.steps_by_device.items()
+            for step, each in zip(step_list, seconds[device], strict=True)
             if step.resource in LINKS and each
         ]
         ends = timeline.schedule_steps(phase, seconds, 0, {}).ends()
@@ -68,7 +68,7 @@ def time_scale(
         return scenario.emulation.time_scale
     devices, edges = world.peak_flops_per_s()
     scheme = SCHEMES[scenario.scheme]
-    if not any(scheme.cut_counts) and scenario.codec.legs["updates"].name == "fp32":
+    if not any(scheme.cut_counts) and scenario.codec.by_tensor_kind["updates"].name == "fp32":
         edges = edges * 0
     elif not (scenario.edges.shared or scheme.takes_turns):
         edges = edges * min(

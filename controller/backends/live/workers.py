@@ -17,7 +17,7 @@ from splitcore.wire.framing import FrameStream
 from splitcore.wire.rpc import ConnectionLost, Peer, Stream
 from splitcore.wire.tensors import receive_tensors, send_tensors
 from splitcore.wire.v1.controller_pb2 import Member
-from splitcore.wire.v1.steps_pb2 import Place
+from splitcore.wire.v1.steps_pb2 import Endpoint
 from splitcore.wire.v1.tensors_pb2 import Header
 from splitcore.wire.v1.worker_pb2 import Configuration
 
@@ -75,8 +75,8 @@ class Worker:
         return not self.lost and self.silent_since is None
 
     @property
-    def place(self) -> Place:
-        return Place(address=self.member.address, incarnation=self.incarnation)
+    def place(self) -> Endpoint:
+        return Endpoint(address=self.member.address, incarnation=self.incarnation)
 
     async def configure(self, token: str, configuration: Configuration, weights: Weights) -> None:
         self._peer = peer = Peer(self.member.address, token)

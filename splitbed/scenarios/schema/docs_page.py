@@ -1,5 +1,7 @@
-"""The tables of docs/scenarios.md. `python -m splitbed.scenarios.schema.docs_page docs/scenarios.md` renews
-them, and leaves the text above the mark as it is."""
+"""Generates the tables of docs/scenarios.md, and leaves the text above the mark as it is.
+
+Run it as `python -m splitbed.scenarios.schema.docs_page docs/scenarios.md`.
+"""
 
 import sys
 from collections.abc import Iterator

@@ -24,7 +24,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class DeviceOrders(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    CHAIN_FIELD_NUMBER: _builtins.int
+    STEP_LIST_FIELD_NUMBER: _builtins.int
     EDGE_FIELD_NUMBER: _builtins.int
     DEADLINE_S_FIELD_NUMBER: _builtins.int
     COMMITTED_FIELD_NUMBER: _builtins.int
@@ -35,21 +35,21 @@ class DeviceOrders(_message.Message):
     committed: _builtins.int
     """The last phase in which this device took part. It keeps what it holds from that phase."""
     @_builtins.property
-    def chain(self) -> _steps_pb2.Chain: ...
+    def step_list(self) -> _steps_pb2.DeviceSteps: ...
     @_builtins.property
-    def place(self) -> _steps_pb2.Place: ...
+    def place(self) -> _steps_pb2.Endpoint: ...
     def __init__(
         self,
         *,
-        chain: _steps_pb2.Chain | None = ...,
+        step_list: _steps_pb2.DeviceSteps | None = ...,
         edge: _builtins.int = ...,
         deadline_s: _builtins.float = ...,
         committed: _builtins.int = ...,
-        place: _steps_pb2.Place | None = ...,
+        place: _steps_pb2.Endpoint | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "place", b"place"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["place", b"place", "step_list", b"step_list"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "committed", b"committed", "deadline_s", b"deadline_s", "edge", b"edge", "place", b"place"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["committed", b"committed", "deadline_s", b"deadline_s", "edge", b"edge", "place", b"place", "step_list", b"step_list"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -90,7 +90,7 @@ class DeviceReport(_message.Message):
     phase: _builtins.int
     outcome: Global___DeviceReport.Outcome.ValueType
     elapsed_s: _builtins.float
-    """On the realtime clock: the whole chain by the device's stopwatch."""
+    """On the realtime clock: the whole step list by the device's stopwatch."""
     error: _builtins.str
     @_builtins.property
     def measurements(self) -> _containers.RepeatedCompositeFieldContainer[_steps_pb2.Measurement]:

@@ -58,17 +58,17 @@ class Open(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    CHAINS_FIELD_NUMBER: _builtins.int
+    STEP_LISTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def chains(self) -> _containers.RepeatedCompositeFieldContainer[_steps_pb2.Chain]: ...
+    def step_lists(self) -> _containers.RepeatedCompositeFieldContainer[_steps_pb2.DeviceSteps]: ...
     def __init__(
         self,
         *,
-        chains: _abc.Iterable[_steps_pb2.Chain] | None = ...,
+        step_lists: _abc.Iterable[_steps_pb2.DeviceSteps] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chains", b"chains"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["step_lists", b"step_lists"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -136,12 +136,12 @@ class Aggregate(_message.Message):
         VALUE_FIELD_NUMBER: _builtins.int
         key: _builtins.int
         @_builtins.property
-        def value(self) -> _steps_pb2.Place: ...
+        def value(self) -> _steps_pb2.Endpoint: ...
         def __init__(
             self,
             *,
             key: _builtins.int = ...,
-            value: _steps_pb2.Place | None = ...,
+            value: _steps_pb2.Endpoint | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -155,7 +155,7 @@ class Aggregate(_message.Message):
     CATCHING_UP_FIELD_NUMBER: _builtins.int
     PATIENCE_S_FIELD_NUMBER: _builtins.int
     time_scale: _builtins.float
-    """As in Chain."""
+    """As in DeviceSteps."""
     catching_up: _builtins.bool
     """The edge has been away, and takes the mean as it is, with no server momentum."""
     patience_s: _builtins.float
@@ -163,14 +163,14 @@ class Aggregate(_message.Message):
     @_builtins.property
     def participants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
-    def sources(self) -> _containers.MessageMap[_builtins.int, _steps_pb2.Place]:
+    def sources(self) -> _containers.MessageMap[_builtins.int, _steps_pb2.Endpoint]:
         """The neighbours that have something to share."""
 
     def __init__(
         self,
         *,
         participants: _abc.Iterable[_builtins.int] | None = ...,
-        sources: _abc.Mapping[_builtins.int, _steps_pb2.Place] | None = ...,
+        sources: _abc.Mapping[_builtins.int, _steps_pb2.Endpoint] | None = ...,
         time_scale: _builtins.float = ...,
         catching_up: _builtins.bool = ...,
         patience_s: _builtins.float = ...,

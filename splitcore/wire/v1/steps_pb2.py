@@ -24,25 +24,25 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dsplitcore/wire/v1/steps.proto\x12\x0bsplitbed.v1\"\xb1\x01\n\x04Step\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\x0e\n\x06\x62locks\x18\x03 \x03(\r\x12\x0e\n\x06\x61mount\x18\x04 \x01(\x01\x12\x0c\n\x04rate\x18\x05 \x01(\x01\x12\x12\n\nlocal_step\x18\x06 \x01(\r\x12\x13\n\x0bmicro_batch\x18\x07 \x01(\r\x12\x0b\n\x03leg\x18\x08 \x01(\t\x12\r\n\x05needs\x18\t \x01(\r\x12\x16\n\x0eresource_after\x18\n \x01(\r\"\xbc\x02\n\x05\x43hain\x12\r\n\x05phase\x18\x01 \x01(\x04\x12\r\n\x05round\x18\x02 \x01(\r\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12\x12\n\nbatch_size\x18\x04 \x01(\r\x12\x12\n\nshard_size\x18\x05 \x01(\x04\x12 \n\x05steps\x18\x06 \x03(\x0b\x32\x11.splitbed.v1.Step\x12;\n\rlink_dynamics\x18\x07 \x03(\x0b\x32$.splitbed.v1.Chain.LinkDynamicsEntry\x12\x10\n\x08switch_s\x18\x08 \x01(\x01\x12\x0e\n\x06native\x18\t \x01(\x08\x12\x12\n\ntime_scale\x18\n \x01(\x01\x1aH\n\x11LinkDynamicsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.splitbed.v1.Course:\x02\x38\x01\"6\n\x06\x43ourse\x12\x0f\n\x07\x64\x65lay_s\x18\x01 \x01(\x01\x12\r\n\x05trace\x18\x02 \x01(\t\x12\x0c\n\x04\x61t_s\x18\x03 \x01(\x01\"\xa2\x01\n\x0bMeasurement\x12\x0c\n\x04step\x18\x01 \x01(\r\x12\x12\n\nduration_s\x18\x02 \x01(\x01\x12\r\n\x05\x64ue_s\x18\x03 \x01(\x01\x12\r\n\x05\x63pu_s\x18\x04 \x01(\x01\x12\r\n\x05\x62ytes\x18\x05 \x01(\x04\x12\x0e\n\x06shaper\x18\x06 \x01(\t\x12\x11\n\x04loss\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x10host_flops_per_s\x18\x08 \x01(\x01\x42\x07\n\x05_loss\"-\n\x05Place\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dsplitcore/wire/v1/steps.proto\x12\x0bsplitbed.v1\"\xe4\x01\n\x04Step\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\x0e\n\x06\x62locks\x18\x03 \x03(\r\x12\x15\n\rwork_or_bytes\x18\x04 \x01(\x01\x12\x0c\n\x04rate\x18\x05 \x01(\x01\x12\x12\n\nlocal_step\x18\x06 \x01(\r\x12\x13\n\x0bmicro_batch\x18\x07 \x01(\r\x12\x13\n\x0btensor_kind\x18\x08 \x01(\t\x12\x12\n\ndepends_on\x18\t \x01(\r\x12\x16\n\x0eresource_after\x18\n \x01(\r\x12\x0e\n\x06\x61\x63tion\x18\x0b \x01(\t\x12\r\n\x05stage\x18\x0c \x01(\t\"\xd0\x02\n\x0b\x44\x65viceSteps\x12\r\n\x05phase\x18\x01 \x01(\x04\x12\r\n\x05round\x18\x02 \x01(\r\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12\x12\n\nbatch_size\x18\x04 \x01(\r\x12\x12\n\nshard_size\x18\x05 \x01(\x04\x12 \n\x05steps\x18\x06 \x03(\x0b\x32\x11.splitbed.v1.Step\x12\x41\n\rlink_dynamics\x18\x07 \x03(\x0b\x32*.splitbed.v1.DeviceSteps.LinkDynamicsEntry\x12\x10\n\x08switch_s\x18\x08 \x01(\x01\x12\x0e\n\x06native\x18\t \x01(\x08\x12\x12\n\ntime_scale\x18\n \x01(\x01\x1aP\n\x11LinkDynamicsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12*\n\x05value\x18\x02 \x01(\x0b\x32\x1b.splitbed.v1.LinkConditions:\x02\x38\x01\">\n\x0eLinkConditions\x12\x0f\n\x07\x64\x65lay_s\x18\x01 \x01(\x01\x12\r\n\x05trace\x18\x02 \x01(\t\x12\x0c\n\x04\x61t_s\x18\x03 \x01(\x01\"\xa2\x01\n\x0bMeasurement\x12\x0c\n\x04step\x18\x01 \x01(\r\x12\x12\n\nduration_s\x18\x02 \x01(\x01\x12\r\n\x05\x64ue_s\x18\x03 \x01(\x01\x12\r\n\x05\x63pu_s\x18\x04 \x01(\x01\x12\r\n\x05\x62ytes\x18\x05 \x01(\x04\x12\x0e\n\x06shaper\x18\x06 \x01(\t\x12\x11\n\x04loss\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x10host_flops_per_s\x18\x08 \x01(\x01\x42\x07\n\x05_loss\"0\n\x08\x45ndpoint\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'splitcore.wire.v1.steps_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CHAIN_LINKDYNAMICSENTRY']._loaded_options = None
-  _globals['_CHAIN_LINKDYNAMICSENTRY']._serialized_options = b'8\001'
+  _globals['_DEVICESTEPS_LINKDYNAMICSENTRY']._loaded_options = None
+  _globals['_DEVICESTEPS_LINKDYNAMICSENTRY']._serialized_options = b'8\001'
   _globals['_STEP']._serialized_start=47
-  _globals['_STEP']._serialized_end=224
-  _globals['_CHAIN']._serialized_start=227
-  _globals['_CHAIN']._serialized_end=543
-  _globals['_CHAIN_LINKDYNAMICSENTRY']._serialized_start=471
-  _globals['_CHAIN_LINKDYNAMICSENTRY']._serialized_end=543
-  _globals['_COURSE']._serialized_start=545
-  _globals['_COURSE']._serialized_end=599
-  _globals['_MEASUREMENT']._serialized_start=602
-  _globals['_MEASUREMENT']._serialized_end=764
-  _globals['_PLACE']._serialized_start=766
-  _globals['_PLACE']._serialized_end=811
+  _globals['_STEP']._serialized_end=275
+  _globals['_DEVICESTEPS']._serialized_start=278
+  _globals['_DEVICESTEPS']._serialized_end=614
+  _globals['_DEVICESTEPS_LINKDYNAMICSENTRY']._serialized_start=534
+  _globals['_DEVICESTEPS_LINKDYNAMICSENTRY']._serialized_end=614
+  _globals['_LINKCONDITIONS']._serialized_start=616
+  _globals['_LINKCONDITIONS']._serialized_end=678
+  _globals['_MEASUREMENT']._serialized_start=681
+  _globals['_MEASUREMENT']._serialized_end=843
+  _globals['_ENDPOINT']._serialized_start=845
+  _globals['_ENDPOINT']._serialized_end=893
 # @@protoc_insertion_point(module_scope)

@@ -29,29 +29,36 @@ class Step(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     RESOURCE_FIELD_NUMBER: _builtins.int
     BLOCKS_FIELD_NUMBER: _builtins.int
-    AMOUNT_FIELD_NUMBER: _builtins.int
+    WORK_OR_BYTES_FIELD_NUMBER: _builtins.int
     RATE_FIELD_NUMBER: _builtins.int
     LOCAL_STEP_FIELD_NUMBER: _builtins.int
     MICRO_BATCH_FIELD_NUMBER: _builtins.int
-    LEG_FIELD_NUMBER: _builtins.int
-    NEEDS_FIELD_NUMBER: _builtins.int
+    TENSOR_KIND_FIELD_NUMBER: _builtins.int
+    DEPENDS_ON_FIELD_NUMBER: _builtins.int
     RESOURCE_AFTER_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """Its label in error messages."""
     resource: _builtins.str
     """"device" or "edge" computes; "up" or "down" transfers."""
-    amount: _builtins.float
+    work_or_bytes: _builtins.float
     """Work by the cost model, or bytes."""
     rate: _builtins.float
     """FLOPs or bytes a second. Infinite for a step that is off the clock."""
     local_step: _builtins.int
     micro_batch: _builtins.int
-    leg: _builtins.str
+    tensor_kind: _builtins.str
     """Of a step that codes: "activations", "gradients" or "updates"."""
-    needs: _builtins.int
+    depends_on: _builtins.int
     """How many steps back the one is whose result it takes, and the one that has its resource before
     it. 0 if there is none.
     """
     resource_after: _builtins.int
+    action: _builtins.str
+    """"forward", "backward", "forward_backward", "encode", "decode" or "transfer"."""
+    stage: _builtins.str
+    """Of a forward or backward pass: "head", "body", "tail" or "model"."""
     @_builtins.property
     def blocks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The blocks computed, or those whose weights are coded or sent as they are."""
@@ -62,25 +69,27 @@ class Step(_message.Message):
         name: _builtins.str = ...,
         resource: _builtins.str = ...,
         blocks: _abc.Iterable[_builtins.int] | None = ...,
-        amount: _builtins.float = ...,
+        work_or_bytes: _builtins.float = ...,
         rate: _builtins.float = ...,
         local_step: _builtins.int = ...,
         micro_batch: _builtins.int = ...,
-        leg: _builtins.str = ...,
-        needs: _builtins.int = ...,
+        tensor_kind: _builtins.str = ...,
+        depends_on: _builtins.int = ...,
         resource_after: _builtins.int = ...,
+        action: _builtins.str = ...,
+        stage: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "blocks", b"blocks", "leg", b"leg", "local_step", b"local_step", "micro_batch", b"micro_batch", "name", b"name", "needs", b"needs", "rate", b"rate", "resource", b"resource", "resource_after", b"resource_after"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "blocks", b"blocks", "depends_on", b"depends_on", "local_step", b"local_step", "micro_batch", b"micro_batch", "name", b"name", "rate", b"rate", "resource", b"resource", "resource_after", b"resource_after", "stage", b"stage", "tensor_kind", b"tensor_kind", "work_or_bytes", b"work_or_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Step: _TypeAlias = Step  # noqa: Y015
 
 @_typing.final
-class Chain(_message.Message):
-    """The steps that one device and its edge go through together. Both get the same chain."""
+class DeviceSteps(_message.Message):
+    """The steps that one device and its edge go through together. Both get the same step list."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -92,12 +101,12 @@ class Chain(_message.Message):
         VALUE_FIELD_NUMBER: _builtins.int
         key: _builtins.str
         @_builtins.property
-        def value(self) -> Global___Course: ...
+        def value(self) -> Global___LinkConditions: ...
         def __init__(
             self,
             *,
             key: _builtins.str = ...,
-            value: Global___Course | None = ...,
+            value: Global___LinkConditions | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -130,7 +139,7 @@ class Chain(_message.Message):
     @_builtins.property
     def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Step]: ...
     @_builtins.property
-    def link_dynamics(self) -> _containers.MessageMap[_builtins.str, Global___Course]:
+    def link_dynamics(self) -> _containers.MessageMap[_builtins.str, Global___LinkConditions]:
         """By direction, "up" or "down". Only on the realtime clock, and for links that have one."""
 
     def __init__(
@@ -142,7 +151,7 @@ class Chain(_message.Message):
         batch_size: _builtins.int = ...,
         shard_size: _builtins.int = ...,
         steps: _abc.Iterable[Global___Step] | None = ...,
-        link_dynamics: _abc.Mapping[_builtins.str, Global___Course] | None = ...,
+        link_dynamics: _abc.Mapping[_builtins.str, Global___LinkConditions] | None = ...,
         switch_s: _builtins.float = ...,
         native: _builtins.bool = ...,
         time_scale: _builtins.float = ...,
@@ -153,10 +162,10 @@ class Chain(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Chain: _TypeAlias = Chain  # noqa: Y015
+Global___DeviceSteps: _TypeAlias = DeviceSteps  # noqa: Y015
 
 @_typing.final
-class Course(_message.Message):
+class LinkConditions(_message.Message):
     """What a link does to a transfer beyond its rate."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -168,7 +177,7 @@ class Course(_message.Message):
     trace: _builtins.str
     """The name of one of the Configuration's traces, if the rate follows one."""
     at_s: _builtins.float
-    """Where in the trace the link is when the chain's stopwatch starts."""
+    """Where in the trace the link is when the step list's stopwatch starts."""
     def __init__(
         self,
         *,
@@ -182,7 +191,7 @@ class Course(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Course: _TypeAlias = Course  # noqa: Y015
+Global___LinkConditions: _TypeAlias = LinkConditions  # noqa: Y015
 
 @_typing.final
 class Measurement(_message.Message):
@@ -199,7 +208,7 @@ class Measurement(_message.Message):
     LOSS_FIELD_NUMBER: _builtins.int
     HOST_FLOPS_PER_S_FIELD_NUMBER: _builtins.int
     step: _builtins.int
-    """The step's position in its chain."""
+    """The step's position in its step list."""
     duration_s: _builtins.float
     due_s: _builtins.float
     """What the step should have taken. On the realtime clock duration_s can differ."""
@@ -235,7 +244,7 @@ class Measurement(_message.Message):
 Global___Measurement: _TypeAlias = Measurement  # noqa: Y015
 
 @_typing.final
-class Place(_message.Message):
+class Endpoint(_message.Message):
     """Where an edge is."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -257,4 +266,4 @@ class Place(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Place: _TypeAlias = Place  # noqa: Y015
+Global___Endpoint: _TypeAlias = Endpoint  # noqa: Y015

@@ -68,7 +68,7 @@ class Header(_message.Message):
     in which the node took part.
     """
     device: _builtins.int
-    """On the frame that opens a chain: whose it is."""
+    """On the frame that opens a step list: whose it is."""
     shaper: _builtins.str
     """How the sender shapes this frame, if it does."""
     whole: _builtins.bool

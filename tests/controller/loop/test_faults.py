@@ -162,7 +162,7 @@ def test_a_device_that_finished_beside_one_that_died_unheard_has_finite_times():
     block = {"forward_flops": 1, "backward_flops": 1, "output_bytes": 1, "weight_bytes": 1}
     builder = ScheduleBuilder(scenario, Profile(blocks=[block] * 3), [1, 1])
     phase = builder.training(dict.fromkeys((0, 1), Assignment(0, (1, 2), 0.5)), {})
-    ones = [1.0] * len(phase.chains[0])
+    ones = [1.0] * len(phase.steps_by_device[0])
     reports = {0: Report("lost", ()), 1: Report("ok", ones)}
     survivor = apply_deadline(phase, reports, {0: ones, 1: ones}, {}, 0.0, math.inf)[1]
     # Each of its two batches has 6 FLOPs and 4 bytes, at one a second.

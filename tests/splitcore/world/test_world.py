@@ -87,11 +87,11 @@ def test_devices_move_by_their_stride_and_stay_in_the_area():
 
 def test_contexts_follow_a_markov_chain_in_whatever_order_they_are_asked_for():
     settings = {"contexts": [{}, {}], "context_rounds": 1, "transitions": [[0.9, 0.1], [0.4, 0.6]]}
-    chain = np.array(list(map(world(world=settings).context_index, range(1, 4001))))
-    leaving = [np.mean(chain[1:][chain[:-1] == state] != state) for state in (0, 1)]
+    step_list = np.array(list(map(world(world=settings).context_index, range(1, 4001))))
+    leaving = [np.mean(step_list[1:][step_list[:-1] == state] != state) for state in (0, 1)]
     assert leaving == pytest.approx([0.1, 0.4], abs=0.04)
     backwards = world(world=settings)
-    assert [backwards.context_index(n) for n in range(50, 0, -1)] == chain[:50][::-1].tolist()
+    assert [backwards.context_index(n) for n in range(50, 0, -1)] == step_list[:50][::-1].tolist()
 
 
 def test_slowdowns_last_their_spell_and_are_not_announced():
