@@ -60,7 +60,7 @@ def test_links_that_take_all_the_time_overlap_only_in_full_duplex(
     ).rounds
     assert [line["latency_s"], line["predicted_s"]] == pytest.approx([seconds] * 2)
     assert sum(line["spent"].values()) == pytest.approx(seconds)
-    assert line["devices"][0]["up_s"] == pytest.approx(8 * (1 + delay))
+    assert line["devices"][0]["up_s"] == pytest.approx(8 + delay)
 
 
 @pytest.mark.parametrize("scheme", ["sl", "u-psl", "sd-hfsl"])

@@ -48,6 +48,7 @@ def crowded(standing, tmp_path_factory):
         clock="simulated",
         devices={"count": 200},
         world={"speed_noise": 0.1},
+        emulation={"compute": "modelled"},
         **scenario,
     )
 

@@ -116,6 +116,7 @@ class Profiler:
     def _coding_work(
         self, timer: BlockTimer, coder: Coder, sizes: list[int]
     ) -> dict[str, dict[int, Floats]]:
+        coder.codings()  # tries each codec, so that its error is not attributed to the model
         work: dict[str, dict[int, Floats]] = {}
         for leg, (name, digest) in coder.identities.items():
             for size in [0] if leg == "updates" else sizes:
