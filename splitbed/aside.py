@@ -19,7 +19,7 @@ _WAKE_S = 0.1
 def run_aside(work: Coroutine[Any, Any, None], on_signal: Callable[[int], None]) -> None:
     """`on_signal` is called on the work's loop with the number of each of `stop_signals()`."""
     loop = PauseAwareLoop()
-    loop.set_exception_handler(_unless_another_loop_was_first)
+    loop.set_exception_handler(_log_unless_from_grpc_poller)
 
     def run() -> None:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
@@ -52,7 +52,13 @@ def _handling_signals(handler: Callable[..., None]) -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL if theirs is None else theirs)
 
 
-def _unless_another_loop_was_first(loop: asyncio.AbstractEventLoop, event: dict[str, Any]) -> None:
-    """gRPC wakes every loop of a process through one socket, and only one of them gets the byte."""
-    if not isinstance(event.get("exception"), BlockingIOError):
+def _log_unless_from_grpc_poller(loop: asyncio.AbstractEventLoop, event: dict[str, Any]) -> None:
+    """gRPC has one poller for all event loops of a process, and it raises two harmless errors.
+
+    Only one loop can read the byte that wakes them all. And a cancelled call of an earlier run can
+    complete after that run's loop has closed.
+    """
+    error = event.get("exception")
+    from_poller = "PollerCompletionQueue" in event["message"]
+    if not (isinstance(error, BlockingIOError) or (from_poller and type(error) is RuntimeError)):
         loop.default_exception_handler(event)
