@@ -35,6 +35,7 @@ _SHARED = (
     "edge_server.service",
     "device_agent.device",
     "device_agent.service",
+    "numpy.ma",
     "numpy.random",
 )
 _SIGNALS = {

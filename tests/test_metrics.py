@@ -28,7 +28,8 @@ def test_each_score_by_hand():
 
 def test_private_parts_do_better_on_their_own_classes(live):
     data = {"partition": "labels", "labels_per_device": 3}
-    summary = live(scheme="u-psl", rounds=40, data=data, train={"eval_every": 40}).summary
+    same_cuts = {"planner": "fixed", "train": {"eval_every": 40}}
+    summary = live(scheme="u-psl", rounds=40, data=data, **same_cuts).summary
     assert summary["own_classes_accuracy"] > 0.8 > 0.5 > summary["accuracy"]
 
 
