@@ -125,6 +125,7 @@ class Profiler:
     def _coding_work(
         self, timer: BlockTimer, codec_set: CodecSet, sizes: list[int]
     ) -> dict[str, dict[int, Floats]]:
+        coder.codings()  # tries each codec, so that its error is not attributed to the model
         work: dict[str, dict[int, Floats]] = {}
         for tensor_kind, (name, digest) in codec_set.identities.items():
             for size in [0] if tensor_kind == "updates" else sizes:
