@@ -39,12 +39,12 @@ class Layer(nn.Module):
 def build():
     model = AutoModelForCausalLM.from_pretrained(NAME, use_cache=False)
     gpt = model.transformer
-    gpt.wte.requires_grad_(False)  # half of the weights, and the least worth tuning
+    gpt.wte.requires_grad_(False)  # the token embedding is half of all weights
     return model, [Embedding(gpt), *map(Layer, gpt.h), nn.Sequential(gpt.ln_f, model.lm_head)]
 
 
 def text(path=None, length=32, test_samples=16):
-    """Each token's label is the next one. With no file, the text is Python's own help."""
+    """(train, test) for next-token prediction, from the file or else from Python's help text."""
     words = Path(path).read_text() if path else "\n".join(topics.values())
     ids = torch.tensor(AutoTokenizer.from_pretrained(NAME)(words, verbose=False).input_ids)
     pieces = ids.unfold(0, length + 1, length)

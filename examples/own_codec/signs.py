@@ -1,11 +1,11 @@
-"""A codec of your own: one bit for each value, and the tensor's mean size."""
+"""A codec of your own: each value's sign as one bit, and the tensor's mean absolute value."""
 
 import numpy as np
 import torch
 
 
 class Signs:
-    feedback = True  # what an update loses is added to the next one
+    feedback = True  # error feedback: an update's coding error is added to the next update
 
     def encode(self, tensor):
         bits = np.packbits(tensor.cpu().numpy() > 0)

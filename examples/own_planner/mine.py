@@ -1,4 +1,4 @@
-"""A planner of your own: each device in turn takes the edge and cuts where it ends soonest."""
+"""A planner of your own: each device, in order, gets the edge and cuts that finish soonest."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ class Soonest:
         for device, (local_s, edge_s) in enumerate(
             zip(situation.local_s, situation.edge_s, strict=True)
         ):
-            seconds = local_s + edge_s * (load[:, None] + 1)  # by edge and cuts
+            seconds = local_s + edge_s * (load[:, None] + 1)  # shape (edges, cuts)
             seconds[load >= situation.capacity] = np.inf
             edge, option = np.unravel_index(seconds.argmin(), seconds.shape)
             if seconds[edge, option] < situation.deadline_s:

@@ -1,4 +1,4 @@
-"""An ordinary module, unchanged. splitbed traces it, and finds its ten blocks by itself."""
+"""An ordinary module, unchanged. splitbed traces it, and splits it into ten blocks."""
 
 import timm
 
