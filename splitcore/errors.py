@@ -1,4 +1,4 @@
-"""The one error that users are meant to see: a line that names the cause, and no frame of ours."""
+"""SplitbedError, which users see without splitbed's traceback, and the wording of its messages."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 
 class SplitbedError(Exception):
-    """Something the user can mend. The message says what was wrong, where, and what to do."""
+    """An error that the user can fix. The message says what was wrong, where, and what to do."""
 
 
 class AllNodesLost(SplitbedError):
@@ -15,20 +15,20 @@ class AllNodesLost(SplitbedError):
 
 
 def nearest(name: object, known: Iterable[str]) -> str | None:
-    """The one known name of which this is a typo. A related name, such as a variant, is none."""
-    typed, spelled = _letters(str(name)), {each: _letters(each) for each in known}
-    found = [each for each, letters in spelled.items() if letters == typed] or [
-        each for each, letters in spelled.items() if _is_typo(typed, letters)
+    """The single known name of which `name` is a typo, or None. A variant is not a typo."""
+    typed, normalized = _normalize(str(name)), {each: _normalize(each) for each in known}
+    found = [each for each, letters in normalized.items() if letters == typed] or [
+        each for each, letters in normalized.items() if _is_typo(typed, letters)
     ]
     return found[0] if len(found) == 1 else None
 
 
-def _letters(name: str) -> str:
+def _normalize(name: str) -> str:
     return re.sub(r"[-_ ]", "", name.lower())
 
 
 def _is_typo(typed: str, meant: str) -> bool:
-    """One slip, of a kind that does not usually turn a name into another method's or model's.
+    """Whether `typed` is one edit from `meant`, and is unlikely to be a variant of that name.
 
     Variants differ in a number (resnet50), a first or last letter (epsl, sgdm), or one letter of a
     short acronym (sl, sfl).
@@ -69,7 +69,7 @@ def first_problem(error: ValidationError) -> str:
 
 
 def one_line(error: BaseException) -> str:
-    """Ours is worded already, and keeps any traceback of the user's below its line."""
+    """An error as one line. A SplitbedError is unchanged, and may end with the user's traceback."""
     if isinstance(error, SplitbedError):
         return str(error)
     return f"{type(error).__name__}: {' '.join(str(error).split())}"

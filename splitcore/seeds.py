@@ -1,7 +1,7 @@
-"""Every random draw has an address: the run's seed, its purpose, and whose and when it is.
+"""Seeds for every random draw, derived from the run's seed, a purpose, and the node and round.
 
-No generator is shared or carried along, so a draw does not depend on what was drawn before it, on
-which planner runs, or on the order in which workers answer.
+No generator is shared or reused, so a draw does not depend on earlier draws, on which planner runs,
+or on the order in which workers answer.
 """
 
 import hashlib
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 
 class Purpose(IntEnum):
+    """What a draw is for. The values are part of the seed, so changing one changes results."""
+
     NODE = 1
     CONTEXT = 2
     NOISE = 3
@@ -33,7 +35,7 @@ def generator(seed: int, purpose: Purpose, *address: int) -> np.random.Generator
 def batch_rows(
     seed: int, device: int, round_number: int, local_step: int, shard_size: int, batch_size: int
 ) -> NDArray[np.int64]:
-    """Distinct positions in a device's shard."""
+    """The positions of one batch in a device's shard, drawn without replacement."""
     if batch_size >= shard_size:
         return np.arange(shard_size)
     draws = generator(seed, Purpose.BATCH, device, round_number, local_step)
@@ -43,11 +45,11 @@ def batch_rows(
 def model_seed(
     seed: int, device: int, round_number: int, local_step: int, micro_batch: int = 0
 ) -> int:
-    """For what a model draws on one batch, such as dropout. Block b is run under this plus b."""
+    """The seed for a model's draws on one batch, such as dropout. Block b uses this seed + b."""
     address = f"{seed} {device} {round_number} {local_step}".encode()
     return int.from_bytes(hashlib.blake2b(address, digest_size=4).digest()) + 1000 * micro_batch
 
 
 def backward_seed(seed: int, last_block: int) -> int:
-    """For what a gradient hook draws in a backward pass that starts at this block."""
+    """The seed for gradient hooks' draws in a backward pass that starts at `last_block`."""
     return seed + 500 + last_block

@@ -13,6 +13,8 @@ _SAME_PATH = "Path", "str", "fspath", "abspath", "realpath", "normpath", "resolv
 
 
 class Imports:
+    """The imports of one Python file, read from its syntax tree."""
+
     def __init__(self, source: bytes, path: Path) -> None:
         try:
             self._nodes = list(ast.walk(ast.parse(source)))
@@ -21,7 +23,7 @@ class Imports:
         self._path = path
 
     def added_folders(self) -> Iterator[Path]:
-        """Those that the file puts on `sys.path`, where it derives them from `__file__`."""
+        """The folders that the file adds to `sys.path`, if it derives them from `__file__`."""
         names = {"__file__": self._path}
         for node in self._nodes:
             match node:
@@ -36,7 +38,7 @@ class Imports:
                     yield Path(os.path.normpath(folder))
 
     def files(self, roots: list[Path]) -> Iterator[Path]:
-        """`roots` are the folders in which absolute imports are looked up."""
+        """The imported files. Absolute imports are looked up in the folders `roots`."""
         for level, module in self._modules():
             if level:
                 for parent in self._path.parents[level - 1 : level]:
@@ -46,7 +48,7 @@ class Imports:
                     yield from _files_of(module, root)
 
     def _modules(self) -> Iterator[tuple[int, str]]:
-        """Each name that may be a module, after its number of leading dots."""
+        """(number of leading dots, name) for each imported name that may be a module."""
         for node in self._nodes:
             match node:
                 case ast.Import(names=names):
@@ -60,7 +62,7 @@ class Imports:
 
 
 def _files_of(module: str, root: Path) -> Iterator[Path]:
-    """A package with an `__init__.py` goes whole. Any other folder gives only what is named.
+    """The files of a module: all of a package with an `__init__.py`, or else only those named.
 
     A last part of `*` stands for any module in the folder.
     """

@@ -1,4 +1,4 @@
-"""The user's own files: named as FILE.py:NAME, gathered where a run starts, loaded where needed."""
+"""The user's own code, named as FILE.py:NAME: collecting its files, and loading them on a node."""
 
 import hashlib
 import importlib
@@ -18,8 +18,8 @@ from splitcore.errors import SplitbedError, one_line, unknown
 from splitcore.user_imports import Imports
 
 MAX_BYTES = 32 * 2**20
-_MOST_CHARACTERS = 1200
-"""Of a traceback, which has to fit in the status of a call."""
+_MAX_TRACEBACK_CHARS = 1200
+"""The maximum length of a traceback, which must fit in a gRPC status."""
 
 
 def file_of(name: str) -> str | None:
@@ -52,30 +52,30 @@ def gather(entry: Path) -> dict[str, bytes]:
 
 
 def relative_names(paths: Collection[str]) -> dict[str, str]:
-    """Each path from the folder that holds them all, which is its name in a run's `code/`."""
+    """Each path relative to their common folder, which is its name in a run's `code/`."""
     root = os.path.commonpath([os.path.dirname(path) for path in paths]) if paths else ""
     return {path: os.path.relpath(path, root) for path in sorted(paths)}
 
 
 def digests(files: Mapping[str, bytes]) -> dict[str, str]:
-    """By relative name, so that the originals and a run's copies give the same."""
+    """Each file's SHA-256 by relative name, so that the originals and a run's copies agree."""
     names = relative_names(files)
     return {name: hashlib.sha256(files[path]).hexdigest() for path, name in names.items()}
 
 
 class UserFiles:
-    """One run's files on one node. Closing forgets them, so the next run can reuse their names.
+    """One run's user files on one node. `close` unloads them, so the next run can reuse the names.
 
-    Where the originals are at hand they are used in place, so that they find whatever lies beside
-    them. Anywhere else they are unpacked into a temporary folder.
+    If the originals exist on this node they are used in place, so that they can find the files
+    beside them. Otherwise they are written to a temporary folder.
     """
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self._folders: list[str] = []
-        """What loading the files has put on `sys.path`."""
+        """The folders that loading the files has added to `sys.path`."""
         self._modules: dict[str, ModuleType] = {}
         self._copy: tempfile.TemporaryDirectory[str] | None = None
-        if not all(_holds(Path(path), content) for path, content in files.items()):
+        if not all(_has_content(Path(path), content) for path, content in files.items()):
             self._copy = tempfile.TemporaryDirectory(prefix="splitbed-")
             for path, content in files.items():
                 self.path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -88,7 +88,7 @@ class UserFiles:
         return Path(self._copy.name, *(part for part in Path(original).parts[1:] if part != ".."))
 
     def digest(self, reference: str) -> str:
-        """A hash of the code behind FILE.py:NAME. A built-in has its name for one."""
+        """A hash of the code that FILE.py:NAME uses. For a built-in, its name."""
         if (file := file_of(reference)) is None:
             return reference
         sources = sorted(gather(self.path(file)).values())
@@ -105,7 +105,7 @@ class UserFiles:
         return [each for each in list(sys.modules.values()) if _file_of_module(each) in files]
 
     def load(self, reference: str) -> Any:
-        """What FILE.py:NAME names."""
+        """Import FILE.py and return its attribute NAME, given FILE.py:NAME."""
         file, _, name = reference.rpartition(":")
         if not file.endswith(".py"):
             raise SplitbedError(f"say what to use from the file, as in {reference}:build")
@@ -117,7 +117,7 @@ class UserFiles:
         return getattr(module, name)
 
     def _import(self, path: Path) -> ModuleType:
-        # Cached bytecode is matched by size and by the second, which a quick edit can leave equal.
+        # Cached bytecode is validated by size and mtime in seconds, which can miss a quick edit.
         sys.dont_write_bytecode = True
         before = list(sys.path)
         sys.path.insert(0, str(path.parent))
@@ -139,36 +139,37 @@ class UserFiles:
         return module
 
     @contextmanager
-    def wrap_user_errors(self, doing: str) -> Iterator[None]:
-        """Report an exception in a line, then the part of its traceback that is the user's."""
+    def wrap_user_errors(self, activity: str) -> Iterator[None]:
+        """Turn an exception into a SplitbedError: one line, then the user's traceback frames."""
         try:
             yield
         except SplitbedError:
             raise
         except (Exception, SystemExit) as error:
-            raise SplitbedError(self._account(doing, error)) from error
+            raise SplitbedError(self._describe(activity, error)) from error
 
-    def _account(self, doing: str, error: BaseException) -> str:
-        told = traceback.TracebackException.from_exception(error)
-        self._keep_own_frames(told)
-        if not told.stack:
-            return f"{doing} failed: {one_line(error)}"
-        place = f"{told.stack[-1].filename}, line {told.stack[-1].lineno}"
-        # The first line has the message, which could crowd out the frames if it came twice.
-        frames = "".join(told.format()).removesuffix("".join(told.format_exception_only()))
-        if len(frames) > _MOST_CHARACTERS:
-            frames = "  ...\n" + frames[-_MOST_CHARACTERS:].partition("\n")[2]
-        message = one_line(error)[: _MOST_CHARACTERS // 2]
-        return f"{doing} failed at {place}: {message}\n{frames.rstrip()}"
+    def _describe(self, activity: str, error: BaseException) -> str:
+        report = traceback.TracebackException.from_exception(error)
+        self._keep_user_frames(report)
+        if not report.stack:
+            return f"{activity} failed: {one_line(error)}"
+        place = f"{report.stack[-1].filename}, line {report.stack[-1].lineno}"
+        # The first line has the message. Repeating it could push the frames over the limit.
+        frames = "".join(report.format()).removesuffix("".join(report.format_exception_only()))
+        if len(frames) > _MAX_TRACEBACK_CHARS:
+            frames = "  ...\n" + frames[-_MAX_TRACEBACK_CHARS:].partition("\n")[2]
+        message = one_line(error)[: _MAX_TRACEBACK_CHARS // 2]
+        return f"{activity} failed at {place}: {message}\n{frames.rstrip()}"
 
-    def _keep_own_frames(self, told: traceback.TracebackException) -> None:
-        """They get the paths that the user knows. Their source lines are read already."""
-        told.stack[:] = [frame for frame in told.stack if frame.filename in self._originals]
-        for frame in told.stack:
+    def _keep_user_frames(self, report: traceback.TracebackException) -> None:
+        """Keep only the user's frames, under their original paths. Source lines are already
+        read."""
+        report.stack[:] = [frame for frame in report.stack if frame.filename in self._originals]
+        for frame in report.stack:
             frame.filename = self._originals[frame.filename]
-        for linked in told.__cause__, told.__context__, *(told.exceptions or ()):
+        for linked in report.__cause__, report.__context__, *(report.exceptions or ()):
             if linked:
-                self._keep_own_frames(linked)
+                self._keep_user_frames(linked)
 
     def _parents(self) -> set[str]:
         return {str(parent) for path in self._originals for parent in Path(path).parents}
@@ -195,14 +196,14 @@ def _file_of_module(module: object) -> str | None:
 
 def _is_namespace_in(module: object, folders: set[str]) -> bool:
     path = getattr(module, "__dict__", {}).get("__path__", ())
-    with suppress(KeyError, TypeError):  # its parent has gone, or it only imitates a module
+    with suppress(KeyError, TypeError):  # its parent is unloaded, or it is not a real module
         return _file_of_module(module) is None and any(
             os.path.abspath(each) in folders for each in path
         )
     return False
 
 
-def _holds(path: Path, content: bytes) -> bool:
+def _has_content(path: Path, content: bytes) -> bool:
     try:
         return path.read_bytes() == content
     except OSError:

@@ -2,7 +2,7 @@
 
 Costs are arrays by direction (forward, backward), kind of operator and quantity (calls, FLOPs,
 bytes), and a measurement's counts have the same axes. The fit minimises the squared log error.
-Each cost's logarithm has a Gaussian prior, so a cost that the data hardly shows stays plausible.
+Each cost's logarithm has a Gaussian prior, so a poorly constrained cost stays plausible.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,19 +18,20 @@ from splitcore.config.hardware import OPERATOR_KINDS, OperatorCost, OperatorKind
 SHAPE = 2, len(OPERATOR_KINDS), 3
 _WITH_FLOPS = "matmul", "attention", "convolution", "pointwise", "depthwise"
 _NOISE = 0.07
-"""Of a measurement's logarithm. Errors well above this count for less than their square."""
+"""The standard deviation of a measurement's logarithm. Much larger errors are penalised
+linearly."""
 
 
 class Prior(NamedTuple):
-    """Costs, and the standard deviations of the logarithms of three factors on them."""
+    """Prior costs, and the standard deviations of three log-normal factors that multiply them."""
 
     costs: Floats
     shared: ArrayLike
-    """By quantity: of a factor on all kinds."""
+    """By quantity, for the factor that all kinds of operator share."""
     by_kind: ArrayLike
-    """By quantity, or by kind and quantity: of a factor on both directions."""
+    """By quantity, or by kind and quantity, for the factor that both directions share."""
     by_direction: ArrayLike
-    """Likewise, of a factor on one direction."""
+    """Same axes as `by_kind`, for the factor of a single direction."""
 
 
 def uniform_costs(per_call: float, per_flop: float, per_byte: float) -> Floats:
@@ -50,7 +51,7 @@ def as_mapping(costs: Floats) -> dict[OperatorKind, OperatorCost]:
 
 
 def fit_costs(counts: Floats, seconds: Floats, prior: Prior) -> Floats:
-    """`counts` and `seconds` have a row for each measurement."""
+    """Fit costs of shape SHAPE to `counts` (measurements, *SHAPE) and `seconds` (measurements,)."""
     shared, by_kind, by_direction = (
         np.diag(np.broadcast_to(each, shape).ravel())
         for each, shape in zip(prior[1:], (SHAPE[2:], SHAPE[1:], SHAPE), strict=True)

@@ -1,4 +1,4 @@
-"""Timing the suite by the wall, as plain PyTorch runs it, and turning that into a Hardware."""
+"""Times the calibration suite in plain PyTorch by the wall clock, and fits a Hardware to it."""
 
 import platform
 import statistics
@@ -26,11 +26,11 @@ from splitcore.runtime import host
 from splitcore.schedule.cost_model import CostModel
 
 _PRIOR = fit.Prior(fit.uniform_costs(2e-5, 2e-11, 2e-10), [3] * 3, [1] * 3, [0.5] * 3)
-_LEAST_REPEATS, _LEAST_S, _ENOUGH_S = 5, 0.15, 2.0
+_MIN_REPEATS, _MIN_S, _ENOUGH_S = 5, 0.15, 2.0
 
 
 class Check(NamedTuple):
-    """One training step of a model that the fit has not seen."""
+    """The measured and predicted time of one training step, for a model left out of the fit."""
 
     name: str
     batch_size: int
@@ -44,12 +44,12 @@ class Check(NamedTuple):
 
 
 def calibrate(
-    name: str, processor: str, say: Callable[[str], None]
+    name: str, processor: str, on_progress: Callable[[str], None]
 ) -> tuple[Hardware, list[Check]]:
     bench = _Bench(ComputeDevice(processor))
     rows: list[tuple[Floats, float]] = []
     for case in suite.layer_stacks():
-        say(f"timing {case.name} layers")
+        on_progress(f"timing {case.name} layers")
         rows += bench.passes(case)
     counts, seconds = map(np.array, zip(*rows, strict=True))
     costs = fit.fit_costs(counts, seconds, _PRIOR)
@@ -57,7 +57,7 @@ def calibrate(
     unchecked = described(Validation(0, 0, (0, 0), (0, 0)))
     checks = []
     for case in suite.whole_models():
-        say(f"checking on {case.name}")
+        on_progress(f"checking on {case.name}")
         checks.append(bench.check(case, unchecked))
     return described(validation(checks)), checks
 
@@ -87,6 +87,8 @@ def validation(checks: list[Check]) -> Validation:
 
 
 class _Bench:
+    """Times models on one CPU or GPU."""
+
     def __init__(self, processor: ComputeDevice) -> None:
         self._processor, self._device = processor, processor.device
 
@@ -102,7 +104,7 @@ class _Bench:
         return FLOPS / self._median(ReferenceWorkload(self._processor).run).item()
 
     def passes(self, case: Case) -> Iterator[tuple[Floats, float]]:
-        """The counts and the seconds of its forward pass, then those of its backward pass."""
+        """Operator counts and seconds for the case's forward pass, then for its backward pass."""
         model = case.model.to(self._device)
         x = torch.randn(case.shape, device=self._device, requires_grad=case.name != "stem")
         outputs, gradient = [], torch.randn_like(model(x))
@@ -139,16 +141,14 @@ class _Bench:
             optimizer.step()
 
         flops = sum(block.forward_flops for block in profile.blocks)
-        measured_s = self._median(step, least_s=4 * _LEAST_S).item()
+        measured_s = self._median(step, min_s=4 * _MIN_S).item()
         return Check(case.name, samples, flops, measured_s, work / hardware.speed)
 
-    def _median(self, *parts: Callable[[], object], least_s: float = _LEAST_S) -> Floats:
-        """The seconds of each part, over repeats of them all. The first repeat is left out."""
+    def _median(self, *parts: Callable[[], object], min_s: float = _MIN_S) -> Floats:
+        """The median seconds of each of `parts`, run in turn. The first repeat is a warm-up."""
         repeats: list[Floats] = []
         spent_s = 0.0
-        while len(repeats) < 2 or spent_s < (
-            _ENOUGH_S if len(repeats) <= _LEAST_REPEATS else least_s
-        ):
+        while len(repeats) < 2 or spent_s < (_ENOUGH_S if len(repeats) <= _MIN_REPEATS else min_s):
             moments = [self._now()]
             for part in parts:
                 part()

@@ -12,10 +12,12 @@ from splitcore.learning.models import MODELS, Task
 
 
 class Case(NamedTuple):
+    """A model to time, and the shape of its input."""
+
     name: str
     model: nn.Module
     shape: tuple[int, ...]
-    """Of a batch."""
+    """The shape of a batch."""
 
 
 class _Apply(nn.Module):
@@ -31,7 +33,7 @@ class _Skip(nn.Sequential):
 
 
 def layer_stacks() -> Iterator[Case]:
-    """Each is mostly one kind of operator, from sizes where calls dominate to where memory does."""
+    """Cases dominated by one kind of operator each, from overhead-bound to memory-bound sizes."""
     for shape in _IMAGES:
         c = shape[1]
         for name, make in _image_layers(c).items():
@@ -89,6 +91,7 @@ def _sequence_layers(width: int) -> dict[str, Callable[[], nn.Module]]:
 
 
 def whole_models() -> Iterator[Case]:
+    """The models on which the fitted costs are validated."""
     small = Task((3, 32, 32), 10)
     for name, batch_size in _BUILT_INS:
         yield Case(name, MODELS[name](small), (batch_size, *small.shape))
@@ -105,16 +108,24 @@ _BUILT_INS = (
 
 
 def _inverted_residuals() -> nn.Sequential:
-    """A network of the MobileNet kind."""
+    """A MobileNet-style model."""
 
-    def unit(narrow: int, wide: int, size: int = 1, stride: int = 1) -> nn.Module:
-        groups = narrow if size > 1 and narrow == wide else 1
-        convolution = nn.Conv2d(narrow, wide, size, stride, size // 2, groups=groups, bias=False)
-        return nn.Sequential(convolution, nn.BatchNorm2d(wide), nn.ReLU6())
+    def unit(in_channels: int, out_channels: int, size: int = 1, stride: int = 1) -> nn.Module:
+        groups = in_channels if size > 1 and in_channels == out_channels else 1
+        convolution = nn.Conv2d(
+            in_channels, out_channels, size, stride, size // 2, groups=groups, bias=False
+        )
+        return nn.Sequential(convolution, nn.BatchNorm2d(out_channels), nn.ReLU6())
 
     layers = [unit(3, 16, 3, 2)]
-    for narrow, wide in itertools.pairwise((16, 24, 40, 80, 160)):
-        layers += unit(narrow, 4 * narrow), unit(4 * narrow, 4 * narrow, 3, 2)
-        layers += [unit(4 * narrow, wide)]
-        layers += [_Skip(unit(wide, 4 * wide), unit(4 * wide, 4 * wide, 3), unit(4 * wide, wide))]
+    for in_channels, out_channels in itertools.pairwise((16, 24, 40, 80, 160)):
+        layers += unit(in_channels, 4 * in_channels), unit(4 * in_channels, 4 * in_channels, 3, 2)
+        layers += [unit(4 * in_channels, out_channels)]
+        layers += [
+            _Skip(
+                unit(out_channels, 4 * out_channels),
+                unit(4 * out_channels, 4 * out_channels, 3),
+                unit(4 * out_channels, out_channels),
+            )
+        ]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(160, 10))

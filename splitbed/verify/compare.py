@@ -26,22 +26,26 @@ from splitcore.learning.split_model import scores_of
 from splitcore.learning.state.encoding import decode, encode, is_encoded
 
 _TIE = 1e-4
-"""Where the two best scores are this close, rounding may decide the guess."""
+"""If the two best scores are this close, rounding may decide the prediction."""
 
 
 class Difference(NamedTuple):
+    """The largest absolute difference between a run and its replay, and where it occurs."""
+
     size: float
     where: str
 
 
 class Verdict(NamedTuple):
+    """How far a run's saved models are from those of its replay."""
+
     weights: Difference
     buffers: Difference | None
-    """With the modules' extra state and changing attributes."""
+    """Includes the modules' extra state and changing attributes."""
     accuracy: Difference | None
     """On the test set, if the run tested the models that it saved."""
     change: float
-    """The most that training moved a weight. A match means little if that is nothing."""
+    """The largest change that training made to a weight. If it is 0, a match proves little."""
 
     def within(self, tolerance: float) -> bool:
         found = self.weights, self.buffers, self.accuracy
@@ -68,7 +72,7 @@ def compare(folder: Path, given: Scenario | None = None) -> Verdict:
         with workload.model_and_data.files.wrap_user_errors("training in plain PyTorch"):
             replay = Replay(scenario, workload, {node.get("restored_from") for node in nodes})
             for record in records:
-                replay.play(record)
+                replay.replay_round(record)
             models = replay.models(lost)
             weights, buffers, change = _state_differences(folder, models, replay.initial)
             comparable = not (lost or scenario.privacy.clip_activations)
@@ -93,21 +97,23 @@ def _state_differences(
             if name not in trained:
                 raise SplitbedError(f"{where} is missing from the saved model")
             if is_encoded(name):
-                gap = max(_state_gaps(decode(trained[name]), decode(tensor)), default=0.0)
+                difference = max(
+                    _nested_differences(decode(trained[name]), decode(tensor)), default=0.0
+                )
             elif (trained[name].shape, trained[name].dtype) != (tensor.shape, tensor.dtype):
                 raise SplitbedError(f"{where} has changed its shape or its type")
             else:
-                gap = _gap(trained[name], tensor)
-            found[is_weight].append(Difference(gap, where))
+                difference = _max_difference(trained[name], tensor)
+            found[is_weight].append(Difference(difference, where))
             if is_weight:
-                change = max(change, _gap(trained[name], initial[name]))
+                change = max(change, _max_difference(trained[name], initial[name]))
     return max(found[True]), max(found[False], default=None), change
 
 
 def _accuracy_difference(
     summary: Mapping[str, Any], models: Mapping[str, Replica], workload: Workload
 ) -> Difference:
-    """Less what ties can account for."""
+    """The difference between recorded and replayed accuracy, minus the fraction of tied scores."""
     scores = {owner: _accuracy(replica.model, workload) for owner, replica in models.items()}
     if all(owner.startswith("device") for owner in scores):
         recorded = {owner: summary["scores_by_device"][owner]["accuracy"] for owner in scores}
@@ -121,7 +127,7 @@ def _accuracy_difference(
 
 
 def _accuracy(model: nn.Module, workload: Workload) -> tuple[float, float]:
-    """The shares of the test labels that it gets right, and of those where its scores tie."""
+    """The fractions of test labels that are predicted correctly, and that have tied best scores."""
     assert workload.model_and_data is not None
     split_model, test = workload.model_and_data.split_model, workload.model_and_data.dataset.test
     size, right, tied = evaluation_batch_size(workload.profile), [], []
@@ -137,21 +143,21 @@ def _accuracy(model: nn.Module, workload: Workload) -> tuple[float, float]:
     return torch.cat(right).double().mean().item(), torch.cat(tied).double().mean().item()
 
 
-def _state_gaps(one: Any, other: Any) -> Iterator[float]:
+def _nested_differences(one: Any, other: Any) -> Iterator[float]:
     match one, other:
         case dict(), dict() if one.keys() == other.keys():
-            yield from (*_state_gaps(one[key], other[key]) for key in one)
+            yield from (*_nested_differences(one[key], other[key]) for key in one)
         case (list(), list()) | (tuple(), tuple()) if len(one) == len(other):
-            yield from (*_state_gaps(*pair) for pair in zip(one, other, strict=True))
+            yield from (*_nested_differences(*pair) for pair in zip(one, other, strict=True))
         case int() | float(), int() | float():
             yield 0.0 if one == other else abs(one - other)
         case (Tensor(), Tensor()) | (np.ndarray(), np.ndarray()) if one.shape == other.shape:
-            yield _gap(torch.as_tensor(one), torch.as_tensor(other))
+            yield _max_difference(torch.as_tensor(one), torch.as_tensor(other))
         case _:
             yield 0.0 if torch.equal(encode(one), encode(other)) else torch.inf
 
 
-def _gap(one: Tensor, other: Tensor) -> float:
+def _max_difference(one: Tensor, other: Tensor) -> float:
     one, other = one.to_dense(), other.detach().to_dense()
-    gaps = (one.double() - other.double()).abs().nan_to_num(torch.inf)
-    return gaps.masked_fill(one == other, 0).max().item() if gaps.numel() else 0.0
+    differences = (one.double() - other.double()).abs().nan_to_num(torch.inf)
+    return differences.masked_fill(one == other, 0).max().item() if differences.numel() else 0.0

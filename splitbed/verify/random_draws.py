@@ -1,9 +1,9 @@
-"""Giving an uncut model the random numbers that its blocks get.
+"""Gives an uncut model the same random numbers that its blocks get.
 
-The services seed the generators anew for each block. An uncut model has no such points, so they are
-found by value: when a generator reaches the state in which one block leaves it, it gets the seed
-of the next block that draws from it. If the blocks drew more or less than the model does, the model
-would get other numbers, and the comparison would fail.
+The services reseed the generators before each block. An uncut model has no block boundaries, so
+they are detected from generator state: when a generator reaches the state in which a block leaves
+it, it is reseeded for the next block that draws from it. If the blocks drew more or fewer numbers
+than the model does, the model would get different ones, and the comparison would fail.
 """
 
 import random
@@ -34,6 +34,7 @@ _Draws = deque[tuple[int, object]]
 def same_draws(
     split_model: SplitModel, weights: Weights, samples: Tensor, seed: int
 ) -> Iterator[None]:
+    """Within this context, the uncut model draws what its blocks would draw on `samples`."""
     draws = _observe(split_model, weights, samples, seed)
     seed_generators(seed + len(split_model.blocks))
 
@@ -54,7 +55,7 @@ def same_draws(
 
 
 def _observe(split_model: SplitModel, weights: Weights, samples: Tensor, seed: int) -> list[_Draws]:
-    """The last block is always listed, since the loss goes on from where it stops."""
+    """Each generator's draws. The last block is always listed, since the loss uses its stream."""
     draws: list[_Draws] = [deque() for _ in _SEEDERS]
     copies = split_model.working_copy(weights)
     value: Value = samples.clone()

@@ -1,10 +1,12 @@
-"""The seven schemes in plain PyTorch: whole modules, `backward` and `torch.optim`, in one process.
+"""The reference implementation of the seven schemes: whole modules and `torch.optim`, in one
+process.
 
-Nothing is split here. Each model is a new call of the user's function, and is called as `model(x)`.
-A replay takes from a run's records only who trained where, at which cuts, and which edges heard
-each other. It shares with the services only their inputs: the loss, the shards, the learning rate,
-which state each block has, and each micro-batch's rows, random numbers and portion. Means are
-summed in the services' order, because Adam or a deep network soon magnifies a different rounding.
+Nothing is split here. Each model is a new call of the user's function, and is run as `model(x)`.
+From a run's records, a replay takes only which device trained on which edge, at which cuts, and
+which edges exchanged models. It shares only inputs with the services: the loss, the shards, the
+learning rate, each block's state names, and each micro-batch's rows, random numbers and fraction of
+the loss. Means are summed in the services' order, because Adam or a deep model quickly amplifies
+rounding differences.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -16,7 +18,7 @@ from torch import nn
 
 from controller.run.workload import Workload
 from splitbed.verify.random_draws import same_draws
-from splitbed.verify.replica import Held, Replica
+from splitbed.verify.replica import Replica, WeightState
 from splitcore.config.scenario import Scenario
 from splitcore.learning.compute_device import seed_generators
 from splitcore.learning.model_factory import call_model_function
@@ -30,140 +32,154 @@ Placement = dict[int, tuple[int, tuple[int, ...]]]
 """By device: its edge and its cuts."""
 
 
-def mean(copies: Sequence[tuple[Held, float]], name: str = "") -> tuple[Held, float]:
+def mean(copies: Sequence[tuple[WeightState, float]], name: str = "") -> tuple[WeightState, float]:
+    """The mean of a weight's copies, weighted by their sample counts, and the total count."""
     if is_encoded(name):
-        value = mean_of_encoded([(held["value"], mass) for held, mass in copies])
-        return {"value": value}, sum(mass for _, mass in copies)
+        value = mean_of_encoded([(state["value"], num_samples) for state, num_samples in copies])
+        return {"value": value}, sum(num_samples for _, num_samples in copies)
     (result, total), *others = [c for c in copies if c[0]["value"].numel()] or copies
     exact = {key: t if t.is_floating_point() else t.double() for key, t in result.items()}
     exact = {key: t.to(torch.promote_types(t.dtype, torch.float32)) for key, t in exact.items()}
-    for held, mass in others:
-        total += mass
+    for state, num_samples in others:
+        total += num_samples
         for key, tensor in exact.items():
-            if not torch.equal(other := held[key].to(tensor.dtype), tensor):
-                exact[key] = tensor.lerp(other, mass / total)
+            if not torch.equal(other := state[key].to(tensor.dtype), tensor):
+                exact[key] = tensor.lerp(other, num_samples / total)
     return {
         key: (exact[key] if t.is_floating_point() else exact[key].round()).to(t.dtype, copy=True)
         for key, t in result.items()
     }, total
 
 
-Cluster = dict[str, tuple[Held, float]]
-"""What an edge offers its neighbours: each weight, and the samples behind it."""
+Cluster = dict[str, tuple[WeightState, float]]
+"""What an edge sends its neighbours: each weight, and the number of samples it was trained on."""
 
 
 class Replay:
+    """Repeats a run's training from its records, round by round."""
+
     def __init__(self, scenario: Scenario, workload: Workload, saved: Collection[int] = ()) -> None:
-        """`saved` are the rounds after which a checkpoint was made that some node goes back to."""
+        """`saved` lists the rounds whose checkpoints some node is later restored from."""
         assert workload.model_and_data is not None
         self._scenario, self._model_and_data = scenario, workload.model_and_data
         self._split_model = workload.model_and_data.split_model
-        self._trainee = self._replica()
-        """It trains for each device in turn, where devices start from their edge's model."""
-        self.initial = {n: t.detach().clone() for n, t in self._trainee.values().items()}
+        self._scratch_replica = self._replica()
+        """Reused for each device in turn, in schemes where devices start from the edge's model."""
+        self.initial = {n: t.detach().clone() for n, t in self._scratch_replica.values().items()}
         self._all = list(self.initial)
         self._edges: list[Replica] = []
         self._devices: dict[int, Replica] = {}
         self._placed: Placement = {}
-        self._lines: Sequence[Mapping[str, Any]] = ()
+        self._device_records: Sequence[Mapping[str, Any]] = ()
         self._round = 0
         self._saved: dict[int, tuple[list[Replica], dict[int, Replica], Placement]]
         self._saved = dict.fromkeys(saved, ([], {}, {}))
 
-    def play(self, record: Mapping[str, Any]) -> None:
-        """One line of rounds.jsonl."""
-        self._round, self._lines = record["round"], record["devices"]
-        self._masses = [line["samples"] for line in self._lines]
+    def replay_round(self, record: Mapping[str, Any]) -> None:
+        """Replay one line of rounds.jsonl."""
+        self._round, self._device_records = record["round"], record["devices"]
+        self._sample_counts = [line["samples"] for line in self._device_records]
         self._edges += (self._replica() for _ in record["edges"][len(self._edges) :])
         self._restore(record)
-        lines = dict(enumerate(self._lines))
+        lines = dict(enumerate(self._device_records))
         plan: Placement = {
             device: (int(line["edge"].removeprefix("edge-")), tuple(line["cuts"] or ()))
             for device, line in lines.items()
             if line["edge"]
         }
-        train = {"sl": self._in_turn, "psl": self._shared, "u-psl": self._shared}
+        train = {
+            "sl": self._train_sequential,
+            "psl": self._train_shared_body,
+            "u-psl": self._train_shared_body,
+        }
         if self._scenario.scheme in ("psl", "u-psl"):
-            self._move_blocks({d: plan[d] for d in plan if lines[d]["placed"]})
+            self._migrate_blocks({d: plan[d] for d in plan if lines[d]["placed"]})
         clusters = [
-            train.get(self._scenario.scheme, self._averaged)(edge, devices) if devices else {}
+            train.get(self._scenario.scheme, self._train_fedavg)(edge, devices) if devices else {}
             for index, edge in enumerate(self._edges)
             for devices in [[d for d in plan if plan[d][0] == index and lines[d]["status"] == "ok"]]
         ]
         for index, line in enumerate(record["edges"]):
-            heard = (int(each["from"].removeprefix("edge-")) for each in line["received"])
-            heard_of = [clusters[other] for other in sorted([index, *heard])]
-            self._share(index, heard_of, momentum=not line.get("catching_up"))
+            senders = (int(each["from"].removeprefix("edge-")) for each in line["received"])
+            received = [clusters[other] for other in sorted([index, *senders])]
+            self._merge_neighbours(index, received, momentum=not line.get("catching_up"))
         if self._round in self._saved:
             edges, devices = (
-                [e.twin() for e in self._edges],
-                {d: r.twin() for d, r in self._devices.items()},
+                [e.clone() for e in self._edges],
+                {d: r.clone() for d, r in self._devices.items()},
             )
             self._saved[self._round] = edges, devices, dict(self._placed)
 
     def models(self, lost: Collection[str] = ()) -> dict[str, Replica]:
-        """By owner, as a run saves them. A device whose edge is lost takes the first one's body."""
+        """The final models by owner. A device whose edge is lost takes the first edge's body."""
         edges = {i: edge for i, edge in enumerate(self._edges) if f"edge-{i}" not in lost}
         if not self._placed:
             return {f"edge-{index}": edge for index, edge in edges.items()}
         here = [device for device in self._placed if f"device-{device}" not in lost]
         for device in here:
             edge = edges.get(self._placed[device][0]) or edges[min(edges)]
-            self._devices[device].put(edge.held(self._body(device)))
+            self._devices[device].load(edge.weight_states(self._body(device)))
         return {f"device-{device}": self._devices[device] for device in here}
 
     def _restore(self, record: Mapping[str, Any]) -> None:
-        """A node that returns is as it was at a checkpoint."""
+        """Reset each node that returns in this round to its state at a checkpoint."""
         for index, line in enumerate(record["edges"]):
             if (at := line.get("restored_from")) is not None:
                 source = int(line.get("inherited_from", line["id"]).removeprefix("edge-"))
-                self._edges[index] = self._saved[at][0][source].twin() if at else self._replica()
+                self._edges[index] = self._saved[at][0][source].clone() if at else self._replica()
         for device, line in enumerate(record["devices"]):
             if (at := line.get("restored_from")) is not None:
                 self._devices.pop(device, None)
                 self._placed.pop(device, None)
                 if at and device in self._saved[at][2]:
-                    self._devices[device] = self._saved[at][1][device].twin()
+                    self._devices[device] = self._saved[at][1][device].clone()
                     self._placed[device] = self._saved[at][2][device]
 
-    def _averaged(self, edge: Replica, devices: list[int]) -> Cluster:
-        """FedAvg. Under sfl, u-sfl and sd-hfsl, where a device cuts makes no difference."""
-        trained, replica = [], self._trainee
+    def _train_fedavg(self, edge: Replica, devices: list[int]) -> Cluster:
+        """FedAvg, for fl, sfl, u-sfl and sd-hfsl. The cuts do not affect the result."""
+        trained, replica = [], self._scratch_replica
         start = {name: {"value": value.detach()} for name, value in edge.values().items()}
         for device in devices:
             replica.reset_optimizer()
-            replica.put(start)
+            replica.load(start)
             self._train(replica, device)
             state = {name: value.detach() for name, value in replica.values().items()}
-            trained.append((state, self._masses[device]))
+            trained.append((state, self._sample_counts[device]))
         return {
-            n: mean([({"value": state[n]}, mass) for state, mass in trained], n) for n in self._all
+            n: mean([({"value": state[n]}, num_samples) for state, num_samples in trained], n)
+            for n in self._all
         }
 
-    def _in_turn(self, edge: Replica, devices: list[int]) -> Cluster:
-        """Ordinary training, on one device's batches after another's."""
+    def _train_sequential(self, edge: Replica, devices: list[int]) -> Cluster:
+        """Sequential training, for sl: one device's batches after another's."""
         for device in devices:
             self._train(edge, device)
-        mass = sum(self._masses[device] for device in devices)
-        return {name: mean([(held, mass)], name) for name, held in edge.held(self._all).items()}
+        num_samples = sum(self._sample_counts[device] for device in devices)
+        return {
+            name: mean([(state, num_samples)], name)
+            for name, state in edge.weight_states(self._all).items()
+        }
 
-    def _shared(self, edge: Replica, devices: list[int]) -> Cluster:
-        """Each device steps its own parts, and the edge steps the body on their mean gradient."""
+    def _train_shared_body(self, edge: Replica, devices: list[int]) -> Cluster:
+        """For psl and u-psl: devices step their own blocks, and the edge steps one shared body.
+
+        The body's gradient is the mean over the devices, weighted by batch size.
+        """
         bodies = {device: self._body(device) for device in devices}
         for step in range(self._scenario.train.local_steps):
-            gradients: dict[str, list[tuple[Held, float]]] = {}
+            gradients: dict[str, list[tuple[WeightState, float]]] = {}
             for device, body in bodies.items():
                 own = self._devices[device]
-                own.put(edge.held(n for n in body if step == 0 or n in edge.parameters))
+                own.load(edge.weight_states(n for n in body if step == 0 or n in edge.parameters))
                 self._backward(own, device, step)
                 for name in own.parameters.keys() & body:
                     if (gradient := own.parameters[name].grad) is not None:
-                        # The value too, since a constraint may have changed it.
+                        # Average the value too, since a weight constraint may have changed it.
                         entry = {
                             "value": own.parameters[name].detach(),
                             "grad": gradient.to_dense(),
                         }
-                        size = self._lines[device]["batch_size"]
+                        size = self._device_records[device]["batch_size"]
                         gradients.setdefault(name, []).append((entry, size))
                         own.parameters[name].grad = None
                 own.step(self._scenario.lr(self._round))
@@ -171,34 +187,43 @@ class Replay:
                 parameter, (merged, _) = edge.parameters[name], mean(each)
                 parameter.data, parameter.grad = merged["value"], merged["grad"]
             edge.step(self._scenario.lr(self._round))
-        copies: dict[str, list[tuple[Held, float]]] = {}
+        copies: dict[str, list[tuple[WeightState, float]]] = {}
         for device, body in bodies.items():
-            held = self._devices[device].held(body) | edge.held(edge.parameters.keys() & body)
+            state = self._devices[device].weight_states(body) | edge.weight_states(
+                edge.parameters.keys() & body
+            )
             for name in body:
-                copies.setdefault(name, []).append((held[name], self._masses[device]))
+                copies.setdefault(name, []).append((state[name], self._sample_counts[device]))
         return {name: mean(each, name) for name, each in copies.items()}
 
-    def _move_blocks(self, plan: Placement) -> None:
-        """To a device, a block is copied. To an edge, it is the mean of the copies in use."""
+    def _migrate_blocks(self, plan: Placement) -> None:
+        """Migrate blocks. A device copies the edge's, and an edge averages the copies in use."""
         self._devices |= {device: self._replica() for device in plan if device not in self._devices}
         self._placed = plan | self._placed
         before = {device: set(self._body(device)) for device in self._placed}
         self._placed |= plan
         resident: dict[tuple[int, str], float] = {}
-        given: dict[tuple[int, str], list[tuple[Held, float]]] = {}
+        given: dict[tuple[int, str], list[tuple[WeightState, float]]] = {}
         for device, (edge, _) in sorted(self._placed.items()):
-            own, now, mass = self._devices[device], set(self._body(device)), self._masses[device]
-            own.put(self._edges[edge].held(before[device] - now))
+            own, now, num_samples = (
+                self._devices[device],
+                set(self._body(device)),
+                self._sample_counts[device],
+            )
+            own.load(self._edges[edge].weight_states(before[device] - now))
             for name in now & before[device]:
-                resident[edge, name] = resident.get((edge, name), 0) + mass
-            for name, held in own.held(now - before[device]).items():
-                given.setdefault((edge, name), []).append((held, mass))
+                resident[edge, name] = resident.get((edge, name), 0) + num_samples
+            for name, state in own.weight_states(now - before[device]).items():
+                given.setdefault((edge, name), []).append((state, num_samples))
         for (edge, name), copies in given.items():
             if (edge, name) in resident:
-                copies.insert(0, (self._edges[edge].held([name])[name], resident[edge, name]))
-            self._edges[edge].put({name: mean(copies, name)[0]})
+                copies.insert(
+                    0, (self._edges[edge].weight_states([name])[name], resident[edge, name])
+                )
+            self._edges[edge].load({name: mean(copies, name)[0]})
 
-    def _share(self, index: int, clusters: list[Cluster], *, momentum: bool) -> None:
+    def _merge_neighbours(self, index: int, clusters: list[Cluster], *, momentum: bool) -> None:
+        """Average an edge's model with those that it received, and apply server momentum."""
         edge, names = self._edges[index], {*cluster for cluster in clusters}
         merged = {
             n: mean([cluster[n] for cluster in clusters if n in cluster], n)[0] for n in names
@@ -209,7 +234,7 @@ class Replay:
                 parameter.grad = parameter.detach() - merged.pop(name)["value"]
             edge.server.step()
             edge.server.zero_grad()
-        edge.put(merged)
+        edge.load(merged)
 
     def _train(self, replica: Replica, device: int) -> None:
         for step in range(self._scenario.train.local_steps):
@@ -219,10 +244,10 @@ class Replay:
     def _backward(self, replica: Replica, device: int, step: int) -> None:
         address, shard = (
             (self._scenario.seed, device, self._round, step),
-            self._model_and_data.rows_by_shard[self._lines[device]["shard"]],
+            self._model_and_data.rows_by_shard[self._device_records[device]["shard"]],
         )
-        rows = shard[batch_rows(*address, len(shard), self._lines[device]["batch_size"])]
-        count = self._scenario.train.micro_batches if self._lines[device]["cuts"] else 1
+        rows = shard[batch_rows(*address, len(shard), self._device_records[device]["batch_size"])]
+        count = self._scenario.train.micro_batches if self._device_records[device]["cuts"] else 1
         split_model, data = self._split_model, self._model_and_data.dataset.train
         pieces = np.array_split(rows, min(count, len(rows)))
         batches = [split_model.batch(data, piece, model_seed(*address)) for piece in pieces]
@@ -231,8 +256,8 @@ class Replay:
             seed = model_seed(*address, index)
             with same_draws(split_model, replica.values(), samples, seed):
                 scores = scores_of(replica.model(samples.clone()))
-                portion = portions[index] if split_model.mass(labels) else 0
-                loss = split_model.part_of_loss(scores, labels, portion)
+                loss_fraction = portions[index] if split_model.mass(labels) else 0
+                loss = split_model.part_of_loss(scores, labels, loss_fraction)
             seed_generators(backward_seed(seed, len(split_model.blocks)))
             torch.autograd.backward(loss)
 

@@ -1,4 +1,4 @@
-"""One copy of the user's module, as their function returns it, with a `torch.optim` optimizer."""
+"""An uncut copy of the user's model, for the reference implementation."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -11,18 +11,20 @@ from splitcore.config.train import TrainConfig
 from splitcore.learning.state.encoding import ATTRIBUTES, EXTRA_STATE, is_encoded
 from splitcore.learning.state.module_state import StateTable, has_extra_state, qualified
 
-Held = dict[str, Tensor]
+WeightState = dict[str, Tensor]
 """One weight's value, and whatever the optimizer keeps for it."""
 
 
 class Replica:
+    """One copy of the module, as the user's function returns it, with its optimizers."""
+
     def __init__(
         self,
         build: Callable[[], nn.Module],
         train: TrainConfig,
         attributes: Mapping[str, Sequence[str]],
     ) -> None:
-        """`attributes` names, by module, those that go wherever the module's weights go."""
+        """`attributes` lists, by module, the attributes that are copied with its weights."""
         self._build, self._train, self._attributes = build, train, attributes
         self.model = build()
         self.parameters = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
@@ -41,21 +43,21 @@ class Replica:
             self.optimizer = kind(
                 self.parameters.values(), betas=train.betas, eps=train.eps, **options
             )
-        # torch makes this state at the first step, but blocks can move before theirs.
+        # torch creates this state at the first step, but a block can migrate before that.
         for parameter in self.parameters.values():
             state = {slot: torch.zeros_like(parameter) for slot in train.state_slots}
             self.optimizer.state[parameter] = state
             if train.optimizer != "sgd":
                 state["step"] = torch.zeros(())
 
-    def twin(self) -> Replica:
-        """A new call of the user's function, since not every module survives a deep copy."""
-        twin = Replica(self._build, self._train, self._attributes)
-        twin.put(self.held(self.values()))
+    def clone(self) -> Replica:
+        """A copy made by calling the user's function, since not every module can be deep-copied."""
+        clone = Replica(self._build, self._train, self._attributes)
+        clone.load(self.weight_states(self.values()))
         for name, parameter in self.parameters.items():
             state = self.server.state.get(parameter, {})
-            twin.server.state[twin.parameters[name]] = {k: t.clone() for k, t in state.items()}
-        return twin
+            clone.server.state[clone.parameters[name]] = {k: t.clone() for k, t in state.items()}
+        return clone
 
     def values(self) -> dict[str, Tensor]:
         """Every parameter and every buffer, and the modules' other state in encoded form."""
@@ -73,22 +75,24 @@ class Replica:
                     values[qualified(path, EXTRA_STATE)] = table[EXTRA_STATE]
         return values
 
-    def held(self, names: Iterable[str]) -> dict[str, Held]:
+    def weight_states(self, names: Iterable[str]) -> dict[str, WeightState]:
+        """Each named weight, with its optimizer state."""
         values, state = self.values(), self.optimizer.state
         return {n: {"value": values[n].detach(), **state.get(values[n], {})} for n in names}
 
-    def put(self, new: Mapping[str, Held]) -> None:
+    def load(self, new: Mapping[str, WeightState]) -> None:
+        """Overwrite weights, and any optimizer state that is given with them."""
         values = self.values()
-        for name, held in new.items():
+        for name, state in new.items():
             if is_encoded(name):
                 path, _, key = name.rpartition(".")
                 table = StateTable(self.model.get_submodule(path), self._attributes.get(path, ()))
-                table[key] = held["value"]
+                table[key] = state["value"]
                 continue
-            values[name].data = held["value"].clone()
+            values[name].data = state["value"].clone()
             for key, tensor in self.optimizer.state.get(values[name], {}).items():
-                if key in held:
-                    tensor.copy_(held[key])
+                if key in state:
+                    tensor.copy_(state[key])
 
     def step(self, lr: float) -> None:
         self.optimizer.param_groups[0]["lr"] = lr

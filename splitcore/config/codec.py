@@ -8,25 +8,25 @@ from splitcore.config.fields import PluginSpec
 from splitcore.errors import nearest, unknown
 
 CODEC_NAMES = "fp32", "fp16", "bf16", "int8", "int4", "topk"
-_Leg = Annotated[PluginSpec | None, Field(examples=list(CODEC_NAMES))]
+_OptionalCodec = Annotated[PluginSpec | None, Field(examples=list(CODEC_NAMES))]
 
 
 class CodecConfig(PluginSpec):
-    """One codec for everything, unless a leg names another, as in `codec: {name: fp16, updates:
-    int8}`."""
+    """One codec for every kind of tensor, unless a kind names its own, as in `codec: {name: fp16,
+    updates: int8}`."""
 
-    activations: _Leg = None
-    """For activations, instead of the one that `name` says."""
-    gradients: _Leg = None
-    """Likewise for their gradients."""
-    updates: _Leg = None
-    """Likewise for model updates."""
+    activations: _OptionalCodec = None
+    """The codec for activations, instead of `name`."""
+    gradients: _OptionalCodec = None
+    """The codec for the activations' gradients, instead of `name`."""
+    updates: _OptionalCodec = None
+    """The codec for model updates, instead of `name`."""
 
     @property
     def by_tensor_kind(self) -> dict[str, PluginSpec]:
-        own = PluginSpec(name=self.name, **self.options)
+        default = PluginSpec(name=self.name, **self.options)
         return {
-            tensor_kind: getattr(self, tensor_kind) or own
+            tensor_kind: getattr(self, tensor_kind) or default
             for tensor_kind in ("activations", "gradients", "updates")
         }
 
@@ -42,11 +42,13 @@ class CodecConfig(PluginSpec):
 
     @model_serializer
     def _to_bare_name(self) -> Any:
-        stated = {
-            tensor_kind: c.model_dump()
-            for tensor_kind, c in self.by_tensor_kind.items()
+        overrides = {
+            tensor_kind: codec.model_dump()
+            for tensor_kind, codec in self.by_tensor_kind.items()
             if getattr(self, tensor_kind)
         }
         return (
-            {"name": self.name, **self.options, **stated} if self.options or stated else self.name
+            {"name": self.name, **self.options, **overrides}
+            if self.options or overrides
+            else self.name
         )

@@ -25,26 +25,27 @@ class DataConfig(Named):
     )
     """A built-in or `FILE.py:FUNCTION`. See [Data](data.md)."""
     path: Annotated[str | None, NoneByName] = None
-    """Where the data is."""
+    """The dataset's file or folder."""
     image_size: Annotated[Annotated[Count, Field(le=4096)] | None, NoneByName] = None
-    """The side that `images` and `ham10000` are resized to."""
+    """The side, in pixels, that `images` and `ham10000` are resized to."""
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
-    """For a function of your own."""
+    """Keyword arguments for your own data function."""
     partition: Annotated[str, one_of("partition", ("iid", "labels", "dirichlet"))] = "iid"
     """`iid`, `labels` or `dirichlet`. See [Shards](data.md#shards)."""
     labels_per_device: Count = 2
-    """The classes in a shard, under `labels`."""
+    """The number of classes in a shard, under `partition: labels`."""
     alpha: Annotated[Positive, Field(ge=1e-6, le=1e9)] = 0.5
-    """For `dirichlet`: the lower, the fewer classes in a shard."""
+    """The concentration, under `partition: dirichlet`. A lower value gives each shard fewer
+    classes."""
     shards: Annotated[Count | None, NoneByName] = None
-    """How many parts the training set is cut into. By default there is one for each device. With
-    fewer, devices share them."""
+    """The number of shards that the training set is divided into. By default there is one for each
+    device. With fewer, devices share them."""
     samples_per_device: Annotated[Count | None, NoneByName] = None
-    """Every shard's size."""
+    """The number of samples in every shard."""
     shard_sizes: Annotated[tuple[Count, ...] | None, NoneByName] = None
-    """Each shard's size, as in `[10, 30, 60]`."""
+    """The number of samples in each shard, as in `[10, 30, 60]`."""
     imbalance: Annotated[Amount, Field(le=10)] = 0.0
-    """Shards' sizes are drawn log-normally, with this sigma."""
+    """The sigma of the log-normal distribution that shard sizes are drawn from."""
 
     @model_validator(mode="after")
     def _keys_fit_each_other(self) -> Self:
@@ -68,7 +69,7 @@ class DataConfig(Named):
         return self.shards or len(self.shard_sizes or ()) or devices
 
     def stated_sizes(self, count: int) -> list[int] | None:
-        """Each shard's size, unless the shards are to cover the training set."""
+        """Each shard's size, or None if the shards are to cover the training set."""
         if self.samples_per_device:
             return [self.samples_per_device] * count
         return list(self.shard_sizes) if self.shard_sizes else None

@@ -8,25 +8,28 @@ from splitcore.config.fields import Amount, Count, NoneByName, Section, one_of
 from splitcore.ids import ROLES
 
 SUDDEN = "kill", "pause", "partition"
-"""These strike after the round is planned. The controller knows of the others before."""
+"""The faults that happen after a round is planned. The controller learns of the others before."""
 
 
 class Fault(Section):
+    """A node that fails, slows down, joins or leaves."""
+
     kind: Annotated[str, one_of("kind of fault", (*SUDDEN, "slow", "join", "leave"))]
     """`kill`, `pause`, `partition`, `slow`, `join` or `leave`."""
     node: Annotated[str, Field(pattern=r"^(device|edge)(-\d{1,6})?$")] = "device"
-    """One node, such as `edge-0`. `device` or `edge` is each of them, or for `join` a new one."""
+    """The affected node, such as `edge-0`. `device` or `edge` means every such node, or for `join`
+    a new one."""
     round: Annotated[Count | None, NoneByName] = None
-    """When it happens. With a `chance`, the first round in which it may."""
+    """The round in which the fault happens. With a `chance`, the first round in which it may."""
     chance: Annotated[Annotated[Amount, Field(le=1)] | None, NoneByName] = None
-    """That it happens to a node in a round."""
+    """The probability of the fault, per node and round."""
     rounds: Annotated[Count | None, NoneByName] = None
-    """How long it lasts, if not for good."""
+    """The number of rounds that the fault lasts. By default it is permanent."""
     factor: Annotated[Amount, Field(ge=1)] = 3.0
     """How many times slower `slow` makes a node compute."""
 
     @model_validator(mode="after")
-    def _says_when(self) -> Self:
+    def _has_round_or_chance(self) -> Self:
         if self.round is None and self.chance is None:
             raise ValueError("a fault needs a round or a chance")
         if self.kind == "join" and (self.node not in ROLES or self.rounds):

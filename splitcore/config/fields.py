@@ -1,4 +1,4 @@
-"""The kinds of value that a scenario holds, each read as people write it.
+"""The types of a scenario's values, and how each is parsed.
 
 A key is described by the docstring below it, in Markdown. That text and these types are the source
 of the reference page, the JSON Schema and `splitbed init`, which shows each first sentence.
@@ -27,11 +27,11 @@ from splitcore.config.units import DELAY, DURATION, RATE, SPEED, Dimension
 from splitcore.errors import nearest, unknown
 
 Schema = dict[str, Any]
-"""A piece of JSON Schema: how a value may be written."""
+"""A fragment of JSON Schema, which says how a value may be written."""
 
 
 class Range(NamedTuple):
-    """A range that each node draws its own value from. A single value has both ends equal."""
+    """A range from which each node draws its own value. For a single value, low == high."""
 
     low: float
     high: float
@@ -42,7 +42,7 @@ def read_range(read: Callable[[Any], float], value: object) -> Range:
     if len(ends) != 2:
         raise ValueError(f"a range is a pair, [low, high], not {value!r}")
     if (found := Range(read(ends[0]), read(ends[1]))).low > found.high:
-        raise ValueError(f"a range starts with its low end, unlike {value!r}")
+        raise ValueError(f"a range must start with its low end, unlike {value!r}")
     return found
 
 
@@ -71,21 +71,23 @@ def quantity(dimension: Dimension) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class _Spelling(BeforeValidator):
-    """Another way to write a value, with what that makes of its schema."""
+class _AlternativeForm(BeforeValidator):
+    """A validator that accepts another way to write a value, and widens the schema to match."""
 
-    widened: Callable[[Schema], Schema] = dict
+    widen_schema: Callable[[Schema], Schema] = dict
 
     def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> Schema:
-        return self.widened(handler(core))
+        return self.widen_schema(handler(core))
 
 
-def also(read: Callable[[Any], Any], written: Callable[[Schema], Schema]) -> _Spelling:
-    return _Spelling(read, widened=lambda usual: {"anyOf": [usual, written(usual)]})
+def also_accepts(
+    read: Callable[[Any], Any], written: Callable[[Schema], Schema]
+) -> _AlternativeForm:
+    return _AlternativeForm(read, widen_schema=lambda usual: {"anyOf": [usual, written(usual)]})
 
 
 def as_number(value: Any) -> float:
-    """NaN, which lies in no range, for what is no number. One in quotes is a number."""
+    """`value` as a float, or NaN (which fails every range check). A quoted number is accepted."""
     try:
         return math.nan if isinstance(value, bool) else float(value)
     except TypeError, ValueError, OverflowError:
@@ -102,13 +104,13 @@ def _interval(value: object) -> int | float:
     return value if type(value) is int and value >= 0 else DURATION.read(value)
 
 
-def one_of(what: str, names: Collection[str]) -> _Spelling:
+def one_of(what: str, names: Collection[str]) -> _AlternativeForm:
     def validate(name: object) -> object:
         if not isinstance(name, str) or name not in names:
             raise ValueError(unknown(what, name, names))
         return name
 
-    return _Spelling(validate, widened=lambda _: {"enum": list(names)})
+    return _AlternativeForm(validate, widen_schema=lambda _: {"enum": list(names)})
 
 
 def no_booleans(value: object) -> object:
@@ -120,8 +122,10 @@ def no_booleans(value: object) -> object:
 NONE = "none", "None"
 _FRACTION = {"type": "number", "minimum": 0, "exclusiveMaximum": 1}
 
-NoneByName = also(lambda v: None if v in NONE else v, lambda _: {"const": "none"})
-Listed = also(lambda v: [v] if isinstance(v, dict | BaseModel) else v, lambda many: many["items"])
+NoneByName = also_accepts(lambda v: None if v in NONE else v, lambda _: {"const": "none"})
+Listed = also_accepts(
+    lambda v: [v] if isinstance(v, dict | BaseModel) else v, lambda many: many["items"]
+)
 Whole = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(no_booleans)]
 Count = Annotated[int, Field(ge=1, lt=2**32), BeforeValidator(no_booleans)]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(no_booleans)]
@@ -137,7 +141,7 @@ Interval = Annotated[
     PlainSerializer(lambda value: value if isinstance(value, int) else DURATION.show(value)),
     WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 0}, DURATION.schema]}),
 ]
-"""A whole number is of rounds, and any other of seconds."""
+"""An int is a number of rounds, and a float is a number of seconds."""
 Delays = Annotated[Range, *range_of(DELAY.read, DELAY.show, DELAY.schema)]
 Speeds = Annotated[Range, *range_of(SPEED.read, SPEED.show, SPEED.schema)]
 Fractions = Annotated[Range, *range_of(_fraction, float, _FRACTION)]
@@ -164,18 +168,18 @@ class Section(BaseModel):
 
     @classmethod
     def _misplaced(cls, key: object) -> str | None:
-        homes = [
+        sections = [
             name
             for name, field in cls.model_fields.items()
             if any(key in inner.model_fields for inner in sections_in(field.annotation))
         ]
-        if not homes or nearest(key, cls.model_fields):
+        if not sections or nearest(key, cls.model_fields):
             return None
-        return f"unknown key {key!r} here; it goes under {' or '.join(homes)}"
+        return f"unknown key {key!r} here; it goes under {' or '.join(sections)}"
 
 
 def sections_in(annotation: Any) -> list[type[BaseModel]]:
-    """The kinds of mapping that a key of this type may hold."""
+    """The section classes that a key with this annotation may hold."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return [] if annotation is PluginSpec else [annotation]
     return [found for inner in get_args(annotation) for found in sections_in(inner)]

@@ -45,7 +45,7 @@ _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class OperatorCost(NamedTuple):
-    """The seconds that one kind of operator takes."""
+    """The cost of one kind of operator, in seconds per call, per FLOP and per byte."""
 
     per_call: NonNegativeFloat
     per_flop: NonNegativeFloat
@@ -59,18 +59,18 @@ OperatorCosts = Annotated[
 
 @dataclass(frozen=True, config=_STRICT)
 class Validation:
-    """The relative error on models that were left out of the fit, and the range of those models."""
+    """The relative error on models that were left out of the fit, and those models' size range."""
 
     median_error: NonNegativeFloat
     worst_error: NonNegativeFloat
     batch_size: tuple[int, int]
     forward_flops: tuple[float, float]
-    """For one sample."""
+    """The smallest and largest FLOPs per sample."""
 
 
 @dataclass(frozen=True, eq=False, config=_STRICT)
 class Hardware:
-    """A board, phone or GPU, as `splitbed calibrate` writes it."""
+    """The operator costs of a board, phone or GPU, as `splitbed calibrate` writes them."""
 
     name: Annotated[str, Field(max_length=200)]
     source: str
@@ -93,7 +93,7 @@ class Hardware:
         return _ADAPTER.dump_python(self, mode="json")
 
     def to_text(self) -> str:
-        """As a file, with each list of numbers on one line."""
+        """The text of a hardware file, with each list of numbers on one line."""
         text = json.dumps(self.to_json(), indent=2)
         return re.sub(r"\[\n[^][]*\]", lambda found: json.dumps(json.loads(found[0])), text) + "\n"
 
@@ -131,7 +131,7 @@ def _read(given: object) -> Hardware | None:
 
 
 def _write(hardware: Hardware | None) -> Any:
-    """A file's content goes into the scenario, which then needs the file no longer."""
+    """A preset's name, or else the file's content, so that the saved scenario needs no file."""
     if hardware is None:
         return None
     is_preset = hardware.name in PRESETS and hardware == preset(hardware.name)

@@ -19,7 +19,7 @@ from splitcore.config.fields import (
 from splitcore.config.hardware import HardwareSetting
 from splitcore.config.power import Power
 from splitcore.config.units import ENERGY, SIZE
-from splitcore.config.world import Distance, LinkConfig, Positions, Share, UplinkMultiple
+from splitcore.config.world import Distance, LinkConfig, Positions, UnitInterval, UplinkMultiple
 from splitcore.errors import unknown
 
 ProcessorName = Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
@@ -37,7 +37,7 @@ Name = Annotated[
 Size = Annotated[Annotated[float, *quantity(SIZE)] | None, NoneByName]
 
 
-class _Computer(Section):
+class _NodeConfig(Section):
     """What devices and edges have in common: a `speed`, or else `hardware`."""
 
     @model_validator(mode="before")
@@ -56,65 +56,65 @@ class _Computer(Section):
 
     @property
     def speeds(self) -> Range:
-        """In FLOP/s on the reference workload."""
+        """The range of speeds, in FLOP/s on the reference workload."""
         keys = dict(self)
         hardware = keys["hardware"]
         return Range(hardware.speed, hardware.speed) if hardware else Range(*keys["speed"])
 
 
-class DeviceGroup(_Computer):
+class DeviceGroup(_NodeConfig):
     """One group, or a list of groups. Ids are `device-0`, `device-1` and so on, in order."""
 
     name: Name = None
-    """What tables and pictures call the group."""
+    """The group's name in tables and figures."""
     count: Count = 6
-    """How many devices. A local run starts at most 1,000 devices and edges. A simulation takes
+    """The number of devices. A local run starts at most 1,000 devices and edges. A simulation takes
     100,000 devices, and 2,000,000 pairs of a device and an edge. `alternating` and `matching` take
     5,000 devices."""
     speed: Annotated[Speeds | None, NoneByName] = Range(1e9, 5e9)
-    """What it reaches on the reference workload, or a range of such speeds. See
+    """A device's speed on the reference workload, or a range of speeds. See
     [Time](costs.md#time)."""
     hardware: HardwareSetting = None
     """`pi4`, `pi5` or a file from `splitbed calibrate`, instead of a speed. See
     [Hardware](hardware.md)."""
     memory: Size = None
-    """The most that its head and tail may need. See [Memory](costs.md#memory)."""
+    """The memory limit for a device's head and tail. See [Memory](costs.md#memory)."""
     power: Annotated[Power | None, NoneByName] = None
-    """What it draws in each state. A hardware preset brings its own."""
+    """A device's power draw in each state. A hardware preset has its own figures."""
     battery: Annotated[Annotated[float, *quantity(ENERGY)] | None, NoneByName] = None
-    """Once it has used this much energy, it takes no further part in the run."""
+    """A device's energy budget. Once that is spent, the device takes no further part in the run."""
     uplink: LinkConfig = Range(5e6, 30e6)
     """A rate, a range, a trace or `radio`. See [Links](world.md#links)."""
     downlink: LinkConfig = Range(60e6, 60e6)
-    """Likewise, or `{times_uplink: [2, 10]}`."""
+    """As for `uplink`, or a multiple of it, as in `{times_uplink: [2, 10]}`."""
     delay: Delays = Range(0, 0)
-    """One way, on each transfer. It may be a range."""
+    """The one-way delay of each transfer. It may be a range."""
     positions: Positions = None
-    """`[[x, y], ...]` places the group's first devices, in metres. The rest lie anywhere. See
-    [Radio](world.md#radio)."""
+    """`[[x, y], ...]` places the group's first devices, in metres. The rest are placed at random.
+    See [Radio](world.md#radio)."""
     batch_size: Annotated[Count | None, NoneByName] = None
-    """Instead of `train.batch_size`."""
+    """The group's batch size, instead of `train.batch_size`."""
     processor: ProcessorName = "cpu"
     """`cpu`, `cuda` or `cuda:N`. See [Clocks](clocks.md#on-a-gpu)."""
 
     @model_validator(mode="after")
-    def _uplink_stands_alone(self) -> Self:
+    def _uplink_is_no_multiple(self) -> Self:
         if isinstance(self.uplink, UplinkMultiple):
             raise ValueError("times_uplink is for the downlink")
         return self
 
     @model_validator(mode="after")
-    def _battery_has_a_draw(self) -> Self:
+    def _battery_needs_power(self) -> Self:
         if self.battery and not self.full_power:
             raise ValueError("a battery needs power, as in power: {compute: 6 W, send: 2 W}")
         return self
 
     @property
     def full_power(self) -> Power | None:
-        """With a figure for every state, unless neither it nor its hardware states any."""
-        of_hardware = self.hardware.power if self.hardware else None
-        power = self.power or of_hardware
-        return power and power.completed(of_hardware)
+        """The power in every state, or None if neither the group nor its hardware gives any."""
+        hardware_power = self.hardware.power if self.hardware else None
+        power = self.power or hardware_power
+        return power and power.with_defaults(hardware_power)
 
 
 def _topology(given: object) -> object:
@@ -136,39 +136,41 @@ def _is_edge_link(link: object) -> bool:
     return False
 
 
-class EdgeConfig(_Computer):
+class EdgeConfig(_NodeConfig):
+    """The edge servers, and the links between them."""
+
     count: Annotated[Count, Field(le=1000)] = 2
-    """How many edge servers."""
+    """The number of edge servers."""
     speed: Annotated[Speeds | None, NoneByName] = Range(100e9, 100e9)
-    """As for devices."""
+    """An edge's speed on the reference workload, or a range of speeds."""
     hardware: HardwareSetting = None
-    """As for devices."""
+    """A hardware preset or file, instead of a speed, as for devices."""
     memory: Size = None
-    """The most that the bodies on one edge may need together."""
+    """The memory limit for all the bodies on one edge together."""
     capacity: Annotated[Count | None, NoneByName] = None
-    """The most devices that one takes in a round."""
+    """The maximum number of devices on one edge in a round."""
     shared: bool = True
-    """Whether an edge's devices divide its speed. They do so evenly, unless the planner allocates
-    it. If false, each has all of it."""
+    """Whether an edge's speed is divided among its devices. It is divided evenly, unless the
+    planner allocates it. If false, each device gets the full speed."""
     topology: Annotated[str | tuple[tuple[int | float, ...], ...], BeforeValidator(_topology)] = (
         "mesh"
     )
-    """`mesh`, `ring`, `range`, `none`, or a list of links. It says which edges exchange models. See
-    [Links between edges](world.md#links-between-edges)."""
+    """Which edges exchange models: `mesh`, `ring`, `range`, `none`, or a list of links. See [Links
+    between edges](world.md#links-between-edges)."""
     range: Annotated[Distance | None, NoneByName] = None
-    """How far a link reaches under `topology: range`."""
-    reliability: Share = 1.0
-    """The chance that one direction of a link holds in a round."""
+    """The maximum length of a link, under `topology: range`."""
+    reliability: UnitInterval = 1.0
+    """The probability that one direction of a link works in a round."""
     link: Rate = 1e9
     """The rate between neighbouring edges."""
     delay: Delay = 0.0
-    """One way, between neighbouring edges."""
+    """The one-way delay between neighbouring edges."""
     switch: Delay = 0.0
-    """What a device loses in a round in which it changes edge."""
+    """The time that a device loses in a round in which it changes edge."""
     positions: Positions = None
-    """As for devices."""
+    """`[[x, y], ...]` places the first edges, in metres, as for devices."""
     processor: ProcessorName = "cpu"
-    """As for devices."""
+    """`cpu`, `cuda` or `cuda:N`, as for devices."""
 
     @model_validator(mode="after")
     def _links_fit(self) -> Self:

@@ -9,20 +9,25 @@ Watts = Annotated[Annotated[float, *quantity(WATTS)] | None, NoneByName]
 
 
 class Power(Section):
-    """What the whole device draws in each state. A state that is left out has the figure of the
-    device's `hardware`, or else draws as much as `idle`. See [Energy](costs.md#energy)."""
+    """The whole device's power draw in each state. A state that is left out takes its value from
+    the device's `hardware`, or else from `idle`. See [Energy](costs.md#energy)."""
 
     compute: Watts = None
-    """While it computes."""
+    """The power while computing."""
     send: Watts = None
-    """While it sends."""
+    """The power while sending."""
     receive: Watts = None
-    """While it receives."""
+    """The power while receiving."""
     idle: Watts = None
-    """At any other time in a round. By default, 0 W."""
+    """The power at any other time in a round. By default, 0 W."""
 
-    def completed(self, defaults: Power | None) -> Self:
-        """With a figure for every state."""
-        stated = {state: w for each in (defaults or (), self) for state, w in each if w is not None}
+    def with_defaults(self, defaults: Power | None) -> Self:
+        """A copy with every unset state taken from `defaults`, or else from `idle`."""
+        stated = {
+            state: watts
+            for power in (defaults or (), self)
+            for state, watts in power
+            if watts is not None
+        }
         idle = stated.get("idle", 0.0)
         return self.model_copy(update=dict.fromkeys(Power.model_fields, idle) | stated)

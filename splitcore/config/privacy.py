@@ -8,16 +8,19 @@ from splitcore.config.fields import Amount, Count, NoneByName, Positive, Section
 
 
 class Privacy(Section):
+    """Limits on what a device's activations and gradients reveal."""
+
     least_head: Count = 1
-    """The fewest blocks that a split device keeps before its first cut."""
+    """The minimum number of blocks that a split device keeps before its first cut."""
     least_tail: Count = 1
-    """The fewest that it keeps after its second."""
+    """The minimum number of blocks that a split device keeps after its second cut."""
     clip_activations: Annotated[Positive | None, NoneByName] = None
-    """The largest L2 norm of one sample's activations, as a device sends them."""
+    """The maximum L2 norm of one sample's activations, as a device sends them."""
     clip_gradients: Annotated[Positive | None, NoneByName] = None
-    """Likewise for the gradient of one sample's own loss."""
+    """The maximum L2 norm of the gradient of one sample's own loss, as a device sends it."""
     noise: Amount = 0.0
-    """Gaussian noise on each clipped value, as a multiple of its clipping norm."""
+    """The standard deviation of Gaussian noise on each clipped value, as a multiple of the clipping
+    norm."""
 
     @model_validator(mode="after")
     def _noise_has_a_scale(self) -> Self:

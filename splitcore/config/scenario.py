@@ -39,32 +39,36 @@ def _time_scale(value: object) -> object:
 
 
 class Emulation(Section):
+    """How compute and transfers are charged to the emulated clock."""
+
     compute: Annotated[str, one_of("kind of compute", ("measured", "modelled"))] = "measured"
-    """`measured` or `modelled`. The second is the papers' formula, FLOPs over speed, and makes a
-    virtual run repeat exactly. See [Time](costs.md#time)."""
+    """`measured` or `modelled`. `modelled` is the papers' formula, time = FLOPs / speed, and makes
+    a virtual run repeat exactly. See [Time](costs.md#time)."""
     charge_weights: bool = True
-    """If false, weights cross every link in no time."""
+    """If false, transfers of weights take no emulated time."""
     time_scale: Annotated[float | Literal["auto"], BeforeValidator(_time_scale)] = "auto"
-    """Wall seconds to an emulated second, on the realtime clock."""
+    """Wall-clock seconds per emulated second, on the realtime clock."""
     regret: bool | Literal["auto"] = "auto"
-    """Whether each round's [regret](methods.md#merits) is worked out. `auto` is for up to 250
-    devices."""
+    """Whether each round's [regret](methods.md#merits) is computed. `auto` computes it for up to
+    250 devices."""
 
 
-def _stated(given: object) -> object:
-    """The keys that a section was given, if it was given as an object."""
+def _set_keys(given: object) -> object:
+    """A Section as a dict of the keys that were set on it. Anything else is unchanged."""
     if not isinstance(given, Section):
         return given
     return given.model_dump(mode="json", exclude_unset=True)
 
 
 class Scenario(Section):
+    """Everything that defines a run."""
+
     name: Name = None
-    """What tables and pictures call the run."""
+    """The run's name in tables and figures."""
     seed: Whole = 0
     """Fixes the world, the shards, the batches and the initial weights."""
     rounds: Count = 100
-    """How many to train."""
+    """The number of rounds to train."""
     clock: Annotated[str, one_of("clock", ("realtime", "virtual", "simulated"))] = "virtual"
     """`realtime`, `virtual` or `simulated`. See [Clocks](clocks.md)."""
     scheme: Annotated[str, one_of("scheme", SCHEMES)] = "sd-hfsl"
@@ -93,8 +97,8 @@ class Scenario(Section):
     """A built-in or `FILE.py:CLASS`. It tells the planner how fast each node will be. See
     [Estimators](methods.md#estimators)."""
     deadline: Annotated[Duration | None, NoneByName] = None
-    """A device that is not done by then adds nothing to the round. A round with nobody scheduled
-    lasts this long."""
+    """The time limit of a round. A device that misses it contributes nothing to that round. A round
+    with no device scheduled lasts this long."""
     codec: CodecConfig = Field(default=CodecConfig(name="fp32"), examples=list(CODEC_NAMES))
     """A built-in or `FILE.py:CLASS`. It encodes tensors for the links. See
     [Speed-ups](speedups.md)."""
@@ -103,22 +107,22 @@ class Scenario(Section):
     faults: Annotated[tuple[Fault, ...], Field(max_length=1000), Listed] = ()
     """Nodes that fail, slow down, join or leave. See [Failures](failures.md)."""
     wait_for_nodes: Wait = 60.0
-    """With no device or no edge left, a run waits this long by the wall before it fails."""
+    """The wall-clock time that a run waits, with no device or no edge left, before it fails."""
     checkpoint_every: Interval = 30.0
-    """A time by the wall, or a number of rounds. 0 is only when the run stops early. See
-    [Checkpoints](failures.md#checkpoints)."""
+    """A wall-clock time, or a number of rounds. With 0, a checkpoint is saved only when the run
+    stops early. See [Checkpoints](failures.md#checkpoints)."""
     emulation: Emulation = Emulation()
     """How time is charged."""
 
     @model_validator(mode="before")
     @classmethod
     def _radio_sets_unstated_rates(cls, given: Any) -> Any:
-        world = _stated(given.get("world")) if isinstance(given, dict) else None
+        world = _set_keys(given.get("world")) if isinstance(given, dict) else None
         if not isinstance(world, dict) or world.get("radio") in (None, "none"):
             return given
         groups = given.get("devices") or {}
         unstated = {"uplink": "radio", "downlink": "radio"}
-        groups = map(_stated, groups if isinstance(groups, list | tuple) else [groups])
+        groups = map(_set_keys, groups if isinstance(groups, list | tuple) else [groups])
         return given | {"devices": [unstated | g if isinstance(g, dict) else g for g in groups]}
 
     @model_validator(mode="after")
@@ -158,14 +162,14 @@ class Scenario(Section):
         return [*self.devices, self.edges]
 
     def lr(self, round_number: int) -> float:
-        return self.train.lr * self.train.schedule.share(round_number, self.rounds)
+        return self.train.lr * self.train.schedule.lr_factor(round_number, self.rounds)
 
     def trace_files(self) -> list[TraceFile]:
         links = (link for group in self.devices for link in (group.uplink, group.downlink))
         return list(dict.fromkeys(link for link in links if isinstance(link, TraceFile)))
 
     def user_files(self) -> list[tuple[str, str]]:
-        """The files of the user's that travel with it, each after the key that names it."""
+        """The user's files that are sent with the scenario, as (key, file) pairs."""
         names = {
             "model": self.model.name,
             "planner": self.planner.name,
@@ -184,7 +188,7 @@ class Scenario(Section):
         return [group for group in self.devices for _ in range(group.count)]
 
     def for_fleet(self, devices: int, edges: int) -> Self:
-        """This scenario on the replicas at hand, which take its device groups in turn."""
+        """This scenario with these numbers of nodes. Devices cycle through the device groups."""
         groups: list[DeviceGroup] = []
         for group in itertools.cycle(self.devices):
             if devices == 0:

@@ -20,20 +20,20 @@ from splitcore.config.fields import (
 
 
 class LRScheduleConfig(Named):
-    """It sets the learning rate once a round. `schedule: cosine` is short for `schedule: {name:
+    """The learning rate is set once per round. `schedule: cosine` is short for `schedule: {name:
     cosine}`."""
 
     name: Annotated[str, one_of("schedule", ("constant", "step", "linear", "cosine"))] = "constant"
     """`constant`, `step`, `linear` or `cosine`. The last two fall to zero over the run."""
     warmup: Whole = 0
-    """Rounds over which the rate first rises."""
+    """The number of rounds over which the learning rate first rises."""
     every: Count = 30
-    """Rounds between the falls of `step`."""
+    """The number of rounds between decays, under `step`."""
     factor: Annotated[Amount, Field(le=1)] = 0.1
-    """What `step` multiplies the rate by."""
+    """The factor of each decay, under `step`."""
 
-    def share(self, round_number: int, rounds: int) -> float:
-        """Of the stated learning rate."""
+    def lr_factor(self, round_number: int, rounds: int) -> float:
+        """The factor on `train.lr` in this round, counted from 1, of a run of `rounds`."""
         if round_number <= self.warmup:
             return max(round_number, 0) / (self.warmup + 1)
         done, total = round_number - 1 - self.warmup, rounds - self.warmup
@@ -46,17 +46,20 @@ class LRScheduleConfig(Named):
 
 
 class TrainConfig(Section):
+    """Batches, the loss, the optimizer and evaluation."""
+
     batch_size: Count = 32
-    """Samples in a device's batch. Each is drawn afresh, with no sample twice. One larger than the
-    shard is the whole shard."""
+    """The number of samples in a device's batch. Each batch is drawn independently, without
+    replacement. A batch size larger than the shard gives the whole shard."""
     local_steps: Annotated[Count, Field(le=10_000)] = 1
-    """Batches for each device in a round."""
+    """The number of batches per device and round."""
     micro_batches: Annotated[Count, Field(le=64)] = 1
-    """Pieces of a split device's batch, whose steps overlap. See [Speed-ups](speedups.md)."""
+    """The number of pieces of a split device's batch, whose steps overlap. See
+    [Speed-ups](speedups.md)."""
     eval_every: Whole = 10
-    """Rounds between tests, or 0 for none. The last round is tested too."""
+    """The number of rounds between evaluations, or 0 for none. The last round is evaluated too."""
     eval_samples: Annotated[Count | None, NoneByName] = None
-    """Tests on only this many samples. They are spread evenly over the test set's classes."""
+    """The number of test samples to evaluate on. They are spread evenly over the classes."""
     loss: PluginSpec = PluginSpec(name="cross-entropy")
     """`cross-entropy` or [your own](models.md#your-own-loss). The first takes `label_smoothing` and
     class `weight`s."""
@@ -67,15 +70,16 @@ class TrainConfig(Section):
     schedule: LRScheduleConfig = LRScheduleConfig()
     """`constant`, `step`, `linear` or `cosine`."""
     momentum: Fraction = 0.0
-    """For `sgd`."""
+    """The momentum of `sgd`."""
     weight_decay: Amount = Field(default_factory=lambda t: 0.01 * (t.get("optimizer") == "adamw"))
     """As in `torch.optim`. For `adamw` the default is 0.01."""
     betas: tuple[Fraction, Fraction] = 0.9, 0.999
-    """For `adam` and `adamw`."""
+    """The moment decay rates of `adam` and `adamw`."""
     eps: Positive = 1e-8
-    """For `adam` and `adamw`."""
+    """The epsilon of `adam` and `adamw`."""
     server_momentum: Fraction = 0.0
-    """Each edge's momentum on the round's averaged change. It is for schemes that average."""
+    """The momentum that each edge applies to the round's averaged update. It is only for schemes
+    that average."""
 
     @model_validator(mode="after")
     def _momentum_is_for_sgd(self) -> Self:
@@ -85,7 +89,7 @@ class TrainConfig(Section):
 
     @property
     def state_slots(self) -> tuple[str, ...]:
-        """What the optimizer keeps for each weight, in that weight's shape. Torch's names."""
+        """The names, as in `torch.optim`, of the optimizer's state tensors for each weight."""
         if self.optimizer == "sgd":
             return ("momentum_buffer",) if self.momentum else ()
         return "exp_avg", "exp_avg_sq"
@@ -103,5 +107,5 @@ class TrainConfig(Section):
 
     @property
     def update_temporaries(self) -> int:
-        """How many tensors of a weight's size that step holds at once, besides its state."""
+        """How many weight-sized temporaries the optimizer step holds at once, besides its state."""
         return 2 * (self.optimizer != "sgd") + bool(self.weight_decay and self.optimizer != "adamw")

@@ -12,6 +12,8 @@ _PREFIXES = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 
 @dataclass(frozen=True)
 class Dimension:
+    """A physical quantity, such as a rate. `units` gives each unit's size in the base unit."""
+
     noun: str
     example: str
     units: dict[str, Decimal]
@@ -32,7 +34,7 @@ class Dimension:
         return value
 
     def show(self, value: float) -> str:
-        """Text that reads back as exactly this value."""
+        """Text that `read` parses to exactly this value."""
         number = (Decimal(repr(value)) / self.units[self.shown_in]).normalize()
         return f"{number:f} {self.shown_in}"
 
@@ -56,7 +58,7 @@ def _prefixed(names: str, size: int, *, any_case: bool) -> dict[str, Decimal]:
     }
 
 
-# "mb/s" is left out: people use it for both bits and bytes.
+# "mb/s" is left out, because people use it for both bits and bytes.
 RATE = Dimension(
     "rate",
     "30 Mbit/s or 3.75 MB/s",

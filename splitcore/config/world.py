@@ -14,7 +14,7 @@ from splitcore.config.fields import (
     NoneByName,
     Range,
     Section,
-    also,
+    also_accepts,
     as_number,
     one_of,
     quantity,
@@ -25,12 +25,12 @@ from splitcore.config.fields import (
 )
 from splitcore.config.units import DISTANCE, DURATION, FREQUENCY, GAIN, NOISE, POWER, RATE, SIZE
 
-Share = Annotated[Amount, Field(le=1)]
+UnitInterval = Annotated[Amount, Field(le=1)]
 Distance = Annotated[float, *quantity(DISTANCE)]
 Gain = Annotated[float, *quantity(GAIN), Field(ge=-300, le=300)]
 TransmitPower = Annotated[float, *quantity(POWER), Field(ge=-300, le=300)]
 Positions = Annotated[tuple[tuple[float, float], ...] | None, NoneByName]
-"""Metres from a corner of the area."""
+"""(x, y) pairs, in metres from a corner of the area."""
 TIME_UNITS = {name: float(seconds) for name, seconds in DURATION.units.items()} | {"ns": 1e-9}
 
 
@@ -46,21 +46,22 @@ class TraceFile(Section):
     trace: str
     """A Mahimahi file or, with a `unit`, a table."""
     unit: Annotated[str | None, NoneByName] = None
-    """Of a table's rates, such as `Mbit/s`, or of the amounts that its rows count, such as `B`."""
+    """The unit of a table's rates, such as `Mbit/s`, or of the amounts in its rows, such as `B`."""
     time: Count | str = 1
     """The column of times, by name or by number from 1."""
     rate: Count | str = 2
-    """The column of rates, likewise."""
+    """The column of rates, by name or by number from 1."""
     interval: Annotated[Count | str | None, NoneByName] = None
-    """The column that says how long each row lasted, if there is one."""
+    """The column of each row's duration, if there is one."""
     time_unit: Annotated[Annotated[str, one_of("unit of time", TIME_UNITS)] | None, NoneByName] = (
         None
     )
-    """Of times that are numbers. By default the header or a Unix time gives it, or it is `s`."""
+    """The unit of numeric times. By default it is inferred from the header or from Unix times, or
+    else is `s`."""
     decimal: Annotated[Annotated[str, one_of("mark", ("point", "comma"))] | None, NoneByName] = None
-    """`point` or `comma`, for a table whose numbers leave the decimal mark open."""
+    """`point` or `comma`, for a table whose decimal mark is ambiguous."""
     time_format: Annotated[str | None, NoneByName] = None
-    """For dates, as `strptime` takes it."""
+    """The format of dates, as for `strptime`."""
     stagger: bool = False
     """Each device starts at its own point in the trace, instead of at its beginning."""
 
@@ -73,7 +74,7 @@ class TraceFile(Section):
 
 
 class UplinkMultiple(Section):
-    """A downlink that follows the uplink."""
+    """A downlink rate that is a multiple of the uplink rate."""
 
     times_uplink: Annotated[
         Range, *range_of(_factor, float, {"type": "number", "exclusiveMinimum": 0})
@@ -114,34 +115,36 @@ LinkConfig = Annotated[
 
 
 class Radio(Section):
-    """See [Radio](world.md#radio)."""
+    """The wireless channel model. See [Radio](world.md#radio)."""
 
     area: Annotated[Distance, Field(gt=0)] = 500.0
     """The side of the square in which the nodes lie."""
     loss_at_1km: Gain = 128.1
     """Path loss at 1 km."""
     loss_per_decade: Gain = 37.6
-    """Path loss for each tenfold distance."""
+    """The added path loss for each tenfold increase in distance."""
     min_distance: Annotated[Distance, Field(gt=0)] = 10.0
-    """Nearer nodes count as this far."""
+    """A shorter distance is treated as this one."""
     shadowing: Annotated[Gain, Field(ge=0, le=50)] = 0.0
-    """The deviation of a log-normal loss that each link keeps."""
+    """The standard deviation of a log-normal loss, drawn once for each link."""
     fading: Annotated[str, one_of("fading", ("none", "rayleigh"))] = "none"
-    """`rayleigh` is drawn for each link in each round."""
+    """`none` or `rayleigh`. Rayleigh fading is drawn for each link in each round."""
     device_power: TransmitPower = 23.0
-    """On each uplink."""
+    """The transmit power on each uplink."""
     edge_power: TransmitPower = 30.0
-    """On each downlink."""
+    """The transmit power on each downlink."""
     noise: Annotated[float, *quantity(NOISE), Field(ge=-300, le=300)] = -174.0
-    """The noise's density."""
+    """The noise power spectral density."""
     bandwidth: Annotated[float, *quantity(FREQUENCY)] = 20e6
-    """Of all devices together."""
-    intra_interference: Share = 0.0
-    """The fraction of each other signal in the cluster that a link hears."""
-    inter_interference: Share = 0.0
-    """Likewise, of other clusters' devices on the way up and of other edges on the way down."""
+    """The total bandwidth of all devices together."""
+    intra_interference: UnitInterval = 0.0
+    """The fraction of each other signal in the same cluster that interferes with a link."""
+    inter_interference: UnitInterval = 0.0
+    """The same fraction for other clusters' devices on the uplink, and for other edges on the
+    downlink."""
     mobility: Distance = 0.0
-    """How far each device goes in a round: straight on, bouncing off the sides."""
+    """The distance that each device moves per round, in a straight line that reflects off the
+    area's sides."""
 
 
 class Context(Section):
@@ -149,54 +152,58 @@ class Context(Section):
     [Contexts](world.md#contexts)."""
 
     device_load: Fractions = Range(0, 0)
-    """The fraction of a device's speed that is taken away."""
+    """The fraction of a device's speed that is lost to background load."""
     edge_load: Fractions = Range(0, 0)
-    """Likewise of an edge's."""
+    """The fraction of an edge's speed that is lost to background load."""
     link_load: Fractions = Range(0, 0)
-    """Likewise of a link's rate."""
-    headroom: Share = 1.0
-    """How much is left of what a node's speed has above the low end of its range."""
+    """The fraction of a link's rate that is lost to background load."""
+    headroom: UnitInterval = 1.0
+    """Scales a node's speed above the low end of its range: low + headroom * (speed - low)."""
     extra_loss: Annotated[Gain, Field(ge=0)] = 0.0
-    """On every radio link."""
+    """Added path loss on every radio link."""
 
 
 class Slowdowns(Section):
-    """Each node's time is cut into spells, and some are slow. Only the `oracle` estimator is
-    told."""
+    """Each node's rounds are divided into periods, of which some are slow. Only the `oracle`
+    estimator knows which."""
 
-    chance: Share = 0.0
-    """That a spell is slow."""
+    chance: UnitInterval = 0.0
+    """The probability that a period is slow."""
     factor: Annotated[Amount, Field(ge=1)] = 3.0
-    """How many times slower it then is."""
+    """How many times slower a node is in a slow period."""
     rounds: Count = 100
-    """In a spell."""
+    """The number of rounds in a period."""
 
 
 class WorldConfig(Section):
+    """How links and speeds vary over a run."""
+
     radio: Annotated[
-        Radio | None, NoneByName, also(lambda v: {} if v is True else v, lambda _: {"const": True})
+        Radio | None,
+        NoneByName,
+        also_accepts(lambda v: {} if v is True else v, lambda _: {"const": True}),
     ] = None
-    """Rates from distance and fading. `{}` is a radio with every default."""
+    """Derives link rates from distance and fading. `{}` is a radio with every default."""
     shared_medium: bool = False
-    """Whether a plan may share out airtime. See [Links](world.md#links)."""
+    """Whether a plan may allocate airtime. See [Links](world.md#links)."""
     duplex: Annotated[str, one_of("kind of duplex", ("half", "full"))] = "half"
     """`full` lets a device send and receive at once. It matters only with micro-batches."""
     contexts: Annotated[tuple[Context, ...], Field(min_length=1), Listed] = (Context(),)
     """The loads that the world goes through. By default there is one context, with no load."""
     context_rounds: Count = 25
-    """How long each context lasts."""
-    transitions: Annotated[tuple[tuple[Share, ...], ...] | None, NoneByName] = None
-    """A row of chances for each context. They make the contexts a Markov chain from the first.
-    Otherwise they follow each other in a loop."""
-    reshuffle: Share = 0.0
-    """How far nodes change places between contexts, from 0 to 1. That much of a node's place in its
-    range of speeds is drawn anew for each context."""
+    """The number of rounds that each context lasts."""
+    transitions: Annotated[tuple[tuple[UnitInterval, ...], ...] | None, NoneByName] = None
+    """A Markov transition matrix, with a row of probabilities for each context. The run starts in
+    the first context. Without a matrix, the contexts repeat in order."""
+    reshuffle: UnitInterval = 0.0
+    """How much nodes' relative speeds change between contexts, from 0 to 1. That fraction of a
+    node's position in its range of speeds is redrawn for each context."""
     speed_noise: Fraction = 0.0
-    """Each round, a speed varies by up to this fraction. It does so uniformly, either way."""
+    """Each round, a speed varies uniformly by up to this fraction, up or down."""
     link_noise: Fraction = 0.0
-    """Each round, a rate dips by up to this fraction. It does so uniformly."""
+    """Each round, a link's rate drops uniformly by up to this fraction."""
     slowdowns: Slowdowns = Slowdowns()
-    """Spells in which a node is slower."""
+    """Periods in which a node is slower."""
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

@@ -1,1 +1,1 @@
-"""Datasets, and how they are cut into shards. No code runs from a data file."""
+"""Loading datasets and partitioning them into shards. No code in a data file is ever run."""

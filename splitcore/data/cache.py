@@ -1,8 +1,8 @@
-"""Decoded datasets on disk. Nodes map the arrays, so those of one host share their pages.
+"""Decoded datasets on disk. Nodes memory-map the arrays, so nodes on one host share memory.
 
     datasets-2/contents/HASH/        the arrays, stored once however many sources give them
     datasets-2/files/SOURCE/VERSION  a text file with the HASH that a version of some files gave
-    datasets-2/runs/SOURCE/VERSION   likewise, for one run's call of a data function
+    datasets-2/runs/SOURCE/VERSION   the same, for one run's call of a data function
 
 Only the root folder's mode controls access, so it also covers whatever was stored earlier.
 """
@@ -25,9 +25,9 @@ from splitcore.runtime import atomic_write
 
 _ARRAYS = "x_train", "y_train", "x_test", "y_test"
 _IN_USE_S = 900
-"""A run that has just opened an entry may have workers that are yet to."""
+"""An entry opened this recently is kept, because its run's workers may not have opened it yet."""
 _RUN_S = 7 * 86400
-"""How long a worker that joins a run late can still find what its data function returned."""
+"""How long a data function's result is kept for workers that join the run late."""
 
 
 def root() -> Path:
@@ -58,8 +58,9 @@ def open_entry(entry: Path) -> Dataset | None:
     return _open_contents(entry.parents[2] / "contents" / name)
 
 
-def keep(dataset: Dataset, entry: Path) -> Dataset:
-    """Store a dataset in place of older ones from its source. With no room, it stays in memory."""
+def store(dataset: Dataset, entry: Path) -> Dataset:
+    """Store a dataset, replacing older ones from its source. If writing fails, keep it in
+    memory."""
     arrays = [np.ascontiguousarray(array) for array in dataset.arrays]
     digest = "-".join(f"{array.shape}{zlib.crc32(array.data):x}" for array in arrays)
     dataset = dataclasses.replace(dataset, digest=digest)
@@ -100,14 +101,14 @@ def _write_contents(dataset: Dataset, folder: Path) -> None:
 
 def _remove_unused(newest: Path) -> None:
     """Remove superseded entries, contents that no entry names, and the previous layout's copies."""
-    store, used = newest.parents[2], set()
-    for each in [*store.glob("files/*/*"), *store.glob("runs/*/*")]:
-        superseded = each.parent == newest.parent and _age_s(each) > _IN_USE_S
-        if superseded or (each.parents[1].name == "runs" and _age_s(each) > _RUN_S):
-            each.unlink()
+    top, used = newest.parents[2], set()
+    for file in [*top.glob("files/*/*"), *top.glob("runs/*/*")]:
+        superseded = file.parent == newest.parent and _age_s(file) > _IN_USE_S
+        if superseded or (file.parents[1].name == "runs" and _age_s(file) > _RUN_S):
+            file.unlink()
         else:
-            used.add(each.read_text(errors="replace"))
-    for folder in [*store.glob("contents/*"), *store.parent.glob("datasets-1/*/*")]:
+            used.add(file.read_text(errors="replace"))
+    for folder in [*top.glob("contents/*"), *top.parent.glob("datasets-1/*/*")]:
         if folder.name not in used and _age_s(folder) > _IN_USE_S:
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -1,4 +1,4 @@
-"""Tables as people and spreadsheets save them. A ValueError says what is wrong, and where."""
+"""Parses CSV-like tables, detecting the delimiter, header and decimal mark. Raises ValueError."""
 
 import csv
 import io
@@ -10,16 +10,18 @@ from typing import NamedTuple
 from splitcore.errors import unknown
 
 _HEADER_ROWS = 20
-"""How far down a header is looked for, below titles and notes."""
+"""The number of rows searched for a header, which may follow titles and notes."""
 _SPACER = r"\s'\N{RIGHT SINGLE QUOTATION MARK}"
 _NUMBERS = {
     "point": re.compile(rf"(\d*|[1-9]\d?\d?([,{_SPACER}]\d\d\d)+)(\.\d*)?([eE][+-]?\d+)?"),
     "comma": re.compile(rf"(\d*|[1-9]\d?\d?([.{_SPACER}]\d\d\d)+)(,\d*)?([eE][+-]?\d+)?"),
 }
-"""By decimal mark: a number with no sign, with or without marks between its thousands."""
+"""By decimal mark: an unsigned number, with or without thousands separators."""
 
 
 class Row(NamedTuple):
+    """One row of a table, with its line number in the file."""
+
     line: int
     cells: list[str]
 
@@ -31,7 +33,7 @@ def _lines(text: str) -> list[str]:
 def delimiter_of(text: str) -> str:
     lines = [line for line in _lines(text) if line.strip()][-50:]
     sample = [re.sub(r'"[^"]*"', "q", line).strip(" \n") for line in lines]
-    # A decimal comma or a date's space can lie inside a cell, so the rarer marks come first.
+    # A cell may contain a decimal comma or a date's space, so try the rarer delimiters first.
     found = next((d for d in "\t;," if 2 * sum(d in x for x in sample) > len(sample)), " ")
     numeric = [line for line in sample if line[:1].isdigit()]
     if (
@@ -44,7 +46,7 @@ def delimiter_of(text: str) -> str:
 
 
 def read_rows(text: str) -> list[Row]:
-    """Without empty rows, and without comments, which start with `# `."""
+    """The table's rows, without empty ones and without comments, which start with `# `."""
     lines, delimiter = _lines(text), delimiter_of(text)
     reader = csv.reader((x.strip(" ") for x in lines), delimiter=delimiter, skipinitialspace=True)
     try:
@@ -59,7 +61,7 @@ def read_rows(text: str) -> list[Row]:
 
 
 def from_header(rows: list[Row], names: Sequence[str]) -> list[Row]:
-    """From the row that has the most of these names, or else the first of the fullest, on."""
+    """The rows from the header on: the row with most of `names`, or else with most cells."""
     wanted = {name.lower() for name in names}
 
     def likeness(index: int) -> tuple[int, int]:
@@ -79,7 +81,7 @@ def column(header: Row, name: str) -> int:
 
 
 def number(cell: str, decimal: str) -> float | None:
-    """None unless it is a number of zero or more. `decimal` is "point" or "comma"."""
+    """The cell's value, or None unless it is a number >= 0. `decimal` is "point" or "comma"."""
     if not (match := _NUMBERS[decimal].fullmatch(cell.removeprefix("+"))):
         return None
     whole, fraction = re.sub(r"\D", "", match[1]), (match[3] or "")[1:]
@@ -87,9 +89,9 @@ def number(cell: str, decimal: str) -> float | None:
 
 
 def decimal_mark(rows: Sequence[Row], index: int, delimiter: str) -> str:
-    """Of one column, in which 1,500 and 1.500 could each be one and a half or fifteen hundred."""
+    """Infer the decimal mark of one column, where 1,500 and 1.500 could each be 1.5 or 1500."""
     cells = [row.cells[index] for row in rows]
-    if mark := _evident_mark(cells):
+    if mark := _unambiguous_mark(cells):
         return "point" if mark == "comma" and _has_decimal_points_too(cells) else mark
     unclear = [
         row for row, cell in zip(rows, cells, strict=True) if re.fullmatch(r".*\d[.,]\d{3}", cell)
@@ -98,14 +100,14 @@ def decimal_mark(rows: Sequence[Row], index: int, delimiter: str) -> str:
         return "point"
     line, first = unclear[0].line, unclear[0].cells[index]
     as_decimal, as_thousands = ("point", "comma") if "." in first else ("comma", "point")
-    # Beside 950, the cell 1,200 continues the series only as twelve hundred.
+    # Among values such as 950, the cell 1,200 is plausible only as 1200.
     whole = [int(cell) for cell in cells if cell.isdecimal() and int(cell)]
     largest = max(number(row.cells[index], as_decimal) or 0 for row in unclear)
     if whole and max(whole) < 1000 and statistics.median(whole) >= max(100, 10 * largest):
         return as_thousands
     if delimiter == "," or (as_decimal == "point" and max(whole, default=0) >= 1000):
         return "point"
-    if mark := _evident_mark([cell for row in rows[:1000] for cell in row.cells]):
+    if mark := _unambiguous_mark([cell for row in rows[:1000] for cell in row.cells]):
         return mark
     if as_decimal == "point" and delimiter != ";":
         return "point"
@@ -123,8 +125,8 @@ def _has_decimal_points_too(cells: Sequence[str]) -> bool:
     return bool(pointed and others) and max(others) < 30 * min(pointed)
 
 
-def _evident_mark(cells: Sequence[str]) -> str | None:
-    """That of the first cell which is a number with one mark only."""
+def _unambiguous_mark(cells: Sequence[str]) -> str | None:
+    """The decimal mark of the first cell that parses with exactly one of the two marks."""
     for cell in cells:
         if not cell.isdecimal():
             marks = [mark for mark in _NUMBERS if number(cell, mark) is not None]

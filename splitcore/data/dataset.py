@@ -22,11 +22,13 @@ MAX_BYTES = 32 * 2**30
 
 @dataclass(frozen=True)
 class Samples:
+    """Inputs `x`, of shape (samples, ...), and their labels."""
+
     x: Array
     y: Ints
     """A class for each sample, or for each of its tokens."""
     draw: Callable[[Ints, int], tuple[Array, Ints]] | None = None
-    """With random transforms: reads rows anew under a seed. `x` and `y` then hold one draw."""
+    """With random transforms, `draw(rows, seed)` reads rows again. `x` and `y` hold one draw."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -38,9 +40,9 @@ class Samples:
         )
 
     def batch(self, rows: Ints | slice, seed: int = 0) -> tuple[Array, Ints]:
-        """A fresh copy, as a model takes it: bytes are pixels, and other integers are token ids.
+        """A copy of these rows as model input: uint8 pixels become 0..1, and other integers int64.
 
-        `seed` differs for each training batch, and fixes whatever is drawn for it.
+        `seed` differs for each training batch, and seeds its random transforms.
         """
         if self.draw is None:
             x, y = self.x[rows], self.y[rows]
@@ -55,17 +57,19 @@ class Samples:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A training set and a test set."""
+
     train: Samples
     test: Samples
     class_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    """What was left out, for the user to hear."""
+    """Notes for the user on what was left out."""
     digest: str = ""
-    """Of the arrays, once they have been through the cache."""
+    """A checksum of the arrays, set by the cache."""
     draws_digest: str = ""
-    """Of some training rows drawn under a fixed seed. Empty unless they have random transforms."""
+    """A hash of some training rows under a fixed seed. Empty without random transforms."""
     as_labelled: Dataset | None = None
-    """If the classes were renumbered: the same data with its own labels."""
+    """If the classes were renumbered, the same data with its original labels."""
 
     @property
     def arrays(self) -> tuple[Array, Array, Array, Array]:
@@ -88,15 +92,16 @@ class Dataset:
 
     @cached_property
     def tokens(self) -> int:
-        """How many token ids there are. Zero if the samples are numbers."""
+        """The vocabulary size if samples are token ids, and otherwise 0."""
         if self.train.x.dtype.kind == "f" or self.train.x.dtype == np.uint8:
             return 0
         return max(int(self.train.x.max()), int(self.test.x.max()), 0) + 1
 
 
-def checked(
+def validated_dataset(
     source: object, x_train: Array, y_train: Array, x_test: Array, y_test: Array
 ) -> Dataset:
+    """Validate the four arrays and return them as a Dataset. `source` names them in errors."""
     train, test = (
         _samples(source, "train", x_train, y_train),
         _samples(source, "test", x_test, y_test),
@@ -117,7 +122,7 @@ def checked(
 def _samples(source: object, split: str, x: Array, y: Array) -> Samples:
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
-    # One-hot rows must not pass for a label at each token.
+    # One-hot labels must not be mistaken for one label per token.
     per_token = x.ndim == 2 and y.shape == x.shape and x.dtype.kind in "iu"
     if x.ndim < 2 or not (y.ndim == 1 or per_token) or len(x) != len(y) or not x.size:
         raise SplitbedError(
@@ -144,10 +149,10 @@ def check_size(source: object, size_bytes: int) -> None:
         )
 
 
-def held_out(labels: Ints, groups: Ints | None = None) -> NDArray[np.bool_]:
-    """A test set for data that has none: every fifth of each class, whatever the run's seed.
+def holdout_mask(labels: Ints, groups: Ints | None = None) -> NDArray[np.bool_]:
+    """A mask that selects a test set: every fifth sample of each class, whatever the run's seed.
 
-    Samples of one group stay together.
+    If `groups` is given, every fifth group is selected whole.
     """
     groups = np.arange(len(labels)) if groups is None else groups
     chosen = [np.unique(groups[labels == label])[::5] for label in np.unique(labels)]

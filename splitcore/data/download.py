@@ -1,4 +1,4 @@
-"""Fetching the official files of a public dataset into the cache, checked against their sums."""
+"""Downloads a public dataset's official files into the cache, and verifies their checksums."""
 
 import os
 from collections.abc import Callable
@@ -40,10 +40,10 @@ OFFICIAL = {
 
 
 class _Progress:
-    """What pooch expects of a progress bar."""
+    """Adapts a progress callback to pooch's progress bar interface."""
 
-    def __init__(self, file: str, say: Callable[[str], None]) -> None:
-        self._file, self._say = file, say
+    def __init__(self, file: str, on_progress: Callable[[str], None]) -> None:
+        self._file, self._say = file, on_progress
         self.total = self._done = 0
 
     def update(self, size: int) -> None:
@@ -58,14 +58,14 @@ class _Progress:
         pass
 
 
-def download(name: str, say: Callable[[str], None]) -> Path:
-    """The folder that then holds the files."""
+def download(name: str, on_progress: Callable[[str], None]) -> Path:
+    """Download the dataset's files if necessary, and return their folder."""
     pooch.get_logger().setLevel("ERROR")
     (site, sums), folder = OFFICIAL[name], cache.root() / "downloads" / name
     if mirror := os.environ.get(MIRROR_VARIABLE):
         site = f"{mirror.rstrip('/')}/{name}"
     for file, md5 in sums.items():
-        bar = _Progress(file, say)
+        bar = _Progress(file, on_progress)
         downloader = pooch.HTTPDownloader(bar, chunk_size=2**18, timeout=SILENCE_S)
         try:
             pooch.retrieve(f"{site}/{file}", f"md5:{md5}", file, folder, downloader=downloader)

@@ -15,20 +15,20 @@ import torch
 
 _KINDS = torch.Generator, random.Random, np.random.RandomState, np.random.BitGenerator
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_MOST_OBJECTS = 200_000
-_MOST_MEMBERS = 1000
-"""Of one container. A longer one holds samples, not transforms."""
+_MAX_OBJECTS = 200_000
+_MAX_MEMBERS = 1000
+"""Members searched per container. A longer container holds samples, not transforms."""
 
 
 class Generators:
     """The global generators of torch, NumPy and Python, and those that the `owners` hold."""
 
     def __init__(self, *owners: object) -> None:
-        self._own = list(_held_by(owners))
+        self._own = list(_find_generators(owners))
         self._all: list[Any] = [torch.default_generator, np.random, random, *self._own]
 
     def seed(self, seed: int) -> None:
-        """`seed` is below 2**32."""
+        """Seed every generator. `seed` must be below 2**32."""
         self.seed_own(seed)
         torch.default_generator.manual_seed(seed)
         np.random.seed(seed)
@@ -58,7 +58,8 @@ class Generators:
 
     @contextmanager
     def restored(self) -> Iterator[None]:
-        """Inside, a NumPy generator that is created with no seed takes one from `random`."""
+        """Restore all states on exit. Meanwhile, new unseeded NumPy generators seed from
+        `random`."""
         saved = [_state(generator) for generator in self._all]
         entropy = vars(np.random.bit_generator)
         from_the_system, entropy["randbits"] = entropy["randbits"], random.getrandbits
@@ -79,29 +80,30 @@ def _state(generator: Any) -> Any:
     return (getattr(generator, "get_state", None) or generator.getstate)()
 
 
-def _held_by(owners: Iterable[object]) -> Iterator[Any]:
-    """Breadth first, so that every process finds them in the same order."""
+def _find_generators(owners: Iterable[object]) -> Iterator[Any]:
+    """The generators reachable from `owners`, breadth first so all processes agree on the order."""
     waiting, seen = deque(owners), dict[int, object]()
-    while waiting and len(seen) < _MOST_OBJECTS:
+    while waiting and len(seen) < _MAX_OBJECTS:
         if id(value := waiting.popleft()) in seen:
             continue
         seen[id(value)] = value
         if not issubclass(type(value), _KINDS):
-            waiting.extend(_members(value)[:_MOST_MEMBERS])
+            waiting.extend(_members(value)[:_MAX_MEMBERS])
         elif not isinstance(value, random.SystemRandom):
             yield value
 
 
 def _members(value: object) -> list[Any]:
-    """What it refers to. Of libraries, only instances and closures are searched."""
+    """The objects that `value` refers to. In libraries, only instances and closures are
+    searched."""
     if isinstance(value, FunctionType):
         held = [*(value.__closure__ or ()), value.__defaults__, value.__kwdefaults__]
-        return held + ([value.__globals__] if _is_the_users(value.__globals__) else [])
+        return held + ([value.__globals__] if _is_user_namespace(value.__globals__) else [])
     if isinstance(value, ModuleType):
-        return [vars(value)] if _is_the_users(vars(value)) else []
+        return [vars(value)] if _is_user_namespace(vars(value)) else []
     if isinstance(value, type):
         module = sys.modules.get(value.__module__)
-        if module is not None and not _is_the_users(vars(module)):
+        if module is not None and not _is_user_namespace(vars(module)):
             return []
         return [*vars(value).values(), *value.__bases__]
     if type(value) is dict:
@@ -109,7 +111,7 @@ def _members(value: object) -> list[Any]:
     return gc.get_referents(value)
 
 
-def _is_the_users(namespace: dict[str, Any]) -> bool:
+def _is_user_namespace(namespace: dict[str, Any]) -> bool:
     file, package = namespace.get("__file__"), namespace.get("__package__") or ""
     ours = package.partition(".")[0] in ("splitbed", "splitcore")
     return isinstance(file, str) and not file.startswith(_LIBRARIES) and not ours

@@ -1,4 +1,4 @@
-"""One (sample, label) pair at a time from a user's dataset or DataLoader, as arrays."""
+"""Reads (sample, label) pairs as arrays, one at a time, from a user's dataset or DataLoader."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ type Pair = tuple[Array, Array]
 
 
 class Items:
-    """A DataLoader contributes its sampler and its collate function."""
+    """The items of a dataset. For a DataLoader, its sampler and collate function are applied."""
 
     def __init__(self, given: Any, source: str, *, training: bool) -> None:
         self.source = source
@@ -34,7 +34,7 @@ class Items:
         self._batches = loader is not None and loader.batch_sampler is not None
         self._by_batch = False
         self._longest: list[Any] = []
-        """The largest item, which a collate function that pads is given beside every other."""
+        """The largest item. It is collated with every other, so that all are padded to its size."""
         self._sizes: set[int] = set()
         self._sorts = False
         self.generators = Generators(self.dataset, self._collate)
@@ -57,8 +57,8 @@ class Items:
     def __getitem__(self, row: int) -> Pair:
         return self._converted(self._fetch(self.keys[row]))
 
-    def pad_alike(self, other: Items) -> None:
-        """Have both pad their samples to the longest of either."""
+    def share_padding(self, other: Items) -> None:
+        """Make both sets pad their samples to the longest sample in either."""
         if self._sizes and other._sizes:
             longest = max(self, other, key=lambda items: max(items._sizes))._longest
             sizes, sorts = self._sizes | other._sizes, self._sorts or other._sorts
@@ -90,7 +90,7 @@ class Items:
         return self._longest if len(self._sizes) > 1 else []
 
     def _examine_collate(self) -> None:
-        """Find whether it pads and sorts a batch, and refuse it if it mixes the samples."""
+        """Detect whether the collate function pads or sorts, and reject it if it mixes samples."""
 
         def rows(items: list[Any], seed: int = 0) -> list[bytes]:
             self.generators.seed(seed)
@@ -140,7 +140,7 @@ def as_bytes(pair: Sequence[Array]) -> bytes:
 
 
 def _array(value: Any) -> Array:
-    """A copy, since a dataset may fill one buffer again and again."""
+    """Convert to a new array. It is a copy, since a dataset may reuse one buffer."""
     if isinstance(value, Image.Image):
         return np.atleast_3d(np.array(value)).transpose(2, 0, 1)
     if isinstance(value, torch.Tensor):

@@ -1,4 +1,4 @@
-"""Numbering classes from 0 where the data numbers them otherwise, such as from 1."""
+"""Renumbers classes from 0 in data whose labels start elsewhere, such as at 1."""
 
 from dataclasses import replace
 
@@ -35,7 +35,7 @@ def numbered_from_zero(dataset: Dataset) -> Dataset:
 
 
 def for_outputs(dataset: Dataset, outputs: int) -> Dataset:
-    """A model with an output for the highest label was written for the labels as they are."""
+    """The dataset with its original labels, if the model has an output for the highest one."""
     given = dataset.as_labelled
     return given if given is not None and outputs >= given.classes else dataset
 

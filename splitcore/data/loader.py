@@ -1,9 +1,10 @@
-"""From a scenario's `data` section to the dataset, on whichever node needs it.
+"""Loads the dataset that a scenario's `data` section describes, on any node that needs it.
 
-Datasets do not travel. The first node to need one decodes it into the cache, where the others find
-it. That node finds the files at their path or, in a container, under the mounted data folder. The
-fingerprint taken where the run started makes sure that they are the same files. A training
-set with random transforms is the exception: each node that draws from it calls the user's function.
+Datasets are never sent over the network. The first node to need one decodes it into the cache,
+where the others find it. That node finds the files at their path or, in a container, under the
+mounted data folder. A fingerprint taken where the run started verifies that they are the same
+files. A training set with random transforms is the exception: each node that draws from it calls
+the user's function.
 """
 
 import hashlib
@@ -35,36 +36,36 @@ _PUBLIC = {
 """A sample's shape, the classes, and the size of the training set."""
 
 OnProgress = Callable[[str], None]
-"""Told of progress, as often as there is any."""
+"""A callback that receives a line of text whenever there is progress."""
 
 
 def fingerprint(data: DataConfig) -> str:
-    """Changes whenever the data may have. Nobody knows what a user's function reads."""
+    """A hash of the data's files. It is random for a user's function, whose inputs are unknown."""
     if file_of(data.name):
         return secrets.token_hex()
     return _hash_files(data, Path(data.path)) if data.path else "official"
 
 
 def load(
-    data: DataConfig, fingerprint: str, files: UserFiles, say: OnProgress = lambda _: None
+    data: DataConfig, fingerprint: str, files: UserFiles, on_progress: OnProgress = lambda _: None
 ) -> Dataset:
     source = repr((data.name, data.path, data.image_size, data.arguments))
     is_function = bool(file_of(data.name))
     key = hashlib.sha256(source.encode()).hexdigest()
     entry = cache.entry(key, fingerprint, of_one_run=is_function)
     if (dataset := cache.open_entry(entry)) is None:
-        decoded = _decode(data, fingerprint, files, say)
-        dataset = cache.keep(decoded, entry)
+        decoded = _decode(data, fingerprint, files, on_progress)
+        dataset = cache.store(decoded, entry)
         dataset = replace(dataset, train=replace(dataset.train, draw=decoded.train.draw))
     elif dataset.draws_digest:
         dataset = user_dataset.reopen(dataset, data, _locate(data, fingerprint), files)
     dataset = labels.numbered_from_zero(dataset)
-    # The digits are enlarged by arithmetic, which two processors may round differently.
+    # Enlarging the digits may round differently on two processors, so they have no digest.
     return replace(dataset, digest="") if data.name == "digits" else dataset
 
 
 def outline(data: DataConfig) -> Dataset | None:
-    """Blank samples in a public dataset's shape and number, for a simulation with no copy of it."""
+    """Blank samples with a public dataset's shape and size, so a simulation needs no download."""
     if data.path or data.name not in _PUBLIC:
         return None
     shape, classes, count = _PUBLIC[data.name]
@@ -73,13 +74,15 @@ def outline(data: DataConfig) -> Dataset | None:
     return Dataset(samples, Samples(samples.x[:classes], samples.y[:classes]))
 
 
-def _decode(data: DataConfig, fingerprint: str, files: UserFiles, say: OnProgress) -> Dataset:
+def _decode(
+    data: DataConfig, fingerprint: str, files: UserFiles, on_progress: OnProgress
+) -> Dataset:
     if data.name == "digits":
         return digits.load()
     path = _locate(data, fingerprint)
     if file_of(data.name):
-        return user_dataset.read(data, path, files, say)
-    path = path or download(data.name, say)
+        return user_dataset.read(data, path, files, on_progress)
+    path = path or download(data.name, on_progress)
     with _reading():
         found = _find(data, path)
         match data.name:
@@ -88,9 +91,9 @@ def _decode(data: DataConfig, fingerprint: str, files: UserFiles, say: OnProgres
             case "cifar10":
                 return cifar.read(found)
             case "ham10000":
-                return ham10000.read(found, data.image_size, say)
+                return ham10000.read(found, data.image_size, on_progress)
             case "images":
-                return image_folder.read(path, found, data.image_size, say)
+                return image_folder.read(path, found, data.image_size, on_progress)
             case _:
                 return mnist.read(found)
 
@@ -116,7 +119,7 @@ def _hash_files(data: DataConfig, path: Path) -> str:
     with _reading():
         for file in _find(data, path):
             whole.update(os.fsencode(file.relative_to(path)))
-            if data.name == "images" and not image_io.is_picture(file):
+            if data.name == "images" and not image_io.is_image(file):
                 continue
             if file.exists() and not file.is_file():
                 raise SplitbedError(f"data.path: {file} is no file")

@@ -1,4 +1,4 @@
-"""Cutting the training set into shards, once for the whole run."""
+"""Partitions the training set into shards, once for the whole run."""
 
 import numpy as np
 
@@ -7,8 +7,8 @@ from splitcore.config.data import DataConfig
 from splitcore.errors import SplitbedError
 from splitcore.seeds import Purpose, generator
 
-LEAST = 2
-"""No draw leaves a shard smaller than this if the data suffices: BatchNorm cannot train on one."""
+MIN_SHARD_SIZE = 2
+"""The minimum size of a random shard, data permitting. BatchNorm cannot train on one sample."""
 
 
 def partition(labels: Ints, data: DataConfig, count: int, seed: int) -> list[Ints]:
@@ -28,7 +28,7 @@ def partition(labels: Ints, data: DataConfig, count: int, seed: int) -> list[Int
         weights = np.array(sizes, float) if sizes else draws.lognormal(0, data.imbalance, count)
 
     if data.partition == "iid":
-        shards = _divided(order, weights)
+        shards = _split_in_proportion(order, weights)
     else:
         by_class = [order[labels[order] == label] for label in draws.permutation(np.unique(labels))]
         if data.partition == "labels":
@@ -38,10 +38,13 @@ def partition(labels: Ints, data: DataConfig, count: int, seed: int) -> list[Int
         else:
             mixes = draws.dirichlet(data.alpha * weights / weights.mean(), len(by_class))
             shards = list(
-                map(np.concatenate, zip(*map(_divided, by_class, mixes, strict=True), strict=True))
+                map(
+                    np.concatenate,
+                    zip(*map(_split_in_proportion, by_class, mixes, strict=True), strict=True),
+                )
             )
     if not sizes and data.partition != "labels":
-        _top_up(shards, min(LEAST, len(labels) // count))
+        _top_up(shards, min(MIN_SHARD_SIZE, len(labels) // count))
     for shard, wanted in zip(shards, sizes or [1] * count, strict=True):
         if len(shard) < wanted:
             raise SplitbedError(
@@ -51,8 +54,8 @@ def partition(labels: Ints, data: DataConfig, count: int, seed: int) -> list[Int
     return [np.sort(shard[: sizes[i]] if sizes else shard) for i, shard in enumerate(shards)]
 
 
-def _divided(rows: Ints, weights: Floats) -> list[Ints]:
-    """In proportion. What rounding leaves over goes to the largest remainders."""
+def _split_in_proportion(rows: Ints, weights: Floats) -> list[Ints]:
+    """Split `rows` in proportion to `weights`, rounding by the largest remainder method."""
     exact = len(rows) * weights / weights.sum()
     sizes = np.floor(exact + 1e-9).astype(int)
     sizes[np.argsort(sizes - exact, kind="stable")[: len(rows) - sizes.sum()]] += 1
@@ -60,33 +63,34 @@ def _divided(rows: Ints, weights: Floats) -> list[Ints]:
 
 
 def _top_up(shards: list[Ints], least: int) -> None:
+    """Move rows from the largest shard until every shard has at least `least`."""
     sizes = np.array([len(shard) for shard in shards])
-    for poor in np.flatnonzero(sizes < least):
-        while sizes[poor] < least:
-            rich = sizes.argmax()
-            shards[poor], shards[rich] = (
-                np.append(shards[poor], shards[rich][-1]),
-                shards[rich][:-1],
+    for short_shard in np.flatnonzero(sizes < least):
+        while sizes[short_shard] < least:
+            largest = sizes.argmax()
+            shards[short_shard], shards[largest] = (
+                np.append(shards[short_shard], shards[largest][-1]),
+                shards[largest][:-1],
             )
-            sizes[[poor, rich]] += 1, -1
+            sizes[[short_shard, largest]] += 1, -1
 
 
 def _by_labels(by_class: list[Ints], data: DataConfig, weights: Floats) -> list[Ints]:
-    """Deal the classes round the shards, and divide each class among those that hold it."""
-    each, count = data.labels_per_device, len(weights)
-    if each > len(by_class):
+    """Assign classes to shards round-robin, and divide each class among the shards that have it."""
+    per_shard, count = data.labels_per_device, len(weights)
+    if per_shard > len(by_class):
         raise SplitbedError(
-            f"data.labels_per_device is {each}, but the data has only {len(by_class)} classes"
+            f"data.labels_per_device is {per_shard}, but the data has only {len(by_class)} classes"
         )
-    if each * count < len(by_class) and not data.stated_sizes(count):
+    if per_shard * count < len(by_class) and not data.stated_sizes(count):
         raise SplitbedError(
-            f"data: {count} shards of {each} labels cannot cover {len(by_class)} classes; raise "
-            "labels_per_device or shards, or set samples_per_device to use part of the data"
+            f"data: {count} shards of {per_shard} labels cannot cover {len(by_class)} classes; "
+            "raise labels_per_device or shards, or set samples_per_device to use part of the data"
         )
     pieces: list[list[Ints]] = [[] for _ in range(count)]
-    for position, rows in enumerate(by_class[: each * count]):
-        holders = [seat // each for seat in range(position, each * count, len(by_class))]
-        divided = _divided(rows, weights[holders])
+    for position, rows in enumerate(by_class[: per_shard * count]):
+        holders = [slot // per_shard for slot in range(position, per_shard * count, len(by_class))]
+        divided = _split_in_proportion(rows, weights[holders])
         _top_up(divided, min(1, len(rows) // len(holders)))
         for holder, piece in zip(holders, divided, strict=True):
             pieces[holder].append(piece)
@@ -94,7 +98,7 @@ def _by_labels(by_class: list[Ints], data: DataConfig, weights: Floats) -> list[
 
 
 def _interleaved(pieces: list[Ints]) -> Ints:
-    """One from each class in turn, so that a trimmed shard keeps all of its labels."""
+    """Take one row from each class in turn, so that a truncated shard keeps all its labels."""
     ranks = np.concatenate([np.arange(len(piece)) for piece in pieces])
     return np.concatenate(pieces)[np.argsort(ranks, kind="stable")]
 
@@ -102,7 +106,7 @@ def _interleaved(pieces: list[Ints]) -> Ints:
 def _by_mixtures(
     by_class: list[Ints], alpha: float, sizes: list[int], draws: np.random.Generator
 ) -> list[Ints]:
-    """Each shard draws its own mix of the classes, and draws again if one of them runs out."""
+    """Draw each shard's class mix from a Dirichlet, and redraw if a class runs out."""
     left, shards = np.array([len(rows) for rows in by_class]), []
     for size in sizes:
         taken = np.zeros_like(left)

@@ -16,13 +16,13 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler, WeightedRa
 from splitcore.arrays import Floats
 
 _EPOCHS = 64
-"""How many are drawn to estimate the frequencies of a random sampler of the user's."""
-_MOST_GROWTH = 32
+"""The number of epochs drawn to estimate the frequencies of a user's random sampler."""
+_MAX_GROWTH = 32
 """Repeats make a training set at most about this many times larger."""
 
 
 def sampled_keys(loader: DataLoader[Any], *, training: bool) -> list[Any]:
-    """In ascending order. A test set is one epoch's draw."""
+    """The sampled dataset keys in ascending order, with repeats. A test set uses one epoch."""
     sampler: Any = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     if type(sampler) is BatchSampler:
         sampler = sampler.sampler
@@ -34,7 +34,7 @@ def sampled_keys(loader: DataLoader[Any], *, training: bool) -> list[Any]:
         if not sampler.replacement and sampler.num_samples >= len(keys):
             return list(map(int, keys))
         weights = weights[keys]
-        return _repeated(keys.tolist(), weights / max(weights.min(), weights.mean() / _MOST_GROWTH))
+        return _repeated(keys.tolist(), weights / max(weights.min(), weights.mean() / _MAX_GROWTH))
 
     dataset: Any = loader.dataset
     most = _EPOCHS * len(dataset) if hasattr(dataset, "__len__") else 10**7
@@ -67,7 +67,7 @@ def _flattened(sampler: Any) -> Iterator[Any]:
 
 
 def _repeated(keys: list[Any], copies: Floats) -> list[Any]:
-    """Fractions of a copy are carried over between equal weights, so a class keeps its share."""
+    """Repeat each key `copies` times. Fractions carry over, so each class keeps its proportion."""
     order = np.argsort(copies, kind="stable")
     whole = np.empty(len(keys), int)
     whole[order] = np.diff(np.floor(copies[order].cumsum() + 0.5), prepend=0)

@@ -1,4 +1,4 @@
-"""The user's own function, which returns a training and a test set.
+"""Reads the training and test sets that the user's data function returns.
 
 Both are read into arrays. If reading a training item again gives another value, the dataset has
 random transforms: the arrays then hold one draw, and batches come from the user's dataset itself.
@@ -16,7 +16,7 @@ import torch
 
 from splitcore.arrays import Ints
 from splitcore.config.data import DataConfig
-from splitcore.data.dataset import Array, Dataset, Samples, check_size, checked
+from splitcore.data.dataset import Array, Dataset, Samples, check_size, validated_dataset
 from splitcore.data.generators import Generators
 from splitcore.data.items import Items, Pair, as_bytes
 from splitcore.errors import SplitbedError
@@ -24,22 +24,22 @@ from splitcore.usercode import UserFiles
 
 _PROBES = 32
 """How many rows are read again to compare two readings."""
-_LEAST_REREADS = 512
-"""Of a dataset that uses a generator, since a transform may apply only rarely."""
+_MIN_REREADS = 512
+"""Rereads of a dataset that uses a random generator, since a transform may apply only rarely."""
 
 
 def read(
-    data: DataConfig, path: Path | None, files: UserFiles, say: Callable[[str], None]
+    data: DataConfig, path: Path | None, files: UserFiles, on_progress: Callable[[str], None]
 ) -> Dataset:
     with files.wrap_user_errors("reading the data"), Generators().seeded(0), ExitStack() as stack:
         train, test = _call(data, path, files)
-        for each in train, test:
-            stack.enter_context(each.generators.restored())  # a model or planner may share one
-            each.generators.seed_own(0)
+        for items in train, test:
+            stack.enter_context(items.generators.restored())  # a model or planner may share one
+            items.generators.seed_own(0)
         position = train.generators.position()
-        x, y = _arrays(train, say)
+        x, y = _arrays(train, on_progress)
         used_a_generator = train.generators.position() != position
-        dataset = checked(train.source, x, y, *_arrays(test, say))
+        dataset = validated_dataset(train.source, x, y, *_arrays(test, on_progress))
         if not train.is_stream and len(set(train.keys)) < len(x):
             note = f"the sampler's own draws; its {len(set(train.keys)):,} samples repeat by weight"
             dataset = replace(dataset, notes=(note,))
@@ -51,7 +51,7 @@ def read(
                     f"{train.source}: reading an item twice under one seed gives two values; draw "
                     "from a generator of torch, NumPy or Python, and change no sample in place"
                 )
-            return _drawing_from(train, replace(dataset, draws_digest=digest), files)
+            return _with_random_draws(train, replace(dataset, draws_digest=digest), files)
         return dataset
 
 
@@ -64,7 +64,7 @@ def reopen(stored: Dataset, data: DataConfig, path: Path | None, files: UserFile
                 f"{train.source} returned other data here than on the controller; with random "
                 "transforms every device calls it, so it must return the same datasets each time"
             )
-    return _drawing_from(train, stored, files)
+    return _with_random_draws(train, stored, files)
 
 
 def _call(data: DataConfig, path: Path | None, files: UserFiles) -> tuple[Items, Items]:
@@ -75,11 +75,11 @@ def _call(data: DataConfig, path: Path | None, files: UserFiles) -> tuple[Items,
     if not (isinstance(made, tuple | list) and len(made) == 2):
         raise SplitbedError(f"{source} must return two datasets: (train, test)")
     train, test = Items(made[0], source, training=True), Items(made[1], source, training=False)
-    train.pad_alike(test)
+    train.share_padding(test)
     return train, test
 
 
-def _arrays(items: Items, say: Callable[[str], None]) -> Pair:
+def _arrays(items: Items, on_progress: Callable[[str], None]) -> Pair:
     xs: list[Array] = []
     ys: list[Array] = []
     for x, y in items:
@@ -92,7 +92,7 @@ def _arrays(items: Items, say: Callable[[str], None]) -> Pair:
             )
         if len(xs) % 256 == 1:
             check_size(items.source, max(len(items.keys), len(xs)) * max(x.nbytes, 1024))
-            say(f"reading the data: {len(xs):,} samples")
+            on_progress(f"reading the data: {len(xs):,} samples")
     if not xs:
         raise SplitbedError(f"{items.source} returned an empty dataset")
     return np.stack(xs), np.stack(ys)
@@ -101,7 +101,7 @@ def _arrays(items: Items, say: Callable[[str], None]) -> Pair:
 def _is_random(items: Items, x: Array, y: Array, *, thoroughly: bool) -> bool:
     rows: Iterable[int] = _probed_rows(len(x))
     if thoroughly:
-        rows = itertools.islice(itertools.cycle(range(len(x))), max(len(x), _LEAST_REREADS))
+        rows = itertools.islice(itertools.cycle(range(len(x))), max(len(x), _MIN_REREADS))
     return any(
         as_bytes((again[0], again[1].astype(y.dtype))) != as_bytes((x[row], y[row]))
         for row in rows
@@ -110,9 +110,9 @@ def _is_random(items: Items, x: Array, y: Array, *, thoroughly: bool) -> bool:
 
 
 def _check_stream(items: Items, x: Array, y: Array) -> None:
-    """A second pass may shuffle, or be empty, but it may not give other samples."""
+    """Check that a second pass gives no new samples. It may be shuffled or empty."""
     known = {hash(as_bytes(pair)) for pair in zip(x, y, strict=True)}
-    for sample, label in itertools.islice(items, _LEAST_REREADS):
+    for sample, label in itertools.islice(items, _MIN_REREADS):
         if hash(as_bytes((sample, label.astype(y.dtype)))) not in known:
             raise SplitbedError(
                 f"{items.source}: its training set gives other samples on each pass, but has no "
@@ -125,8 +125,8 @@ def _probed_rows(count: int) -> list[int]:
     return [int(row) for row in np.linspace(0, count - 1, min(count, _PROBES))]
 
 
-def _drawn(items: Items, rows: Iterable[int], seed: int) -> list[Pair]:
-    """A row's draw depends on the seed and the row alone, so a batch may be drawn in pieces."""
+def _draw_rows(items: Items, rows: Iterable[int], seed: int) -> list[Pair]:
+    """Read these rows, seeding each from (seed, row), so a batch may be drawn in pieces."""
     pairs = []
     with items.generators.restored():
         for row in rows:
@@ -137,16 +137,16 @@ def _drawn(items: Items, rows: Iterable[int], seed: int) -> list[Pair]:
 
 
 def _draws_digest(items: Items) -> str:
-    pairs = _drawn(items, _probed_rows(len(items.keys)), seed=0)
+    pairs = _draw_rows(items, _probed_rows(len(items.keys)), seed=0)
     return hashlib.sha256(b"".join(map(as_bytes, pairs))).hexdigest()
 
 
-def _drawing_from(items: Items, dataset: Dataset, files: UserFiles) -> Dataset:
+def _with_random_draws(items: Items, dataset: Dataset, files: UserFiles) -> Dataset:
     like, label_shape = dataset.train.x[:1].copy(), dataset.train.y.shape[1:]
 
     def draw(rows: Ints, seed: int) -> tuple[Array, Ints]:
         with files.wrap_user_errors("reading the data"):
-            pairs = _drawn(items, rows.tolist(), seed)
+            pairs = _draw_rows(items, rows.tolist(), seed)
         x = np.empty((len(rows), *like.shape[1:]), like.dtype)
         y = np.empty((len(rows), *label_shape), np.int64)
         for index, (sample, label) in enumerate(pairs):

@@ -1,1 +1,1 @@
-"""The parts of training that touch torch. Weights are plain dicts; modules only compute."""
+"""Training with PyTorch. Weights are kept in dicts, and modules only compute."""

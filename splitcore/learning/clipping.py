@@ -9,17 +9,17 @@ from splitcore.errors import SplitbedError
 def clip_and_noise(
     tensors: dict[str, Tensor], norm: float | None, noise: float
 ) -> dict[str, Tensor]:
-    """Each sample's values, over all these tensors, are scaled down to that norm at most.
+    """Clip each sample's L2 norm, taken over all the tensors, to `norm`, then add Gaussian noise.
 
-    Clipping is differentiable, so a head learns through it. Then each value gets noise whose
-    deviation is `noise * norm`, from torch's generator. Integer tensors pass as they are.
+    Clipping is differentiable, so the head trains through it. The noise has standard deviation
+    `noise * norm` and comes from torch's global generator. Integer tensors are unchanged.
     """
     floats = {name: t for name, t in tensors.items() if t.is_floating_point()}
     if norm is None or not floats:
         return tensors
     if len(counts := {t.shape[:1] for t in floats.values()}) > 1 or () in counts:
         raise SplitbedError(
-            "privacy: clipping goes sample by sample, but tensors of shapes "
+            "privacy: clipping is per sample, but tensors of shapes "
             f"{[tuple(t.shape) for t in floats.values()]} cross this cut, which do not all have "
             "a row for each sample; cut elsewhere"
         )
@@ -33,7 +33,7 @@ def clip_and_noise(
 
 
 def _norms(tensor: Tensor) -> Tensor:
-    """In single precision at least, since a norm soon overflows half."""
+    """Each sample's L2 norm, in at least float32 because a norm easily overflows float16."""
     wide = torch.promote_types(tensor.dtype, torch.float32)
     norms: Tensor = torch.linalg.vector_norm(tensor.reshape(len(tensor), -1), dim=1, dtype=wide)
     return norms

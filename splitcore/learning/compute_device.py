@@ -1,4 +1,4 @@
-"""Where a node computes, and how its computations are timed there."""
+"""The CPU or GPU that a node computes on, with its random generators and its timer."""
 
 import random
 import time
@@ -12,21 +12,21 @@ from splitcore.errors import SplitbedError
 
 
 def seed_generators(seed: int) -> None:
-    """All the global generators that a user's code may draw from on the CPU."""
+    """Seed the global CPU generators of torch, NumPy and Python, which user code may draw from."""
     torch.default_generator.manual_seed(seed)
     np.random.seed(seed % 2**32)
     random.seed(seed)
 
 
 def generator_states() -> tuple[object, ...]:
-    """Of torch's, NumPy's and Python's global generators, in a form that compares by value."""
+    """The states of torch's, NumPy's and Python's global generators, comparable with `==`."""
     numpy: Any = np.random.get_state()
     of_torch = torch.default_generator.get_state().numpy().tobytes()
     return of_torch, (numpy[1].tobytes(), *numpy[2:]), random.getstate()
 
 
 class Stopwatch:
-    """Adds up the seconds of the code that it encloses, on this thread's CPU clock."""
+    """A context manager that accumulates the thread's CPU time, in seconds."""
 
     def __init__(self) -> None:
         self._total_s = self._started = 0.0
@@ -38,13 +38,13 @@ class Stopwatch:
         self._total_s += time.thread_time() - self._started
 
     def take(self) -> float:
-        """The seconds since the last call."""
+        """Return the accumulated seconds, and reset them to zero."""
         seconds, self._total_s = self._total_s, 0.0
         return seconds
 
 
 class CudaStopwatch(Stopwatch):
-    """Times between two CUDA events instead."""
+    """A Stopwatch that measures GPU time with CUDA events."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
@@ -62,7 +62,7 @@ class CudaStopwatch(Stopwatch):
 
 
 class ComputeDevice:
-    """The CPU or one GPU."""
+    """The CPU or one GPU, with a stopwatch for the work done on it."""
 
     def __init__(self, name: str) -> None:
         self.device = torch.device(name)
@@ -70,7 +70,7 @@ class ComputeDevice:
         if self._cuda:
             if (self.device.index or 0) >= (count := self._cuda.device_count()):
                 raise SplitbedError(f"processor: {name} is asked for, but torch sees {count} GPUs")
-            # By default cuDNN rounds float32 to ten bits, and sums in any order.
+            # By default cuDNN uses TF32 (a 10-bit mantissa) and non-deterministic algorithms.
             torch.backends.cudnn.allow_tf32 = False
             torch.backends.cudnn.deterministic = True
         self.stopwatch = CudaStopwatch(self.device) if self._cuda else Stopwatch()
@@ -81,7 +81,7 @@ class ComputeDevice:
             self._cuda.manual_seed_all(seed)
 
     def placed(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Tensors that came over a link, as leaves where this node computes."""
+        """Move received tensors to this device, as autograd leaves."""
         if not self._cuda:
             return tensors
         return {

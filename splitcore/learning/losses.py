@@ -1,4 +1,4 @@
-"""From a scenario's `train.loss` to a function, and which labels that function ignores."""
+"""Builds the loss function from a scenario's `train.loss`, and finds the labels that it ignores."""
 
 import functools
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from splitcore.usercode import UserFiles, file_of
 
 Loss = Callable[[Any, Tensor], Tensor]
 
-_MOST_PROBED = 64
+_MAX_PROBED_LABELS = 64
 """A user's loss is tried on this many of the commonest labels, and on the least and greatest."""
 
 
@@ -49,7 +49,7 @@ def module_of(loss: Loss) -> nn.Module | None:
 
 
 def class_weights(loss: Loss) -> Tensor | None:
-    """Of a loss whose mean divides by the sum of its labels' weights."""
+    """The class weights, if the loss's mean divides by the sum of its labels' weights."""
     if isinstance(loss, _CrossEntropy):
         return None if loss.weight is None else torch.tensor(loss.weight, dtype=torch.float64)
     module = module_of(loss)
@@ -57,14 +57,14 @@ def class_weights(loss: Loss) -> Tensor | None:
 
 
 def ignored_labels(loss: Loss, labels: Ints, scores: Tensor) -> list[int]:
-    """Those of these labels that give no gradient. `scores` has the model's shape and type."""
+    """The labels for which the loss has no gradient. `scores` is an example model output."""
     if isinstance(loss, _CrossEntropy):
         weightless = [label for label, weight in enumerate(loss.weight or ()) if not weight]
         return sorted({IGNORED, loss.ignore_index, *weightless})
     values, counts = np.unique(labels, return_counts=True)
-    tried = {*values[np.argsort(-counts)[:_MOST_PROBED]].tolist(), *values[[0, -1]].tolist()}
+    tried = {*values[np.argsort(-counts)[:_MAX_PROBED_LABELS]].tolist(), *values[[0, -1]].tolist()}
     ignored = sorted(label for label in tried if _ignores(loss, label, scores))
-    # A loss that is flat at these scores for every label has shown nothing.
+    # A zero gradient for every label only means that the loss is flat at these scores.
     return ignored if len(ignored) < len(tried) else []
 
 
@@ -81,7 +81,7 @@ def _ignores(loss: Loss, label: int, like: Tensor) -> bool:
 
 @dataclass(frozen=True)
 class _CrossEntropy:
-    """Classes are the scores' last axis, so a sample may have a label for each of its tokens."""
+    """Cross-entropy with classes on the last axis, so a sample may have one label per token."""
 
     label_smoothing: float = 0.0
     weight: list[float] | None = None

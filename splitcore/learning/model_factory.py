@@ -1,4 +1,5 @@
-"""From a scenario's `model` and `train.loss` to a Network."""
+"""Builds, checks and profiles the SplitModel that a scenario's `model` and `train.loss`
+describe."""
 
 import functools
 import inspect
@@ -39,7 +40,7 @@ def build_and_profile(
     *,
     timed: bool = False,
 ) -> tuple[SplitModel, Profile]:
-    """The network, checked in every way that needs real samples, and what its blocks cost.
+    """Build the split model, check it on real samples, and profile its blocks.
 
     The blocks are timed if the run needs that, or if the profile is asked for as `timed`.
     """
@@ -63,14 +64,14 @@ def build_and_profile(
 
 
 def trained_sizes(scenario: Scenario, batch_sizes: Iterable[int]) -> set[int]:
-    """The numbers of samples that go through a block at once, at any cuts."""
+    """Every batch or micro-batch size that a block may be run on, whatever the cuts."""
     cut_counts = SCHEMES[scenario.scheme].cut_counts
-    pieces = {scenario.train.micro_batches if count else 1 for count in cut_counts}
-    return {*micro_sizes(size, count) for size in set(batch_sizes) for count in pieces}
+    micro_batch_counts = {scenario.train.micro_batches if count else 1 for count in cut_counts}
+    return {*micro_sizes(size, count) for size in set(batch_sizes) for count in micro_batch_counts}
 
 
 def batch_norm_notes(scenario: Scenario, split_model: SplitModel) -> list[str]:
-    """What the user must be told if micro-batches change what the model learns."""
+    """A warning for the user if micro-batches change what BatchNorm learns."""
     count = scenario.train.micro_batches
     norms = (
         m for m in split_model.model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)
@@ -96,7 +97,7 @@ def _profile(
     profile = Profiler(split_model, *_trial_batch(split_model, train, 3)).counted()
     edges_compute = any(SCHEMES[scenario.scheme].cut_counts)
     by_speed = any(
-        each.speed for each in (scenario.computers if edges_compute else scenario.devices)
+        section.speed for section in (scenario.computers if edges_compute else scenario.devices)
     )
     uncounted = not all(block.forward_flops for block in profile.blocks)
     if not (timed or (by_speed and (scenario.emulation.compute == "measured" or uncounted))):
@@ -107,7 +108,7 @@ def _profile(
 
 
 def _trial_samples(train: Samples, count: int) -> Tensor:
-    """A simulation may have only the data's shape, with blank samples. Noise stands for those."""
+    """The first `count` samples, or noise if they are a simulation's blank placeholders."""
     x = torch.from_numpy(train.batch(slice(count))[0])
     return x if x.any() or not x.is_floating_point() else Task(x.shape[1:], 0).noise(len(x))
 
@@ -119,7 +120,7 @@ def _trial_batch(split_model: SplitModel, train: Samples, count: int) -> tuple[T
 def call_model_function(
     scenario: Scenario, files: UserFiles, task: Task
 ) -> tuple[nn.Module, dict[str, nn.Module] | None]:
-    """The module as the scenario's function returns it, and its blocks if it gives any."""
+    """Call the scenario's model function. Return its module, and its blocks if it gives any."""
     name, options = scenario.model.name, scenario.model.options
     if file_of(name):
         build = files.load(name)
@@ -133,15 +134,15 @@ def call_model_function(
     torch.manual_seed(scenario.seed)
     seed_generators(scenario.seed)
     with files.wrap_user_errors("building the model"):
-        return _unpacked(build(**options), name)
+        return _model_and_blocks(build(**options), name)
 
 
 def build_split_model(
     scenario: Scenario, files: UserFiles, task: Task, trial: Tensor | None = None
 ) -> SplitModel:
-    """The model, examined and cut on the `trial` samples, or else on noise."""
+    """Build the model and cut it into blocks, examining it on the `trial` samples or on noise."""
     model, blocks = call_model_function(scenario, files, task)
-    spec, testing = ModelSpec(ignored_labels=[IGNORED]), None
+    spec, evaluation_blocks = ModelSpec(ignored_labels=[IGNORED]), None
     with files.wrap_user_errors(f"running the model on samples of shape {task.shape}"):
         samples = task.noise(4) if trial is None else trial
         samples = samples if task.tokens else samples.to(precision_of(model))
@@ -153,7 +154,7 @@ def build_split_model(
         start_training(model)
         if file_of(scenario.model.name):
             spec.attributes, spec.written = find_state(model, samples)
-        if blocks is None and _is_chain(model):
+        if blocks is None and _is_sequential(model):
             blocks = with_model_hooks(model, _children(model))
         else:
             if blocks is None:
@@ -161,20 +162,22 @@ def build_split_model(
                 blocks, spec.trace = traced_blocks.cut_into_blocks(model, samples[:2], opaque)
                 blocks = with_model_hooks(model, blocks)
                 if scenario.privacy.clip_activations:
-                    testing = traced_blocks.evaluation_blocks(model, samples[:2], spec.trace)
+                    evaluation_blocks = traced_blocks.evaluation_blocks(
+                        model, samples[:2], spec.trace
+                    )
             _check_state_has_a_block(model, blocks, spec)
             equivalence.check(model, list(blocks.values()), samples)
     _check_state_has_a_block(model, blocks, spec)
     split_model = _split_model(scenario, files, model, blocks, spec)
-    if testing:
-        split_model.evaluation_blocks = list(with_model_hooks(model, testing).values())
+    if evaluation_blocks:
+        split_model.evaluation_blocks = list(with_model_hooks(model, evaluation_blocks).values())
     return split_model
 
 
 def rebuild_network(
     scenario: Scenario, files: UserFiles, task: Task, spec: ModelSpec
 ) -> SplitModel:
-    """The network that `spec` came from. The model is run on no samples."""
+    """Rebuild on a worker the split model that `spec` describes, without running any samples."""
     model, blocks = call_model_function(scenario, files, task)
     with files.wrap_user_errors("building the model"):
         for name, tensor in _lazy_tensors(model).items():
@@ -199,7 +202,7 @@ def _split_model(
     return SplitModel(model, blocks, build_loss(scenario, files), source, spec)
 
 
-def _is_chain(model: nn.Module) -> bool:
+def _is_sequential(model: nn.Module) -> bool:
     return getattr(model.forward, "__func__", None) is nn.Sequential.forward
 
 
@@ -227,10 +230,10 @@ def _check_state_has_a_block(
 
 
 def _check_batch(split_model: SplitModel, x: Tensor, y: Tensor, dataset: Dataset) -> None:
-    """Make sure that the model and the loss can train on such a batch, and find ignored labels."""
-    part = Stage(split_model)
-    part.adopt(split_model.initial)
-    output = part.forward(split_model.all_blocks, {"": x.clone()}, seed=0)
+    """Check that the model and the loss can train on this batch, and record the ignored labels."""
+    stage = Stage(split_model)
+    stage.adopt(split_model.initial)
+    output = stage.forward(split_model.all_blocks, {"": x.clone()}, seed=0)
     shape = tuple(output[""].shape) if "" in output else ()
     classes = dataset.classes
     if shape and shape[:-1] == y.shape:
@@ -256,18 +259,18 @@ def _check_batch(split_model: SplitModel, x: Tensor, y: Tensor, dataset: Dataset
 def takes_labels_as_given(split_model: SplitModel, renumbered: Dataset) -> bool:
     """Whether the model or the loss was written for the labels before they were renumbered.
 
-    The model then has an output for the highest label, or the loss ignores some label.
+    That is the case if the model has an output for the highest label, or the loss ignores a label.
     """
     assert renumbered.as_labelled is not None
-    (part := Stage(split_model)).adopt(split_model.initial)
+    (stage := Stage(split_model)).adopt(split_model.initial)
     x, _ = split_model.batch(renumbered.train, slice(2))
-    scores = part.forward(split_model.all_blocks, {"": x}, seed=0)[""]
+    scores = stage.forward(split_model.all_blocks, {"": x}, seed=0)[""]
     labels = np.union1d(renumbered.as_labelled.train.y, renumbered.train.y)
     ignores = set(ignored_labels(split_model.loss, labels, scores)) - {IGNORED}
     return bool(ignores) or scores.shape[-1] >= renumbered.as_labelled.classes
 
 
-def _unpacked(built: Any, name: str) -> tuple[nn.Module, dict[str, nn.Module] | None]:
+def _model_and_blocks(built: Any, name: str) -> tuple[nn.Module, dict[str, nn.Module] | None]:
     match built:
         case nn.Module():
             return built, None

@@ -20,6 +20,7 @@ _EXTRA_KEY = "_extra_state"
 
 
 def model_bytes(split_model: SplitModel, weights: Weights, owner: str) -> bytes:
+    """The contents of the file. `owner` is the id of the node whose model this is."""
     whole, tensors = split_model.initial | weights, split_model.state_dict(weights)
     metadata = {"format": "pt", "owner": owner}
     if others := {name: whole[name] for name in split_model.outside_state_dict}:
@@ -31,7 +32,7 @@ def model_bytes(split_model: SplitModel, weights: Weights, owner: str) -> bytes:
 
 
 def read_weights(file: Path) -> Weights:
-    """Everything in it, by the names that a Network uses."""
+    """Every tensor and all other state in the file, under the names that a SplitModel uses."""
     return safetensors.torch.load_file(file) | _others(file)
 
 
@@ -40,7 +41,7 @@ def read_state_dict(file: Path) -> dict[str, Any]:
 
 
 def load_into(model: nn.Module, file: Path) -> None:
-    """Extra state that the file lacks keeps the value that the model was built with."""
+    """Load the file into `model`. Extra state that the file lacks keeps its initial value."""
     built = {name: v for name, v in model.state_dict().items() if name.endswith(_EXTRA_KEY)}
     state = model.state_dict()  # for its `_metadata`, which has each module's version
     state.clear()
@@ -55,6 +56,7 @@ def load_into(model: nn.Module, file: Path) -> None:
 
 
 def _others(file: Path) -> Weights:
+    """The state that is outside the `state_dict`, from the file's metadata."""
     with safe_open(file, "pt") as opened:
         text = (opened.metadata() or {}).get("state")
     if not text:

@@ -1,21 +1,25 @@
-"""What the controller finds out about a user's model on real samples.
+"""What the controller learns about a user's model by running it on real samples.
 
-Workers build the model from this, and so need no samples to do it.
+Workers rebuild the model from this, so they need no samples.
 """
 
 from pydantic import BaseModel
 
 
 class TraceSpec(BaseModel):
+    """How a traced model is cut into blocks."""
+
     opaque: list[str] = []
     """The submodules that are called as they are, and not traced through."""
     cuts: list[int] = []
-    """Positions among the traced steps."""
+    """Positions among the traced operations."""
     numbers: dict[str, bool] = {}
-    """The steps whose result crosses a cut and is no tensor. True for a `torch.Size`."""
+    """The operations whose non-tensor result crosses a cut. True for a `torch.Size`."""
 
 
 class ModelSpec(BaseModel):
+    """Everything that a worker needs, besides the scenario, to rebuild the split model."""
+
     lazy_shapes: dict[str, list[int]] = {}
     attributes: dict[str, list[str]] = {}
     """By module: the attributes that carry over from one training pass to the next."""

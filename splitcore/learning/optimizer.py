@@ -11,7 +11,8 @@ from splitcore.learning.split_model import STATE_MARK, Weights
 
 
 def fresh_state(weights: Weights, names: Iterable[str], train: TrainConfig) -> Weights:
-    """The optimizer's state before its first step. It takes no memory until it is stepped."""
+    """The optimizer's initial state, as broadcast zeros that take no memory until the first
+    step."""
     state = {}
     for name in names:
         for slot in train.state_slots:
@@ -22,9 +23,9 @@ def fresh_state(weights: Weights, names: Iterable[str], train: TrainConfig) -> W
 
 
 def optimizer_step(weights: Weights, gradients: Weights, train: TrainConfig, lr: float) -> Weights:
-    """New values and state for the weights that have a gradient. The old tensors may be shared.
+    """Return new values and optimizer state for the weights that have a gradient.
 
-    The gradients are used up.
+    `weights` is left unchanged, so its tensors may be shared. `gradients` may be overwritten.
     """
     if not (train.state_slots or train.weight_decay):
         return {
@@ -34,15 +35,15 @@ def optimizer_step(weights: Weights, gradients: Weights, train: TrainConfig, lr:
     old = fresh | weights
     new = {name: old[name].detach().clone() for name in (*gradients, *fresh)}
 
-    def each(slot: str) -> list[torch.Tensor]:
+    def state_tensors(slot: str) -> list[torch.Tensor]:
         return [new[name + STATE_MARK + slot] for name in gradients]
 
-    values, slopes = [new[name] for name in gradients], list(gradients.values())
+    values, grads = [new[name] for name in gradients], list(gradients.values())
     if train.optimizer == "sgd":
         sgd(
             values,
-            slopes,
-            [*each("momentum_buffer")] if train.momentum else [],
+            grads,
+            [*state_tensors("momentum_buffer")] if train.momentum else [],
             lr=lr,
             momentum=train.momentum,
             weight_decay=train.weight_decay,
@@ -54,11 +55,11 @@ def optimizer_step(weights: Weights, gradients: Weights, train: TrainConfig, lr:
     else:
         adam(
             values,
-            slopes,
-            each("exp_avg"),
-            each("exp_avg_sq"),
+            grads,
+            state_tensors("exp_avg"),
+            state_tensors("exp_avg_sq"),
             [],
-            each("step"),
+            state_tensors("step"),
             lr=lr,
             beta1=train.betas[0],
             beta2=train.betas[1],

@@ -1,9 +1,10 @@
-"""A model as a chain of blocks that compute on whichever weights they are handed.
+"""A model as a sequence of blocks, which compute with the weights that the caller passes in.
 
-Weights live outside the modules, in dicts under their `state_dict` names, and a step makes new
-tensors. So many devices can share one copy, and dropping a late device's work is dropping a dict.
-Optimizer state lives in the same dicts, as NAME#SLOT, and so goes wherever its weight goes. So does
-a module's other state: buffers outside its `state_dict`, extra state, and attributes that change.
+Weights are kept outside the modules, in dicts keyed by their `state_dict` names, and an optimizer
+step creates new tensors. So many devices can share one copy, and a late device's work is discarded
+by dropping its dict. The same dicts hold optimizer state, as NAME#SLOT, and each module's other
+state (buffers outside its `state_dict`, extra state, and attributes that change), so both move
+between nodes with the weights.
 """
 
 import functools
@@ -31,18 +32,19 @@ from splitcore.schedule.schemes import Blocks
 
 Weights = dict[str, Tensor]
 Value = Tensor | tuple[Tensor, ...]
-"""What one block hands to the next."""
+"""A block's output, which is the next block's input."""
 
 STATE_MARK = "#"
 
 _SMALL_BUFFER_BYTES = 4096
-"""A larger buffer outside the `state_dict` travels only if it was seen to change."""
+"""A larger buffer outside the `state_dict` is sent between nodes only if training changes it."""
 
-_Slot = tuple[Any, str, str]
+_Binding = tuple[Any, str, str]
 """A module's table of parameters or buffers, a key in it, and the weight that belongs there."""
 
 
 def without_state(weights: Weights) -> Weights:
+    """The weights without their optimizer state."""
     return {name: tensor for name, tensor in weights.items() if STATE_MARK not in name}
 
 
@@ -51,12 +53,15 @@ def precision_of(model: nn.Module) -> torch.dtype:
 
 
 def scores_of(output: Any) -> Any:
-    """Hugging Face's models wrap theirs."""
+    """The logits in a model's output. Hugging Face models wrap them in an object."""
     return getattr(output, "logits", output)
 
 
 class SplitModel:
-    """Not for use from two threads at once: the modules and torch's generator are shared."""
+    """A model, its blocks (numbered from 1), its loss and its initial weights.
+
+    Not thread-safe: the modules and torch's generator are shared.
+    """
 
     def __init__(
         self,
@@ -70,7 +75,7 @@ class SplitModel:
         self.spec = spec or ModelSpec(ignored_labels=[IGNORED])
         self.blocks, self.block_names = list(blocks.values()), list(blocks)
         self.evaluation_blocks = self.blocks
-        """They differ for a traced model, whose blocks hold the mode that they were traced in."""
+        """A traced model has separate ones, because a trace fixes training or evaluation mode."""
         self.all_blocks: Blocks = tuple(range(1, len(blocks) + 1))
         self.source = source
         """Changes whenever the code or the options that built the model do."""
@@ -85,24 +90,24 @@ class SplitModel:
                 state[name], first_name[id(buffer)] = buffer, name
         self.initial: Weights = {name: state[name].detach() for name in first_name.values()}
         self.trainable = {name for name in self.initial if state[name].requires_grad}
-        self._first_name, self._state_slots = first_name, _state_slots(model, self.spec)
-        for table, key, name in (*slots for slots in self._state_slots.values()):
+        self._first_name, self._state_bindings = first_name, _state_bindings(model, self.spec)
+        for table, key, name in (*bindings for bindings in self._state_bindings.values()):
             self.initial[name] = table[key]
         self.outside_state_dict = [name for name in self.initial if name not in self._aliases]
         parameters = {n: state[n] for n in self.initial if isinstance(state.get(n), nn.Parameter)}
         self.buffers = self.initial.keys() - parameters.keys()
         self._originals = parameters if _runs_user_code(model, *self.blocks) else {}
-        """A user's code may have hooks on these, or references to them."""
+        """The module's own parameters, if user code may have hooks on them or refer to them."""
         self.rewritable = self._originals.keys() & {*self.trainable, *self.spec.written}
         """The parameters that a forward pass may change, as a constraint does."""
-        self._slots = [self._slots_of(block) for block in self.blocks]
-        self._model_slots = self._slots_of(model)
+        self._bindings = [self._bindings_of(block) for block in self.blocks]
+        self._model_bindings = self._bindings_of(model)
         self._name_sets = functools.cache(lambda blocks: frozenset(self.names(blocks)))
         self._precision = precision_of(model)
 
     def names(self, blocks: Iterable[int]) -> list[str]:
-        """The weights of these blocks. Tied weights go by their first name."""
-        return list({name: None for block in blocks for _, _, name in self._slots[block - 1]})
+        """The names of these blocks' weights. Tied weights are listed under their first name."""
+        return list({name: None for block in blocks for _, _, name in self._bindings[block - 1]})
 
     def select(self, weights: Weights, blocks: Iterable[int]) -> Weights:
         """These blocks' weights, with any optimizer state that they have."""
@@ -110,7 +115,10 @@ class SplitModel:
         return {k: t for k, t in weights.items() if k.partition(STATE_MARK)[0] in wanted}
 
     def working_copy(self, weights: Weights, *, shared: bool = True) -> Weights:
-        """Tensors to train on, with the user's hooks. Shared `weights` stay unchanged."""
+        """Tensors to train on, with the user's hooks.
+
+        If `shared`, those that a forward pass may write to are cloned, so `weights` is unchanged.
+        """
         copies = {}
         for name, tensor in weights.items():
             written = shared and (name in self.buffers or name in self.rewritable)
@@ -122,66 +130,73 @@ class SplitModel:
 
     @contextmanager
     def using(self, blocks: Iterable[int], weights: Weights) -> Iterator[None]:
-        """Put weights in these blocks for a while. Buffers in `weights` change as the module's do.
+        """Temporarily bind `weights` to these blocks. Buffer updates are written to `weights`.
 
-        A backward pass needs this too, since a checkpointed block runs forward again in it.
+        A backward pass needs this too, since it reruns the forward pass of a checkpointed block.
         """
-        with self._bound([slot for block in blocks for slot in self._slots[block - 1]], weights):
+        with self._bind(
+            [binding for block in blocks for binding in self._bindings[block - 1]], weights
+        ):
             yield
 
     def forward(self, blocks: Sequence[int], weights: Weights, value: Value, seed: int) -> Value:
         for block in blocks:
             # Seeded by block, so that dropout draws the same wherever the cuts fall.
             self.processor.seed(seed + block)
-            with self._bound(self._slots[block - 1], weights), self.processor.stopwatch:
+            with self._bind(self._bindings[block - 1], weights), self.processor.stopwatch:
                 value = self.blocks[block - 1](value)
         return value
 
     def mass(self, labels: Tensor) -> float:
-        """What the loss's mean over these labels divides by. It is 0 if it ignores them all."""
+        """The denominator of the loss's mean over these labels, or 0 if all are ignored."""
         for ignored in self.spec.ignored_labels:
             labels = labels[labels != ignored]
         weights = class_weights(self.loss)
         return labels.numel() if weights is None else weights.cpu()[labels.cpu()].sum().item()
 
     def portions(self, labels: Sequence[Tensor]) -> list[float]:
-        """Each micro-batch's part in the mean over their batch."""
+        """Each micro-batch's fraction of the whole batch's mean loss, given their labels."""
         if len(labels) == 1:
             return [1]
-        masses = [self.mass(each) for each in labels]
-        return [mass / (sum(masses) or 1) for mass in masses]
+        denominators = [self.mass(micro_batch) for micro_batch in labels]
+        return [count / (sum(denominators) or 1) for count in denominators]
 
-    def part_of_loss(self, scores: Any, labels: Tensor, portion: float) -> Tensor:
-        if not portion:  # every label is ignored, and their mean is not a number
+    def part_of_loss(self, scores: Any, labels: Tensor, loss_fraction: float) -> Tensor:
+        """A micro-batch's mean loss, scaled by its fraction of the whole batch's."""
+        if not loss_fraction:  # every label is ignored, and their mean is not a number
             return torch.sum(scores) * 0
-        return self.loss(scores, labels) if portion == 1 else self.loss(scores, labels) * portion
+        return (
+            self.loss(scores, labels)
+            if loss_fraction == 1
+            else self.loss(scores, labels) * loss_fraction
+        )
 
     @contextmanager
     def testing(self, weights: Weights) -> Iterator[None]:
-        """For `predict`. The model is in evaluation mode, on a copy of whatever it could change."""
+        """Bind a copy of `weights` in evaluation mode, for `predict` and `predict_split`."""
         models = self.model, *self.blocks, *self.evaluation_blocks
-        slots = [slot for each in models for slot in self._slots_of(each)]
-        slots = list({(id(slot[0]), slot[1]): slot for slot in slots}.values())
+        bindings = [binding for model in models for binding in self._bindings_of(model)]
+        bindings = list({(id(binding[0]), binding[1]): binding for binding in bindings}.values())
         copies = self.working_copy(self.initial | weights)
-        with self._bound(slots, copies), evaluating(*models), torch.no_grad():
+        with self._bind(bindings, copies), evaluating(*models), torch.no_grad():
             yield
 
     def predict(self, samples: Tensor, seed: int) -> Any:
-        """The scores of the model as its author wrote it."""
+        """The scores of the original, uncut model."""
         self.processor.seed(seed)
         return scores_of(self.model(samples))
 
     def predict_split(
-        self, value: Value, cut: int, veil: Callable[[Value], Value], seed: int
+        self, value: Value, cut: int, protect: Callable[[Value], Value], seed: int
     ) -> Any:
-        """The same by its blocks, with what leaves the head veiled as it was in training."""
+        """The scores of the blocks, with `protect` applied after block `cut` as in training."""
         for number, block in enumerate(self.evaluation_blocks, 1):
             self.processor.seed(seed + number)
-            value = veil(block(value)) if number == cut else block(value)
+            value = protect(block(value)) if number == cut else block(value)
         return scores_of(value)
 
     def move_to(self, processor: ComputeDevice) -> None:
-        """Compute there from now on."""
+        """Move the modules, the loss and the initial weights to this CPU or GPU."""
         self.processor = processor
         for module in self.model, *self.blocks, module_of(self.loss):
             if module is not None:
@@ -189,12 +204,12 @@ class SplitModel:
         self.initial = {name: t.to(processor.device) for name, t in self.initial.items()}
 
     def forget_initial(self) -> None:
-        """Keep only the shapes. A worker is sent the weights that it needs."""
+        """Free the initial weights and keep their shapes. A worker receives the ones it needs."""
         self.initial = {name: t.to("meta") for name, t in self.initial.items()}
         for original in self._originals.values():
             original.data = original.new_empty(0)
-        for slots in self._model_slots, *self._slots:
-            for table, key, name in slots:
+        for bindings in self._model_bindings, *self._bindings:
+            for table, key, name in bindings:
                 if not is_encoded(name):
                     table[key] = self.initial[name]
 
@@ -208,10 +223,10 @@ class SplitModel:
         return self.fitted(x), self.fitted(y)
 
     def fitted(self, data: Tensor) -> Tensor:
-        """Floats take the model's precision, so numpy's float64 suits it."""
+        """Move `data` to the compute device, and cast floats to the model's precision."""
         return data.to(self.processor.device, self._precision if data.is_floating_point() else None)
 
-    def _slots_of(self, block: nn.Module) -> list[_Slot]:
+    def _bindings_of(self, block: nn.Module) -> list[_Binding]:
         tensors = [
             (table, key, self._first_name[id(tensor)])
             for module in block.modules()
@@ -219,29 +234,30 @@ class SplitModel:
             for key, tensor in table.items()
             if id(tensor) in self._first_name
         ]
-        return [*tensors, *(*self._state_slots.get(module, ()) for module in block.modules())]
+        return [*tensors, *(*self._state_bindings.get(module, ()) for module in block.modules())]
 
     @contextmanager
-    def _bound(self, slots: list[_Slot], weights: Weights) -> Iterator[None]:
-        own = [table[key] for table, key, _ in slots]
-        for table, key, name in slots:
+    def _bind(self, bindings: list[_Binding], weights: Weights) -> Iterator[None]:
+        own = [table[key] for table, key, _ in bindings]
+        for table, key, name in bindings:
             table[key] = weights[name]
         try:
             with ExitStack() as stack:
                 for name in (
-                    self._originals and {name for *_, name in slots} & self._originals.keys()
+                    self._originals and {name for *_, name in bindings} & self._originals.keys()
                 ):
-                    stack.enter_context(_standing_for(self._originals[name], weights[name]))
+                    stack.enter_context(_aliasing(self._originals[name], weights[name]))
                 yield
-            weights.update((name, table[key]) for table, key, name in slots)
+            weights.update((name, table[key]) for table, key, name in bindings)
         finally:
-            for (table, key, _), tensor in zip(slots, own, strict=True):
+            for (table, key, _), tensor in zip(bindings, own, strict=True):
                 table[key] = tensor
 
 
 @contextmanager
-def _standing_for(original: Tensor, weight: Tensor) -> Iterator[None]:
-    """Code that kept a reference to the original parameter reads, writes and trains `weight`."""
+def _aliasing(original: Tensor, weight: Tensor) -> Iterator[None]:
+    """Temporarily make `original` an alias of `weight`, for user code that kept a reference to
+    it."""
     own, given = original.data, weight.data
     original.data = given
     try:
@@ -264,7 +280,7 @@ def _copy_hooks(original: Any, copy: Any) -> None:
 
 
 def _runs_user_code(*models: nn.Module) -> bool:
-    """Whether anything but torch's plain layers and the built-in models' own runs in a pass."""
+    """Whether a pass runs any code besides torch's standard layers and the built-in models."""
     return any(
         not type(module).__module__.startswith(("torch.nn.modules", "splitcore.learning.models"))
         or "forward" in vars(module)
@@ -276,8 +292,8 @@ def _runs_user_code(*models: nn.Module) -> bool:
     )
 
 
-def _state_slots(model: nn.Module, spec: ModelSpec) -> dict[nn.Module, list[_Slot]]:
-    slots: dict[nn.Module, list[_Slot]] = {}
+def _state_bindings(model: nn.Module, spec: ModelSpec) -> dict[nn.Module, list[_Binding]]:
+    bindings: dict[nn.Module, list[_Binding]] = {}
     for path, module in model.named_modules():
         table, keys = StateTable(module, spec.attributes.get(path, ())), []
         if has_extra_state(module):
@@ -285,5 +301,5 @@ def _state_slots(model: nn.Module, spec: ModelSpec) -> dict[nn.Module, list[_Slo
                 table[EXTRA_STATE]
                 keys.append(EXTRA_STATE)
         if keys := keys + [ATTRIBUTES] * (path in spec.attributes):
-            slots[module] = [(table, key, qualified(path, key)) for key in keys]
-    return slots
+            bindings[module] = [(table, key, qualified(path, key)) for key in keys]
+    return bindings

@@ -1,7 +1,7 @@
-"""One node's part of one device's model, for the length of a round.
+"""A stage: the blocks of one device's model that one node trains during a round.
 
-Between nodes, a value is a dict of tensors. Cutting the graph loses nothing: the receiver treats
-what arrives as leaves, and the gradients of those leaves resume the sender's backward pass.
+Activations cross a cut as a dict of tensors. The receiver treats them as autograd leaves, and their
+gradients resume the sender's backward pass, so the result equals that of the uncut model.
 """
 
 from collections import deque
@@ -19,27 +19,28 @@ from splitcore.seeds import backward_seed
 Tensors = dict[str, Tensor]
 
 LABELS = "labels"
-"""Their name beside the activations, in a scheme that sends them."""
+"""The key of the labels among the activations, in a scheme that sends them."""
 PORTION = "portion"
-"""Beside a micro-batch's labels: its part in the whole batch's loss."""
+"""The key, sent with a micro-batch's labels, of its fraction of the whole batch's loss."""
 
 
 def named(value: Value) -> Tensors:
+    """A block's output as a dict: "" for a single tensor, and "0", "1", ... for a tuple."""
     if isinstance(value, tuple | list):
         return {str(position): tensor for position, tensor in enumerate(value)}
     return {"": value}
 
 
-def _entering(inputs: Tensors) -> Value:
+def _block_input(inputs: Tensors) -> Value:
     # Copies, because a block may open with an in-place operation, which a leaf does not allow.
     copies = [tensor.clone() if tensor.requires_grad else tensor for tensor in inputs.values()]
     return copies[0] if "" in inputs else tuple(copies)
 
 
-class _Resumed(torch.autograd.Function):
-    """A scalar whose backward pass hands these gradients to the outputs that it was made from.
+class _InjectGradients(torch.autograd.Function):
+    """A scalar whose backward pass feeds the given gradients into `outputs`.
 
-    Giving them to `backward` itself would import sympy, at a second and 40 MB for each worker.
+    Passing them to `backward` directly would import sympy, which costs each worker 1 s and 40 MB.
     """
 
     @staticmethod
@@ -53,8 +54,11 @@ class _Resumed(torch.autograd.Function):
 
 
 class Stage:
-    """It runs the processor's stopwatch during what a plain training loop would compute too, and
-    not during the copying and bookkeeping around that."""
+    """One node's weights, gradients and unfinished forward passes for one device's model.
+
+    The stopwatch runs only during work that an ordinary training loop would also do, and not during
+    copying and bookkeeping.
+    """
 
     def __init__(self, split_model: SplitModel) -> None:
         self._split_model, self._stopwatch = split_model, split_model.processor.stopwatch
@@ -67,7 +71,7 @@ class Stage:
         return {name: tensor.detach() for name, tensor in self._weights.items()}
 
     def adopt(self, weights: Weights) -> None:
-        """Start from these weights, and leave them unchanged."""
+        """Train from these weights. The caller's tensors are left unchanged."""
         self._weights |= self._split_model.working_copy(weights)
 
     def forward(
@@ -77,73 +81,86 @@ class Stage:
         seed: int,
         then: Callable[[Tensors], Tensors] = dict,
     ) -> Tensors:
-        value = self._split_model.forward(blocks, self._weights, _entering(inputs), seed)
+        """Run `blocks`, apply `then` to their output, and keep the graph for `backward`."""
+        value = self._split_model.forward(blocks, self._weights, _block_input(inputs), seed)
         with self._stopwatch:
             outputs = then(named(value))
         self._open_passes.append((blocks, inputs, outputs, seed))
         return outputs
 
     def backward(self, output_gradients: Tensors) -> Tensors:
-        """Finish the oldest forward pass, and return the gradients of its inputs."""
+        """Backpropagate the oldest unfinished forward pass. Return its inputs' gradients."""
         blocks, inputs, outputs, seed = self._open_passes.popleft()
         roots = [outputs[name] for name in output_gradients]
-        return self._differentiate(blocks, inputs, roots, list(output_gradients.values()), seed)
+        return self._backpropagate(blocks, inputs, roots, list(output_gradients.values()), seed)
 
     def learn(
-        self, blocks: Sequence[int], inputs: Tensors, labels: Tensor, seed: int, portion: float = 1
+        self,
+        blocks: Sequence[int],
+        inputs: Tensors,
+        labels: Tensor,
+        seed: int,
+        loss_fraction: float = 1,
     ) -> tuple[Tensors, float | None]:
-        """Run the model's last blocks both ways. Returns the inputs' gradients and the loss.
+        """Run the last blocks forward and backward. Return the inputs' gradients and the loss.
 
-        There is no loss, and the gradients are zero, if every label is ignored.
+        If every label is ignored, the loss is None and the gradients are zero.
         """
-        portion = portion if self._split_model.mass(labels) else 0
-        scores = self._split_model.forward(blocks, self._weights, _entering(inputs), seed)
+        loss_fraction = loss_fraction if self._split_model.mass(labels) else 0
+        scores = self._split_model.forward(blocks, self._weights, _block_input(inputs), seed)
         with self._stopwatch:
-            loss = self._split_model.part_of_loss(scores, labels, portion)
-        gradients = self._differentiate(blocks, inputs, [loss], None, seed)
-        return gradients, loss.item() if portion else None
+            loss = self._split_model.part_of_loss(scores, labels, loss_fraction)
+        gradients = self._backpropagate(blocks, inputs, [loss], None, seed)
+        return gradients, loss.item() if loss_fraction else None
 
     def take_gradients(self) -> Weights:
-        """The sums so far, each in memory of its own, which a step may overwrite."""
+        """Return and reset the accumulated gradients. None shares memory, so each is writable."""
         gradients, self._gradients = self._gradients, {}
         return gradients
 
     def step(self, train: TrainConfig, lr: float) -> None:
+        """Take one optimizer step on the accumulated gradients."""
         with self._stopwatch:
             weights = optimizer_step(self._weights, self.take_gradients(), train, lr)
         self._weights |= self._split_model.working_copy(weights, shared=False)
 
-    def _differentiate(
+    def _backpropagate(
         self,
         blocks: Sequence[int],
         inputs: Tensors,
         roots: list[Tensor],
-        given: list[Tensor] | None,
+        root_gradients: list[Tensor] | None,
         seed: int,
     ) -> Tensors:
         if not any(root.requires_grad for root in roots):
             return {}
-        resumed: Any = _Resumed.apply
-        start = roots if given is None else resumed(given, *roots)
+        inject: Any = _InjectGradients.apply
+        start = roots if root_gradients is None else inject(root_gradients, *roots)
         self._split_model.processor.seed(backward_seed(seed, max(blocks, default=0)))
         with self._split_model.using(blocks, self._weights), self._stopwatch:
             torch.autograd.backward(start)
         gradients = {name: t.grad for name, t in inputs.items() if t.grad is not None}
-        self._add_up({gradient.untyped_storage().data_ptr() for gradient in gradients.values()})
+        self._accumulate_gradients(
+            {gradient.untyped_storage().data_ptr() for gradient in gradients.values()}
+        )
         return gradients
 
-    def _add_up(self, taken: set[int]) -> None:
-        """Autograd can hand out views, of an input's gradient or of another weight's."""
+    def _accumulate_gradients(self, taken: set[int]) -> None:
+        """Add each weight's gradient to its sum.
+
+        Autograd may return a view of an input's or another weight's gradient. So a gradient whose
+        storage address is in `taken` is cloned.
+        """
         for name, weight in self._weights.items():
             if (gradient := weight.grad) is None:
                 continue
             weight.grad = None
             if gradient.is_sparse:  # from an embedding; neither a mean nor Adam takes one
                 gradient = gradient.to_dense()
-            memory = gradient.untyped_storage().data_ptr()
+            address = gradient.untyped_storage().data_ptr()
             if name in self._gradients:
                 with self._stopwatch:
                     self._gradients[name] += gradient
             else:
-                self._gradients[name] = gradient.clone() if memory in taken else gradient
-                taken.add(memory)
+                self._gradients[name] = gradient.clone() if address in taken else gradient
+                taken.add(address)

@@ -1,1 +1,1 @@
-"""Measuring a model block by block, and the host that it runs on."""
+"""Measuring the cost of each block of a model, and the speed of the host."""

@@ -1,6 +1,6 @@
 """Counting each block's operators and memory, on two tiny batches.
 
-Every count is affine in the batch size, so those two give it for any batch.
+Every count is affine in the batch size, so two sizes determine it for all.
 """
 
 import bisect
@@ -20,9 +20,9 @@ from splitcore.profiling.operator_counts import OperatorCounter
 from splitcore.schedule.profile import Affine, OperatorCount
 
 SIZES = 2, 3
-"""BatchNorm cannot train on one sample."""
+"""The two batch sizes. BatchNorm cannot train on one sample."""
 _PEAK_SIZES = 1, 8, 64, 4096
-"""A block's peak moves with the batch size. The operators at which it lies for these are kept."""
+"""The operator at which memory peaks depends on the batch size. Keep the peaks at these sizes."""
 
 
 def count_blocks(split_model: SplitModel, x: Tensor, y: Tensor | None) -> list[dict[str, Any]]:
@@ -33,12 +33,16 @@ def count_blocks(split_model: SplitModel, x: Tensor, y: Tensor | None) -> list[d
         block: dict[str, Any] = {
             key: large[key] / SIZES[1] for key in ("output_bytes", "gradient_bytes")
         }
-        for way in "forward", "backward":
-            block[f"{way}_operators"] = {
-                kind: OperatorCount(*map(_affine, small[way].get(kind, count), count, strict=True))
-                for kind, count in large[way].items()
+        for direction in "forward", "backward":
+            block[f"{direction}_operators"] = {
+                kind: OperatorCount(
+                    *map(_affine, small[direction].get(kind, count), count, strict=True)
+                )
+                for kind, count in large[direction].items()
             }
-            block[f"{way}_flops"] = sum(count[1] for count in large[way].values()) / SIZES[1]
+            block[f"{direction}_flops"] = (
+                sum(count[1] for count in large[direction].values()) / SIZES[1]
+            )
         block["saved_bytes"] = _affine(small["saved"], large["saved"])
         block["temporary_bytes"] = _peaks(small["temporary"], large["temporary"])
         blocks.append(block)
@@ -46,6 +50,7 @@ def count_blocks(split_model: SplitModel, x: Tensor, y: Tensor | None) -> list[d
 
 
 def _affine(small: float, large: float) -> Affine:
+    """The line through the counts at the two SIZES."""
     slope = float(large - small) / (SIZES[1] - SIZES[0])
     return Affine(float(small) - SIZES[0] * slope, slope)
 
@@ -58,29 +63,30 @@ def _peaks(small: Sequence[float], large: Sequence[float]) -> list[Affine]:
 
 
 class _Position:
-    """Says which block, and which direction, the running operator belongs to."""
+    """A callable that returns the direction and the block of the operator now running."""
 
     def __init__(self) -> None:
         self._first_nodes: list[int] = []
         """By block: the sequence number of the first autograd node that it made."""
         self._now = "forward", 0
 
-    def begin(self, way: str, block: int) -> None:
-        self._now = way, block
-        if way == "forward":
+    def begin(self, direction: str, block: int) -> None:
+        self._now = direction, block
+        if direction == "forward":
             self._first_nodes.append(torch.autograd._get_sequence_nr())  # type: ignore[attr-defined]
 
     def __call__(self) -> tuple[str, int]:
         node: Any = torch._C._current_autograd_node()
         if node is not None and not node.name().endswith("AccumulateGrad"):
-            # A node that a checkpointed block makes anew has a later number than the block's own.
+            # A node recreated by a checkpointed block has a higher number than the block's own
+            # nodes.
             block = bisect.bisect_right(self._first_nodes, node._sequence_nr())
             self._now = "backward", max(min(block, self._now[1]), 1)
         return self._now
 
 
 def _count(split_model: SplitModel, x: Tensor, y: Tensor | None) -> list[dict[str, Any]]:
-    """One unbroken pass, as in a plain loop, so that each tensor is freed when it would be."""
+    """Count in one uncut training pass, so that tensors are freed as in an ordinary loop."""
     weights = split_model.working_copy(split_model.initial)
     position, blocks = _Position(), list[dict[str, Any]]()
     counter, tracker = OperatorCounter(position), LiveTensors(position)
@@ -103,10 +109,12 @@ def _count(split_model: SplitModel, x: Tensor, y: Tensor | None) -> list[dict[st
     gradients = _alive_bytes(tracker, "backward", len(blocks))
     later_gradients, saved_so_far = gradients.sum() - gradients.cumsum(), saved.cumsum()
     for block, counts in enumerate(blocks, 1):
-        counts |= {way: counter.counts[way, block] for way in ("forward", "backward")}
+        counts |= {
+            direction: counter.counts[direction, block] for direction in ("forward", "backward")
+        }
         counts |= {"saved": saved[block - 1], "temporary": [0.0]}
-    for (way, block), total in tracker.history:
-        held = saved_so_far[block - 1] + (way == "backward") * later_gradients[block - 1]
+    for (direction, block), total in tracker.history:
+        held = saved_so_far[block - 1] + (direction == "backward") * later_gradients[block - 1]
         blocks[block - 1]["temporary"].append(total - held)
     return blocks
 
@@ -121,9 +129,9 @@ def _sizes(value: Value, block: int) -> dict[str, Any]:
     }
 
 
-def _alive_bytes(tracker: LiveTensors, way: str, length: int) -> Floats:
-    """By block: of the tensors that it allocated in that direction."""
+def _alive_bytes(tracker: LiveTensors, direction: str, length: int) -> Floats:
+    """For each block, the live bytes that it allocated in this direction."""
     sizes = np.zeros(length)
-    for (allocated_way, block), size in tracker.alive.values():
-        sizes[block - 1] += size * (allocated_way == way)
+    for (allocated_in, block), size in tracker.alive.values():
+        sizes[block - 1] += size * (allocated_in == direction)
     return sizes

@@ -11,7 +11,7 @@ from splitcore.learning.stage import Stage, Tensors
 
 
 class BlockPass(NamedTuple):
-    """One block's share of the pass. The last block's times include the loss."""
+    """One block's times, output and output gradients. The last block's times include the loss."""
 
     forward_s: float
     backward_s: float
@@ -25,8 +25,8 @@ def run_blocks(
     y: Tensor | None,
     before_each: Callable[[], None] = lambda: None,
 ) -> list[BlockPass]:
-    """With no labels there is no loss."""
-    parts, forward, outputs = [], [], []
+    """Run each block forward and backward. If `y` is None, no loss is computed."""
+    stages, forward, outputs = [], [], []
     value, last = {"": x.clone()}, split_model.all_blocks[-1]
     (read := split_model.processor.stopwatch.take)()
 
@@ -36,10 +36,10 @@ def run_blocks(
         return scores if y is None else {"": split_model.loss(given, y)}
 
     for block in split_model.all_blocks:
-        parts.append(part := Stage(split_model))
-        part.adopt(split_model.select(split_model.initial, [block]))
+        stages.append(stage := Stage(split_model))
+        stage.adopt(split_model.select(split_model.initial, [block]))
         before_each()
-        value = part.forward([block], value, 0, with_loss if block == last else dict)
+        value = stage.forward([block], value, 0, with_loss if block == last else dict)
         forward.append(read())
         value = _leaves(value)
         if block != last:
@@ -47,9 +47,9 @@ def run_blocks(
 
     passes: list[BlockPass] = []
     gradients = {name: torch.ones_like(t) for name, t in value.items() if t.requires_grad}
-    for part, reading, output in reversed(list(zip(parts, forward, outputs, strict=True))):
+    for stage, reading, output in reversed(list(zip(stages, forward, outputs, strict=True))):
         before_each()
-        given, gradients = gradients, part.backward(gradients)
+        given, gradients = gradients, stage.backward(gradients)
         passes.append(BlockPass(reading, read(), output, given))
     return passes[::-1]
 

@@ -1,7 +1,7 @@
-"""Timing each block, the optimizer and the codecs on this host, as a node times its steps.
+"""Times each block, the optimizer and the codecs on this host, in the way a node times its steps.
 
-Results are *work*: seconds times the host's speed on the reference workload just then. The host's
-drift therefore cancels.
+Results are *work*, in FLOPs: seconds * the host's current FLOP/s on the reference workload. Drift
+in the host's speed therefore cancels.
 """
 
 import time
@@ -21,47 +21,47 @@ from splitcore.learning.stage import Stage, Tensors
 from splitcore.profiling.block_pass import run_blocks
 from splitcore.profiling.reference_workload import HostSpeed
 
-_LEAST_REPEATS, _MOST_REPEATS = 5, 40
-_LEAST_S, _ENOUGH_S = 0.1, 3.0
-"""CPU seconds for one measurement. Past the second, it stops short of the least repeats."""
+_MIN_REPEATS, _MAX_REPEATS = 5, 40
+_MIN_S, _ENOUGH_S = 0.1, 3.0
+"""CPU seconds per measurement. After _ENOUGH_S, it stops even with fewer than _MIN_REPEATS."""
 _EVICTED_BYTES = 4 * 2**20
 
 
 class BlockTimer:
-    """Each method returns work, with the blocks on the last axis."""
+    """Measures work in reference FLOPs. Results have the blocks on their last axis."""
 
     def __init__(self, split_model: SplitModel) -> None:
         self._split_model, self._stopwatch = split_model, split_model.processor.stopwatch
         self._host = HostSpeed(split_model.processor)
-        self._evicting = torch.zeros(_EVICTED_BYTES, dtype=torch.uint8)
+        self._eviction_buffer = torch.zeros(_EVICTED_BYTES, dtype=torch.uint8)
 
     def host_flops_per_s(self) -> Floats:
         return np.array(self._host.flops_per_s)
 
     def backward_call(self) -> Floats:
-        """Of a backward pass through nothing."""
+        """The fixed cost of calling `backward`, measured on an empty stage."""
 
         def measure() -> list[float]:
-            part, leaf = Stage(self._split_model), torch.zeros((), requires_grad=True)
-            part.forward([], {"": leaf}, seed=0)
-            self._as_between_steps()
+            stage, leaf = Stage(self._split_model), torch.zeros((), requires_grad=True)
+            stage.forward([], {"": leaf}, seed=0)
+            self._evict_caches()
             self._stopwatch.take()
-            part.backward({"": torch.ones(())})
+            stage.backward({"": torch.ones(())})
             return [self._stopwatch.take()]
 
         return self._median(measure)
 
     def passes(self, x: Tensor, y: Tensor | None) -> Floats:
-        """Forward, then backward."""
+        """Shape (2, blocks): the forward pass and the backward pass."""
 
         def measure() -> list[list[float]]:
-            passes = run_blocks(self._split_model, x, y, self._as_between_steps)
+            passes = run_blocks(self._split_model, x, y, self._evict_caches)
             return [[each.forward_s for each in passes], [each.backward_s for each in passes]]
 
-        return self._median(measure, least_s=_LEAST_S * (1 if len(x) <= 2 else 3))
+        return self._median(measure, min_s=_MIN_S * (1 if len(x) <= 2 else 3))
 
     def updates(self, train: TrainConfig) -> Floats:
-        """Adding a gradient to a sum, then the optimizer's step."""
+        """Shape (2, blocks): accumulating a gradient, and the optimizer step."""
 
         def measure(weights: Tensors) -> list[float]:
             gradients = {name: torch.full_like(t, 0.01) for name, t in weights.items()}
@@ -78,7 +78,7 @@ class BlockTimer:
     def tensor_coding(
         self, codec_set: CodecSet, tensor_kind: str, x: Tensor, y: Tensor | None
     ) -> Floats:
-        """Encoding, then decoding, each block's output or its gradient."""
+        """Shape (2, blocks): encoding and decoding each block's output or its gradient."""
         passes = run_blocks(self._split_model, x, y)
         sent = [
             each.output if tensor_kind == "activations" else each.output_gradients
@@ -93,7 +93,7 @@ class BlockTimer:
         return self._median(lambda: [measure(each) for each in sent]).T
 
     def update_coding(self, codec_set: CodecSet) -> Floats:
-        """Encoding, then decoding, a change in each block's weights."""
+        """Shape (2, blocks): encoding and decoding an update to each block's weights."""
         olds, names = self._trainable(), self._split_model.trainable
         news = [{name: t + 0.01 * torch.randn_like(t) for name, t in old.items()} for old in olds]
 
@@ -115,24 +115,24 @@ class BlockTimer:
         ]
 
     def _timed(self, work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-        self._as_between_steps()
+        self._evict_caches()
         self._stopwatch.take()
         with self._stopwatch:
             result = work(*arguments)
         return result, self._stopwatch.take()
 
-    def _as_between_steps(self) -> None:
-        """A node's steps are apart, so each finds its own data gone from the processor's cache."""
-        self._evicting.add_(1)
+    def _evict_caches(self) -> None:
+        """Evict data from the CPU cache, as happens between a node's steps in a run."""
+        self._eviction_buffer.add_(1)
         self._host.before_step()
 
-    def _median(self, measure: Callable[[], Any], least_s: float = _LEAST_S) -> Floats:
-        """The first repeat pays for first use, and is left out."""
+    def _median(self, measure: Callable[[], Any], min_s: float = _MIN_S) -> Floats:
+        """The median work over repeats of `measure`. The first repeat is a warm-up."""
         repeats: list[Floats] = []
         spent_s = 0.0
         while len(repeats) < 2 or (
-            len(repeats) < _MOST_REPEATS
-            and spent_s < (_ENOUGH_S if len(repeats) <= _LEAST_REPEATS else least_s)
+            len(repeats) < _MAX_REPEATS
+            and spent_s < (_ENOUGH_S if len(repeats) <= _MIN_REPEATS else min_s)
         ):
             began = time.thread_time()
             seconds = np.array(measure())

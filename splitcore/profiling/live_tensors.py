@@ -1,4 +1,4 @@
-"""Following how many bytes of tensors are alive while PyTorch runs."""
+"""Tracks the bytes of live tensors while PyTorch runs."""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -12,9 +12,9 @@ from splitcore.profiling.operator_counts import EagerDispatchMode
 
 
 class LiveTensors(EagerDispatchMode):
-    """Tracks the storages that operators allocate inside it. Older tensors are not counted.
+    """Tracks the storages that operators allocate inside this context, and no older ones.
 
-    `label` is a function that says what is running.
+    `label()` identifies what is running, such as a block and a direction.
     """
 
     def __init__(self, label: Callable[[], Any]) -> None:

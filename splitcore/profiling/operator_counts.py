@@ -21,7 +21,7 @@ from splitcore.config.hardware import OperatorKind
 _PRODUCTS = frozendict(
     mm=0, bmm=0, mv=0, dot=0, _int_mm=0, addmm=1, baddbmm=1, addbmm=1, addmv=1, _addmm_activation=1
 )
-"""The position of each one's first factor."""
+"""For each matrix product, the index of its first factor among the arguments."""
 _KINDS_BY_WORD: dict[OperatorKind, tuple[str, ...]] = {
     "random": ("bernoulli", "rand", "normal", "uniform", "dropout"),
     "norm": ("_norm",),
@@ -29,12 +29,12 @@ _KINDS_BY_WORD: dict[OperatorKind, tuple[str, ...]] = {
     "activation": ("gelu", "silu", "sigmoid", "tanh", "softmax", "exp", "erf", "mish", "softplus"),
     "reduction": ("sum", "mean", "var", "std", "amax", "amin"),
 }
-"""An operator is of the first kind that has a word of its name, or else is elementwise."""
+"""An operator has the first kind with a word that occurs in its name, or else is elementwise."""
 _FREE = "empty", "new_empty", "_unsafe_view", "detach", "_local_scalar_dense"
 
 
 class EagerDispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
-    """Sees each operator, without importing torch's compiler, which takes seconds."""
+    """A dispatch mode that avoids importing torch's compiler, which takes seconds."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -42,7 +42,7 @@ class EagerDispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
 
 class OperatorCounter(EagerDispatchMode):
-    """Counts what runs inside it, under whichever label the function gives at that moment."""
+    """Counts the operators run inside this context, grouped by the current value of `label()`."""
 
     def __init__(self, label: Callable[[], Hashable]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -80,9 +80,9 @@ def _classify(name: str, arguments: Sequence[Any], result: Any) -> tuple[Operato
         query, key, value = arguments[backward:][:3]
         flops = 2 * math.prod(query.shape[:-1]) * key.shape[-2] * (key.shape[-1] + value.shape[-1])
         return "attention", flops * (1 + backward)
-    for kind, words in (
-        _KINDS_BY_WORD.items() if "hard" not in name else ()
-    ):  # those are piecewise linear
+    if "hard" in name:  # hardtanh and its like are piecewise linear
+        return "elementwise", 0
+    for kind, words in _KINDS_BY_WORD.items():
         if any(word in name for word in words):
             return kind, 0
     return "elementwise", 0
@@ -96,7 +96,7 @@ def _convolution(output: Tensor, weight: Tensor, groups: int) -> tuple[OperatorK
 
 
 def _distinct_bytes(tensor: Tensor) -> int:
-    """A broadcast tensor has fewer than its shape says."""
+    """A tensor's bytes in memory, which for a broadcast tensor are fewer than its shape implies."""
     if tensor.layout != torch.strided:
         return 0
     sides = (side for side, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)

@@ -1,6 +1,6 @@
 """A model's profile: each block's operators, memory, outputs and weights, and its measured times.
 
-A timing differs from run to run, and a seeded run should not. So each one is kept in the user's
+Timings vary between measurements, but a seeded run must repeat. So each one is kept in the user's
 cache folder, under a key that has the model, the host and the libraries' versions.
 """
 
@@ -33,13 +33,13 @@ from splitcore.runtime.atomic_write import write_once
 from splitcore.schedule.cost_model import coding_operation
 from splitcore.schedule.profile import MAX_BLOCKS, Block, Profile, Timing
 
-_MOST_SIZES = 6
-"""Of the batch sizes that are timed. Others are interpolated."""
-_WAYS = "forward", "backward"
+_MAX_SIZES = 6
+"""At most this many batch sizes are timed. The others are interpolated."""
+_DIRECTIONS = "forward", "backward"
 
 
 def warm_up(split_model: SplitModel, x: Tensor) -> None:
-    """Pay every block's first-use costs now, so that no later cut pays them on the clock."""
+    """Run every block once, so that first-use costs are not charged to a timed step."""
     with restored(split_model.model, *split_model.blocks, tensors=False):
         run_blocks(split_model, x, None)
 
@@ -54,17 +54,13 @@ class Profiler:
             raise SplitbedError("model: it has no parameter to train")
         self._split_model, self._x, self._y = split_model, x, y
         self._identity = (
-            *(
-                repr(split_model.model),
-                split_model.block_names,
-                split_model.source,
-                sorted(split_model.trainable),
-            ),
+            *(repr(split_model.model), split_model.block_names, split_model.source),
+            sorted(split_model.trainable),
             *(x.shape[1:], x.dtype, y is None, torch.__version__, version("splitbed")),
         )
 
     def counted(self) -> Profile:
-        """With no times. It takes batches of two and three samples, whatever the run's are."""
+        """The profile without timings, counted on batches of two and three samples."""
         split_model, blocks, seen = self._split_model, [], set[str]()
         counts = self._cached("counts", lambda: count_blocks(split_model, *self._batch(SIZES[1])))
         shown = self._cached(
@@ -90,13 +86,13 @@ class Profiler:
             input_bytes=self._x[0].nbytes,
             label_bytes=8 if self._y is None else self._y[0].nbytes,
             value_bytes=precision_of(split_model.model).itemsize,
-            tied=_ties(split_model),
+            tied=_tied_blocks(split_model),
         )
 
     def timed(
         self, sizes: Collection[int], train: TrainConfig, codec_set: CodecSet | None = None
     ) -> Profile:
-        """With times at these batch sizes, for that optimizer and those codecs."""
+        """The profile with timings at these batch sizes, for this optimizer and these codecs."""
         timer, profile = BlockTimer(self._split_model), self.counted()
         speed = self._timed("speed", timer.host_flops_per_s, of_model=False).item()
         call = self._timed("call", timer.backward_call, of_model=False).item()
@@ -109,7 +105,11 @@ class Profiler:
         if codec_set:
             work |= self._coding_work(timer, codec_set, sizes)
 
-        per_sample = np.array([work[way].pop(sizes[-1]) for way in _WAYS]).T / speed / sizes[-1]
+        per_sample = (
+            np.array([work[direction].pop(sizes[-1]) for direction in _DIRECTIONS]).T
+            / speed
+            / sizes[-1]
+        )
         timing = Timing(
             host_flops_per_s=speed,
             batch_size=sizes[-1],
@@ -120,7 +120,9 @@ class Profiler:
                 if by_size
             },
         )
-        return profile.model_copy(update={"blocks": _timed(profile, per_sample), "timing": timing})
+        return profile.model_copy(
+            update={"blocks": _with_times(profile, per_sample), "timing": timing}
+        )
 
     def _coding_work(
         self, timer: BlockTimer, codec_set: CodecSet, sizes: list[int]
@@ -148,7 +150,8 @@ class Profiler:
         return np.array(self._cached(key, lambda: measure(*arguments).tolist(), of_model=of_model))
 
     def _cached(self, what: object, make: Callable[[], Any], *, of_model: bool = True) -> Any:
-        """Of several processes that make it at once, all take the first one's."""
+        """Return `make()`, cached on disk. Concurrent processes all use the first result
+        written."""
         key = repr((what, self._identity if of_model else self._identity[-2:]))
         file = cache.root() / "profiles" / hashlib.sha256(key.encode()).hexdigest()
         with suppress(OSError, ValueError):
@@ -163,22 +166,26 @@ class Profiler:
 
 
 def _spread(sizes: set[int]) -> list[int]:
+    """At most _MAX_SIZES of these sizes, evenly spaced by rank."""
     ordered = sorted(sizes)
-    places = np.linspace(0, len(ordered) - 1, min(len(ordered), _MOST_SIZES)).round()
+    places = np.linspace(0, len(ordered) - 1, min(len(ordered), _MAX_SIZES)).round()
     return [ordered[int(place)] for place in places]
 
 
-def _timed(profile: Profile, seconds: Floats) -> tuple[Block, ...]:
-    """`seconds` is by block and direction, for one sample.
+def _with_times(profile: Profile, seconds: Floats) -> tuple[Block, ...]:
+    """The blocks with their times. `seconds` is per sample, with shape (blocks, 2 directions).
 
-    A pass with no counted FLOPs, such as pooling alone, gets the FLOPs that its time is worth.
+    A pass with no counted FLOPs, such as pooling alone, gets its seconds * the model's mean FLOP/s.
     """
     flops = np.array([(block.forward_flops, block.backward_flops) for block in profile.blocks])
-    worth = np.round(seconds * flops.sum() / seconds[flops > 0].sum())
+    flops_from_time = np.round(seconds * flops.sum() / seconds[flops > 0].sum())
     return tuple(
         _with_flops(block, own).model_copy(update={"forward_s": forward, "backward_s": backward})
         for block, own, (forward, backward) in zip(
-            profile.blocks, np.where(flops, flops, worth).tolist(), seconds.tolist(), strict=True
+            profile.blocks,
+            np.where(flops, flops, flops_from_time).tolist(),
+            seconds.tolist(),
+            strict=True,
         )
     )
 
@@ -187,7 +194,8 @@ def _with_flops(block: Block, flops: list[float]) -> Block:
     return block.model_copy(update={"forward_flops": flops[0], "backward_flops": flops[1]})
 
 
-def _ties(split_model: SplitModel) -> tuple[tuple[int, ...], ...]:
+def _tied_blocks(split_model: SplitModel) -> tuple[tuple[int, ...], ...]:
+    """The groups of blocks that share a weight."""
     users: dict[str, list[int]] = {}
     for block in split_model.all_blocks:
         for name in split_model.names([block]):

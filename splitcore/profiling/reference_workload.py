@@ -1,4 +1,4 @@
-"""The reference workload, which a node's `speed` is stated on, and a host's speed on it.
+"""The reference workload, on which every node's `speed` is defined, and the host's speed on it.
 
 It is the same for every model: one SGD step of a tiny CNN, whose time is PyTorch's overhead, and
 three float32 matrix products, whose time is arithmetic. Changing it changes what every scenario's
@@ -16,17 +16,19 @@ from splitcore.learning.compute_device import ComputeDevice
 
 _SIDE, _PRODUCTS = 192, 3
 FLOPS = _PRODUCTS * 2 * _SIDE**3
-"""Of one run. The CNN's would add 0.4%."""
+"""FLOPs in one run. Counting the CNN's would add 0.4%."""
 
 _WINDOW = 5
-"""The readings that the speed is the median of."""
+"""The speed is the median of this many readings."""
 _COMPUTE_BETWEEN_S = 0.015
-"""A reading is due after this much computing..."""
+"""A new reading is due after this many seconds of computing."""
 _WALL_BETWEEN_S = 0.1
-"""...or this long by the wall."""
+"""A new reading is also due after this many seconds of wall-clock time."""
 
 
 class ReferenceWorkload:
+    """The fixed computation that measures a CPU's or GPU's speed."""
+
     def __init__(self, processor: ComputeDevice) -> None:
         draws = torch.Generator().manual_seed(0)
 
@@ -47,7 +49,7 @@ class ReferenceWorkload:
             torch.mm(self._left, self._right, out=self._product)
 
     def train(self) -> None:
-        """The weights stay as they are, so that every step is the same."""
+        """One SGD step whose result is discarded, so that every step is identical."""
         kernel, kernel_bias, dense, dense_bias = self._weights
         hidden = functional.conv2d(self._x, kernel, kernel_bias, padding=1).relu()
         scores = functional.linear(functional.max_pool2d(hidden, 2).flatten(1), dense, dense_bias)
@@ -59,7 +61,10 @@ class ReferenceWorkload:
 
 
 class HostSpeed:
-    """Follows this host's speed between one node's steps. It uses none of their timings."""
+    """Tracks the host's speed by running the reference workload between a node's steps.
+
+    The steps' own timings never enter the estimate.
+    """
 
     def __init__(self, processor: ComputeDevice) -> None:
         self._workload, self._stopwatch = ReferenceWorkload(processor), processor.stopwatch

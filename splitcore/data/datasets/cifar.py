@@ -20,6 +20,7 @@ from splitcore.errors import SplitbedError, one_line
 _BATCHES = *(f"data_batch_{number}" for number in range(1, 6)), "test_batch"
 _CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
 _PIXELS = 3 * 32 * 32
+_NUMPY_NAMES = "_reconstruct", "_frombuffer", "ndarray", "dtype"
 
 
 def find(path: Path) -> list[Path]:
@@ -77,12 +78,12 @@ def _batch(path: Path, content: bytes) -> Samples:
         return Samples(pixels.reshape(len(labels), 3, 32, 32), labels)
     except Exception as error:
         raise SplitbedError(
-            f"{path} is cut short or no CIFAR-10 batch: {one_line(error)}"
+            f"{path} is cut short or is not a CIFAR-10 batch: {one_line(error)}"
         ) from None
 
 
 class _Inert:
-    """Stands for an array or a dtype, and only remembers what it is given."""
+    """A stand-in for a NumPy array or dtype, which only stores its arguments."""
 
     def __init__(self, *given: Any) -> None:
         self._given = given
@@ -99,12 +100,7 @@ class _Inert:
 
 class _InertUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if module.startswith("numpy") and name in (
-            "_reconstruct",
-            "_frombuffer",
-            "ndarray",
-            "dtype",
-        ):
+        if module.startswith("numpy") and name in _NUMPY_NAMES:
             return _Inert
         if (module, name) == ("_codecs", "encode"):  # bytes, as Python 3 writes them for Python 2
             return lambda text, _: text.encode("latin-1")

@@ -4,7 +4,7 @@ from importlib.metadata import distribution
 
 import numpy as np
 
-from splitcore.data.dataset import Dataset, Samples, held_out
+from splitcore.data.dataset import Dataset, Samples, holdout_mask
 
 SIDE = 28
 
@@ -19,5 +19,5 @@ def load() -> Dataset:
     bilinear = np.stack([np.interp(centres, np.arange(8), row) for row in np.eye(8)])
     samples = Samples((bilinear.T @ small @ bilinear).astype(np.float32), labels)
 
-    test = held_out(labels)
+    test = holdout_mask(labels)
     return Dataset(samples.subset(~test), samples.subset(test))

@@ -10,7 +10,7 @@ import numpy as np
 
 from splitcore.data import image_io
 from splitcore.data.csv_table import column, from_header, read_rows
-from splitcore.data.dataset import Dataset, Samples, held_out
+from splitcore.data.dataset import Dataset, Samples, holdout_mask
 from splitcore.errors import SplitbedError
 
 CLASSES = "akiec", "bcc", "bkl", "df", "mel", "nv", "vasc"
@@ -20,16 +20,16 @@ _COLUMNS = ["image_id", "lesion_id", "dx"]
 
 
 def find(root: Path) -> list[Path]:
-    """The table, then the images. Kaggle has each image twice."""
+    """The metadata table, then the images. Kaggle's duplicate of each image is skipped."""
     files = image_io.files_below(root)
     table = next((f for name in _TABLES for f in files if f.name.lower() == name), None)
     if table is None:
         raise SplitbedError(f"data.path: there is no HAM10000_metadata.csv or .tab in {root}")
-    by_id = {file.stem.upper(): file for file in reversed(files) if image_io.is_picture(file)}
+    by_id = {file.stem.upper(): file for file in reversed(files) if image_io.is_image(file)}
     return [table, *(by_id[image] for image in sorted(by_id) if image.startswith("ISIC_"))]
 
 
-def read(files: Sequence[Path], side: int | None, say: Callable[[str], None]) -> Dataset:
+def read(files: Sequence[Path], side: int | None, on_progress: Callable[[str], None]) -> Dataset:
     table, rows = files[0], _rows(files[0])
     images = {file.stem.upper(): file for file in files[1:]}
     if not (used := sorted(rows.keys() & images.keys())):
@@ -42,10 +42,12 @@ def read(files: Sequence[Path], side: int | None, say: Callable[[str], None]) ->
     if unlisted := len(images) - len(used):
         notes.append(f"{unlisted:,} images have no row in {table.name}")
     labels = np.array([CLASSES.index(rows[image][1]) for image in used])
-    test = held_out(labels, np.unique([rows[image][0] for image in used], return_inverse=True)[1])
+    test = holdout_mask(
+        labels, np.unique([rows[image][0] for image in used], return_inverse=True)[1]
+    )
     if test.all():
         raise SplitbedError(f"{table}: too few lesions have an image to both train and test on")
-    samples = Samples(image_io.decode([images[i] for i in used], side or SIDE, say), labels)
+    samples = Samples(image_io.decode([images[i] for i in used], side or SIDE, on_progress), labels)
     return Dataset(samples.subset(~test), samples.subset(test), CLASSES, tuple(notes))
 
 

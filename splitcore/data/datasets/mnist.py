@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from splitcore.data.dataset import Array, Dataset, check_size, checked
+from splitcore.data.dataset import Array, Dataset, check_size, validated_dataset
 from splitcore.errors import SplitbedError
 
 FILES = (
@@ -22,7 +22,7 @@ _TORCHVISION = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST"}
 
 
 def find(path: Path, name: str) -> list[Path]:
-    """In the folder itself, or where torchvision leaves them below it."""
+    """The four files, in the folder itself or in torchvision's subfolders."""
     folders = path, path / "raw", path / _TORCHVISION[name] / "raw", path / name
     found = []
     for file in FILES:
@@ -36,7 +36,7 @@ def find(path: Path, name: str) -> list[Path]:
 
 def read(files: Sequence[Path]) -> Dataset:
     x_train, y_train, x_test, y_test = map(_array, files, (3, 1, 3, 1), strict=True)
-    return checked(files[0].parent, x_train[:, None], y_train, x_test[:, None], y_test)
+    return validated_dataset(files[0].parent, x_train[:, None], y_train, x_test[:, None], y_test)
 
 
 def _array(path: Path, dimensions: int) -> Array:
@@ -44,7 +44,7 @@ def _array(path: Path, dimensions: int) -> Array:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             magic, *shape = struct.unpack(f">{1 + dimensions}I", file.read(4 + 4 * dimensions))
             if magic != 0x800 + dimensions:
-                raise ValueError("it does not start as this IDX file should")
+                raise ValueError("its IDX magic number is wrong")
             check_size(path, size := math.prod(shape))
             if len(content := file.read(size + 1)) != size:
                 raise ValueError(f"its header states {size:,} bytes")

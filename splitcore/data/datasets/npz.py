@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from splitcore.data.dataset import Dataset, check_size, checked
+from splitcore.data.dataset import Dataset, check_size, validated_dataset
 from splitcore.errors import SplitbedError
 
 KEYS = ("x_train", "y_train", "x_test", "y_test")
@@ -24,4 +24,4 @@ def read(path: Path) -> Dataset:
             arrays = [file[key] for key in KEYS]
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise SplitbedError(f"{path} is not a readable .npz of numeric arrays: {error}") from None
-    return checked(path, *arrays)
+    return validated_dataset(path, *arrays)

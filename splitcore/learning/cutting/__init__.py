@@ -1,1 +1,1 @@
-"""Cutting a user's model into blocks, and checking that the blocks compute what it does."""
+"""Cutting a user's model into blocks, and checking that the blocks are equivalent to the model."""

@@ -1,7 +1,7 @@
-"""Proof that a chain of blocks is the model that it was cut from.
+"""Checks that a sequence of blocks computes the same as the model that it was cut from.
 
-A conversion that drops a mask or freezes a branch raises no error: it trains something else. So the
-blocks and the original run on the same samples, and must agree on outputs, gradients and buffers.
+A conversion that drops a mask or freezes a branch raises no error, but trains a different model. So
+the blocks and the model run on the same samples, and must agree on outputs, gradients and buffers.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,9 +27,9 @@ def check(model: nn.Module, blocks: Sequence[nn.Module], samples: Tensor) -> Non
         if stray := next((n for n, p in block.named_parameters() if id(p) not in own), None):
             raise SplitbedError(f"model: block {number}'s {stray} is no parameter of the model")
 
-    def chained(value: Value) -> Value:
+    def run_blocks(value: Value) -> Value:
         for block in blocks:
-            # A link delivers copies, so nothing that shared memory before it does after.
+            # Clone, as a network transfer does, so that no memory is shared across a cut.
             value = block(value.clone() if isinstance(value, Tensor) else tuple(map(_copy, value)))
         return value
 
@@ -38,7 +38,7 @@ def check(model: nn.Module, blocks: Sequence[nn.Module], samples: Tensor) -> Non
         with restored(model, *blocks):
             expected = _observe(model, lambda x: scores_of(model(x)), batch, seed)
         with restored(model, *blocks):
-            found = _observe(model, chained, batch, seed)
+            found = _observe(model, run_blocks, batch, seed)
         for what in expected | found:
             if not (what in expected and what in found and is_close(expected[what], found[what])):
                 raise SplitbedError(
@@ -56,6 +56,7 @@ def _copy(tensor: Tensor) -> Tensor:
 def _observe(
     model: nn.Module, run: Callable[[Tensor], Value], samples: Tensor, seed: int
 ) -> dict[str, Tensor]:
+    """Run a forward and a backward pass. Return outputs, buffers, weights and gradients."""
     seed_generators(seed)
     output = run(samples.clone())
     outputs = (output,) if isinstance(output, Tensor) else output

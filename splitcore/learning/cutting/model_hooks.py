@@ -1,4 +1,4 @@
-"""Hooks on the model itself. The model is never called in training, so its blocks run them."""
+"""Moves hooks on the whole model to its first and last blocks, since training calls only blocks."""
 
 from typing import Any
 
@@ -49,6 +49,9 @@ class _BeforeHooks(_Hooked):
 
 
 class _AbsentInput:
+    """Passed to a forward hook in place of the model's input, which the last block does not
+    have."""
+
     def __getitem__(self, _: object) -> None:
         raise SplitbedError(
             "model: a forward hook on the whole model reads its input, which the last block does "

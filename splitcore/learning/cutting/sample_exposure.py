@@ -1,7 +1,7 @@
-"""Which blocks' outputs still show the samples, so that no first cut may follow them.
+"""Finds the blocks whose output still exposes the raw samples. No first cut may follow those.
 
-The model runs twice, the second time with noise on the weights that mix features. An output that
-stays the same has been through no such layer: it is the samples reshaped, rescaled or augmented.
+The model runs twice, the second time with noise on the weights that mix features. An unchanged
+output has passed through no such layer, so it is only the samples reshaped, rescaled or augmented.
 """
 
 import torch
@@ -15,28 +15,40 @@ _MIXING = nn.Linear, nn.modules.conv._ConvNd, nn.Embedding, nn.EmbeddingBag, nn.
 
 
 def shows_samples(split_model: SplitModel, x: Tensor) -> list[bool]:
-    """By block."""
+    """For each block, whether its output exposes the samples `x`."""
     generator, noisy = torch.Generator().manual_seed(0), dict(split_model.initial)
     for name in _mixing_weights(split_model.model, x[0].numel()) & noisy.keys():
         noise = torch.randn(noisy[name].shape, generator=generator) * 0.02
         noisy[name] = noisy[name] + noise.to(noisy[name])
-    plain, changed = _outputs(split_model, split_model.initial, x), _outputs(split_model, noisy, x)
-    shown = []
-    for ones, others in zip(plain, changed, strict=True):
-        unmixed = [one for one, other in zip(ones, others, strict=False) if one.equal(other)]
-        shown.append(len(unmixed) == len(ones) or any(_is_as_rich(t, x) for t in unmixed))
-    if not all(shown):
-        # Past the first weighted layer, an output may be the same because it is saturated.
-        start = shown.index(False)
-        shown[start:] = [
-            flag and any(_is_as_rich(t, x) for t in ones)
-            for flag, ones in zip(shown[start:], plain[start:], strict=True)
+    original, perturbed = (
+        _outputs(split_model, split_model.initial, x),
+        _outputs(split_model, noisy, x),
+    )
+    exposed = []
+    for outputs_before, outputs_after in zip(original, perturbed, strict=True):
+        unmixed = [
+            one
+            for one, other in zip(outputs_before, outputs_after, strict=False)
+            if one.equal(other)
         ]
-    return shown
+        exposed.append(
+            len(unmixed) == len(outputs_before) or any(_could_encode(t, x) for t in unmixed)
+        )
+    if not all(exposed):
+        # After the first weighted layer, an output may be unchanged only because it is saturated.
+        start = exposed.index(False)
+        exposed[start:] = [
+            flag and any(_could_encode(t, x) for t in outputs_before)
+            for flag, outputs_before in zip(exposed[start:], original[start:], strict=True)
+        ]
+    return exposed
 
 
 def _mixing_weights(model: nn.Module, sample_size: int) -> set[str]:
-    """A tensor with one value for each channel, or for each value of a sample, only rescales."""
+    """The names of the weights that mix features.
+
+    A tensor with one value per channel, or per element of a sample, only rescales and is left out.
+    """
     return {
         qualified(path, key)
         for path, module in model.named_modules()
@@ -58,8 +70,8 @@ def _outputs(split_model: SplitModel, weights: Weights, x: Tensor) -> list[list[
     return outputs
 
 
-def _is_as_rich(tensor: Tensor, x: Tensor) -> bool:
-    """Whether a tensor could be the samples. A mask, or a table shared by all samples, is not."""
+def _could_encode(tensor: Tensor, x: Tensor) -> bool:
+    """Whether `tensor` could encode the samples `x`. A mask or a table shared by all cannot."""
     if tensor.numel() == x.numel() and tensor.flatten().to(x).equal(x.flatten()):
         return True
     if tensor.numel() < x.numel() or tensor.is_floating_point() != x.is_floating_point():

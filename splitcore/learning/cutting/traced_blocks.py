@@ -1,9 +1,9 @@
-"""Finding the blocks of an ordinary module, from one symbolic trace of its training pass.
+"""Cuts an ordinary module into blocks, using a torch.fx trace of its training pass.
 
-Between each two weighted layers there is at most one cut, where the least crosses. So a
-norm, an activation and a pool stay with the layer before them. A cut passes every tensor that is
-still needed, as a tuple. It never falls inside a small module with a skip of its own, such as a
-residual block, nor where the samples themselves would cross.
+There is at most one cut between two consecutive weighted layers, where the fewest bytes cross. So
+normalisation, activation and pooling stay with the preceding layer. Every tensor that is still
+needed crosses the cut, in a tuple. No cut falls inside a small module with its own skip connection,
+such as a residual block, or where the raw samples would cross.
 """
 
 import difflib
@@ -50,9 +50,13 @@ def evaluation_blocks(model: nn.Module, samples: Tensor, spec: TraceSpec) -> dic
     training = _Trace(trace(model, spec.opaque)[0])
     with restored(model), evaluating(model):
         testing = _SampledTrace(trace(model, spec.opaque)[0], samples)
-    ones, others = ([(n.op, n.target) for n in each.steps] for each in (training, testing))
-    matches = difflib.SequenceMatcher(None, ones, others, autojunk=False).get_matching_blocks()
-    # A cut goes before the first step after it that both modes have.
+    training_ops, testing_ops = (
+        [(n.op, n.target) for n in each.operations] for each in (training, testing)
+    )
+    matches = difflib.SequenceMatcher(
+        None, training_ops, testing_ops, autojunk=False
+    ).get_matching_blocks()
+    # Each cut goes before the first later operation that both modes share.
     cuts = [
         next(
             other + max(cut - own, 0)
@@ -61,7 +65,7 @@ def evaluation_blocks(model: nn.Module, samples: Tensor, spec: TraceSpec) -> dic
         )
         for cut in spec.cuts
     ]
-    if len({0, *cuts, len(testing.steps)}) < len(cuts) + 2:
+    if len({0, *cuts, len(testing.operations)}) < len(cuts) + 2:
         raise SplitbedError(
             "model: it must be tested at its cut under privacy.clip_activations, but runs other "
             f"layers in evaluation mode; {HOW_TO_PASS_BLOCKS}"
@@ -78,31 +82,34 @@ def _unpacked(tensor: Tensor, was_size: bool) -> Any:
 
 
 class _Trace:
-    """A traced model's steps in order.
+    """A traced model's operations, in order.
 
-    Position p lies before step p. Parameters and buffers are no steps: a block fetches its own.
+    Position p lies just before operation p. Reading a parameter or buffer does not count as an
+    operation, because each block reads its own.
     """
 
     def __init__(self, module: fx.GraphModule) -> None:
         self._module = module
         self._input, *nodes, self._output = module.graph.nodes
-        self.steps: list[fx.Node] = [node for node in nodes if node.op != "get_attr"]
-        place = {node: p for p, node in enumerate((self._input, *self.steps, self._output), -1)}
-        self._crossing: list[list[fx.Node]] = [[] for _ in range(len(self.steps) + 1)]
-        for node in self._input, *self.steps:
+        self.operations: list[fx.Node] = [node for node in nodes if node.op != "get_attr"]
+        place = {
+            node: p for p, node in enumerate((self._input, *self.operations, self._output), -1)
+        }
+        self._crossing: list[list[fx.Node]] = [[] for _ in range(len(self.operations) + 1)]
+        for node in self._input, *self.operations:
             for position in range(place[node], max(map(place.__getitem__, node.users), default=-1)):
                 self._crossing[position + 1].append(node)
 
     def blocks(self, cuts: Sequence[int], numbers: Mapping[str, bool]) -> dict[str, nn.Module]:
-        bounds = [0, *cuts, len(self.steps)]
+        bounds = [0, *cuts, len(self.operations)]
         return {
             f"{number}-{self._name(start, end)}": self._block(start, end, numbers)
             for number, (start, end) in enumerate(itertools.pairwise(bounds), 1)
         }
 
     def _name(self, start: int, end: int) -> str:
-        """The module that holds a block's weighted layers."""
-        weighted = [node for node in self.steps[start:end] if self._parameters(node)]
+        """A block's name: the innermost module that holds all of its weighted layers."""
+        weighted = [node for node in self.operations[start:end] if self._parameters(node)]
         heavy = [n for n in weighted if any(p.dim() > 1 for p in self._parameters(n))]
         paths = [list(_enclosing(node)) for node in heavy or weighted]
         shared = [path for path in paths[0] if all(path in each for each in paths)] if paths else []
@@ -124,9 +131,9 @@ class _Trace:
                 copies[node] = graph.node_copy(node, copy_of)
             return copies[node]
 
-        for node in self.steps[start:end]:
+        for node in self.operations[start:end]:
             copy_of(node)
-        if end == len(self.steps):
+        if end == len(self.operations):
             copy_of(self._output)
         else:
             leaving = [
@@ -149,7 +156,7 @@ class _Trace:
 
 
 class _SampledTrace(_Trace):
-    """A trace with what each step gave on some samples, from which the cuts are chosen."""
+    """A trace with each operation's result on some samples, from which the cuts are chosen."""
 
     def __init__(self, module: fx.GraphModule, samples: Tensor) -> None:
         super().__init__(module)
@@ -157,17 +164,17 @@ class _SampledTrace(_Trace):
         # Interpreter.run would make a progress bar, whose lock a killed worker leaks.
         interpreter = fx.Interpreter(module, garbage_collect_values=False)
         self._values = interpreter.env = {self._input: samples.clone()}
-        self._sizes = Counter(path for node in self.steps for path in _enclosing(node))
-        self._learnt: set[fx.Node] = set()
+        self._sizes = Counter(path for node in self.operations for path in _enclosing(node))
+        self._after_weights: set[fx.Node] = set()
         for node in nodes:
             self._values[node] = interpreter.run_node(node)
-            if self._parameters(node) or not self._learnt.isdisjoint(node.all_input_nodes):
-                self._learnt.add(node)
+            if self._parameters(node) or not self._after_weights.isdisjoint(node.all_input_nodes):
+                self._after_weights.add(node)
 
     def cuts(self) -> list[int]:
         layers = [
             position
-            for position, node in enumerate(self.steps)
+            for position, node in enumerate(self.operations)
             if any(parameter.dim() > 1 for parameter in self._parameters(node))
         ]
         cuts = []
@@ -193,9 +200,9 @@ class _SampledTrace(_Trace):
             return False
         if any(node.target is getattr and node.args[1] == "data" for node in nodes):
             return False  # a copy of a weight's data would take the writes meant for the weight
-        before, after = map(_enclosing, self.steps[position - 1 : position + 1])
+        before, after = map(_enclosing, self.operations[position - 1 : position + 1])
         inside_a_small_module = any(
-            not issubclass(kind, _CONTAINERS) and 2 * self._sizes[path] <= len(self.steps)
+            not issubclass(kind, _CONTAINERS) and 2 * self._sizes[path] <= len(self.operations)
             for path, kind in before.items()
             if path in after
         )
@@ -203,9 +210,9 @@ class _SampledTrace(_Trace):
         return tensors == 1 or (tensors > 1 and not inside_a_small_module)
 
     def _shows_samples(self, node: fx.Node) -> bool:
-        """Whether this is the input, a view of it, or its pixels merely rescaled. A mask is not."""
+        """Whether `node` gives the input, a view of it, or the input rescaled. A mask is not."""
         value, samples = self._values[node], self._values[self._input]
-        if not isinstance(value, Tensor) or node in self._learnt:
+        if not isinstance(value, Tensor) or node in self._after_weights:
             return False
         if value.untyped_storage().data_ptr() == samples.untyped_storage().data_ptr():
             return True
@@ -218,5 +225,5 @@ class _SampledTrace(_Trace):
 
 
 def _enclosing(node: fx.Node) -> dict[str, type]:
-    """The modules whose `forward` this step was in, outermost first."""
+    """The modules whose `forward` ran this operation, by path, outermost first."""
     return dict(node.meta.get("nn_module_stack", {}).values())

@@ -1,8 +1,9 @@
-"""A symbolic trace that drops none of the user's code.
+"""Symbolic tracing that preserves all of the behaviour of the user's model.
 
 `torch.fx` records only the tensor operations of one forward pass. A submodule that does anything
-else is left opaque: the trace calls it as it is. The model's own `forward` cannot be opaque, so
-there checkpoints, custom gradients, tensor hooks and assignments to `.data` become steps.
+else is left opaque: the trace calls it unchanged. The model's own `forward` cannot be opaque, so
+its activation checkpoints, custom gradients, tensor hooks and assignments to `.data` become graph
+nodes.
 """
 
 import functools
@@ -31,7 +32,7 @@ _TENSOR_FIELDS = "data", "grad", "requires_grad"
 
 
 def trace(model: nn.Module, opaque: Collection[str]) -> tuple[fx.GraphModule, list[str]]:
-    """The trace, and the submodules that it left opaque: those asked for, and any others needed."""
+    """Return the trace and the paths of its opaque submodules: `opaque`, plus any others needed."""
     paths = {module: path for path, module in model.named_modules() if path}
     leaves = {
         m for m, path in paths.items() if path in opaque or has_hooks(m) or has_extra_state(m)
@@ -45,13 +46,13 @@ def trace(model: nn.Module, opaque: Collection[str]) -> tuple[fx.GraphModule, li
             culprit = next((each for each in tracer.failed_in if each in paths), None)
             if culprit is None or culprit in leaves:
                 raise SplitbedError(
-                    f"model: it cannot be traced ({one_line(error)[:160]}), so {HOW_TO_PASS_BLOCKS}"
+                    f"model: cannot be traced ({one_line(error)[:160]}), so {HOW_TO_PASS_BLOCKS}"
                 ) from None
             leaves.add(culprit)
 
 
 class _OneInput(nn.Module):
-    """Tracing would take a model's optional arguments for further inputs."""
+    """Hides a model's optional arguments, which tracing would treat as further inputs."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -82,7 +83,10 @@ def _set_field(tensor: Tensor, name: str, value: Any) -> None:
 
 
 class _RealWeightGuard(TorchFunctionMode):
-    """A weight reached through `parameters()` or a list is real, so its use would be frozen."""
+    """Rejects use of a weight that is not a proxy, such as one from `parameters()` or a list.
+
+    Tracing would freeze the result as a constant.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -110,7 +114,7 @@ class _Tracer(fx.Tracer):
         self.failed_in: list[nn.Module] = []
         """The modules that an error passed through, innermost first."""
         self._root, self._leaves, self._depth = _OneInput(model), leaves, 0
-        self._drawn = generator_states()
+        self._generator_states = generator_states()
 
     def module(self) -> fx.GraphModule:
         with self._patches(), _RealWeightGuard(self._root):
@@ -149,19 +153,19 @@ class _Tracer(fx.Tracer):
 
     def create_arg(self, a: Any) -> Any:
         if isinstance(a, FunctionType | MethodType | functools.partial):
-            self._only_in_the_model_itself()
-            return self.create_node("get_attr", self._added(_Call(a)), (), {})
+            self._require_top_level()
+            return self.create_node("get_attr", self._add_call(_Call(a)), (), {})
         return super().create_arg(a)
 
     def _check_no_draw(self) -> None:
-        if generator_states() != self._drawn:
+        if generator_states() != self._generator_states:
             raise ValueError("it makes a random draw that tracing would freeze")
 
-    def _only_in_the_model_itself(self) -> None:
+    def _require_top_level(self) -> None:
         if self._depth:
             raise ValueError("a submodule that does this is left opaque")
 
-    def _added(self, call: _Call) -> str:
+    def _add_call(self, call: _Call) -> str:
         function = call.function.args[0] if call.used else call.function  # type: ignore[attr-defined]
         for cell in getattr(function, "__closure__", None) or ():
             if isinstance(cell.cell_contents, fx.Proxy):
@@ -172,12 +176,12 @@ class _Tracer(fx.Tracer):
         return name
 
     def _opaque_call(self, call: _Call, args: Any, kwargs: Any) -> Any:
-        self._only_in_the_model_itself()
-        self._added(call)
+        self._require_top_level()
+        self._add_call(call)
         return call(*args, **kwargs)
 
     def _modules_used(self, function: Any, args: Any) -> list[nn.Module]:
-        """Trace the function, note what it calls, and take its steps out again."""
+        """The modules that `function` calls, found by tracing it and erasing the new nodes."""
         if isinstance(function, nn.Module):
             return [function]
         count = len(self.graph.nodes)
@@ -198,7 +202,7 @@ class _Tracer(fx.Tracer):
         )
 
         def checkpointed(function: Any, *args: Any, **kwargs: Any) -> Any:
-            self._only_in_the_model_itself()
+            self._require_top_level()
             call = _Call(
                 functools.partial(checkpoint, function), self._modules_used(function, args)
             )
@@ -210,7 +214,7 @@ class _Tracer(fx.Tracer):
         def assigned(proxy: fx.Proxy, name: str, value: Any) -> None:
             if name not in _TENSOR_FIELDS:
                 return object.__setattr__(proxy, name, value)
-            self._only_in_the_model_itself()
+            self._require_top_level()
             self.create_proxy("call_function", _set_field, (proxy, name, value), {})
             return None
 
@@ -227,7 +231,7 @@ class _Tracer(fx.Tracer):
 
 
 def _enclosing_wrapper() -> str | None:
-    """A checkpoint or a custom gradient that the running code is inside of."""
+    """The name of the activation checkpoint or custom gradient on the call stack, if any."""
     frame = inspect.currentframe()
     while frame is not None and frame.f_code is not _Tracer.module.__code__:
         if wrapper := _WRAPPING_FILES.get(frame.f_code.co_filename):

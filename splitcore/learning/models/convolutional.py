@@ -1,4 +1,4 @@
-"""Convolutional networks, fitted to the task's images and classes."""
+"""Convolutional models, sized to the task's images and classes."""
 
 import itertools
 import math
@@ -14,9 +14,9 @@ Layers = list[nn.Module]
 
 def lenet(task: Task, norm: str | None = "none") -> nn.Sequential:
     """LeNet-5 with ReLU and max pooling, in five blocks."""
-    channels, height, width = task.image("lenet", least_side=12)
+    channels, height, width = task.image("lenet", min_side=12)
     features = 16 * ((height // 2 - 4) // 2) * ((width // 2 - 4) // 2)
-    return _assembled(
+    return _sequential(
         task,
         conv1=[*_conv(channels, 6, norm, 5), nn.ReLU(), nn.MaxPool2d(2)],
         conv2=[*_conv(6, 16, norm, 5, padding=0), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()],
@@ -28,8 +28,8 @@ def lenet(task: Task, norm: str | None = "none") -> nn.Sequential:
 
 def cnn(task: Task, norm: str | None = "batch") -> nn.Sequential:
     """A small network for CIFAR-10, in five blocks."""
-    channels, *sides = task.image("cnn", least_side=8)
-    return _assembled(
+    channels, *sides = task.image("cnn", min_side=8)
+    return _sequential(
         task,
         conv1=[*_conv(channels, 32, norm), nn.ReLU(), _halve()],
         conv2=[*_conv(32, 64, norm), nn.ReLU(), _halve()],
@@ -43,9 +43,9 @@ def alexnet(
     task: Task, norm: str | None = "none", dropout: float = 0.5, width: float = 1.0
 ) -> nn.Sequential:
     """AlexNet for small images, with 3x3 convolutions, in eight blocks."""
-    channels, *sides = task.image("alexnet", least_side=16)
+    channels, *sides = task.image("alexnet", min_side=16)
     a, b, c, d, hidden = _scaled(width, 64, 192, 384, 256, 4096)
-    return _assembled(
+    return _sequential(
         task,
         conv1=[*_conv(channels, a, norm, stride=2), nn.ReLU(), _halve()],
         conv2=[*_conv(a, b, norm), nn.ReLU(), _halve()],
@@ -66,16 +66,19 @@ def vgg16(
     width: float = 1.0,
 ) -> nn.Sequential:
     """Thirteen convolutions and three dense layers, a block each."""
-    channels, *sides = task.image("vgg16", least_side=16)
+    channels, *sides = task.image("vgg16", min_side=16)
     blocks: dict[str, Layers] = {}
     *stages, hidden = _scaled(width, 64, 128, 256, 512, 512, hidden)
-    for stage, (wide, depth) in enumerate(zip(stages, (2, 2, 3, 3, 3), strict=True), 1):
+    for stage, (out_channels, depth) in enumerate(zip(stages, (2, 2, 3, 3, 3), strict=True), 1):
         for layer in range(1, depth + 1):
-            blocks[f"conv{stage}_{layer}"] = [*_conv(channels, wide, norm), nn.ReLU(inplace=True)]
-            channels = wide
+            blocks[f"conv{stage}_{layer}"] = [
+                *_conv(channels, out_channels, norm),
+                nn.ReLU(inplace=True),
+            ]
+            channels = out_channels
         blocks[f"conv{stage}_{depth}"].append(_halve())
     blocks["conv5_3"] += _flatten(sides, 32, to=1)
-    return _assembled(
+    return _sequential(
         task,
         **blocks,
         fc1=[nn.Linear(channels, hidden), nn.ReLU(), nn.Dropout(dropout)],
@@ -88,7 +91,7 @@ def resnet18(
     task: Task, norm: str | None = "batch", stem: str = "auto", width: float = 1.0
 ) -> nn.Sequential:
     """Ten blocks: the stem, eight residual blocks and the classifier."""
-    channels, *sides = task.image("resnet18", least_side=8)
+    channels, *sides = task.image("resnet18", min_side=8)
     if stem not in (stems := ("auto", "cifar", "imagenet")):
         raise SplitbedError(f"model: {unknown('stem', stem, stems)}")
     blocks: dict[str, Layers] = {}
@@ -98,20 +101,27 @@ def resnet18(
     else:
         first = _conv(channels, stages[0], norm, 7, stride=2)
         blocks["stem"] = [*first, nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)]
-    for stage, (narrow, wide) in enumerate(itertools.pairwise(stages), 1):
-        blocks[f"layer{stage}_1"] = [Residual(narrow, wide, norm)]
-        blocks[f"layer{stage}_2"] = [Residual(wide, wide, norm)]
+    for stage, (in_channels, out_channels) in enumerate(itertools.pairwise(stages), 1):
+        blocks[f"layer{stage}_1"] = [Residual(in_channels, out_channels, norm)]
+        blocks[f"layer{stage}_2"] = [Residual(out_channels, out_channels, norm)]
     pool = nn.AdaptiveAvgPool2d(1), nn.Flatten()
-    return _assembled(task, **blocks, classifier=[*pool, nn.Linear(stages[-1], task.classes)])
+    return _sequential(task, **blocks, classifier=[*pool, nn.Linear(stages[-1], task.classes)])
 
 
 class Residual(nn.Module):
-    def __init__(self, narrow: int, wide: int, norm: str | None) -> None:
+    """A ResNet basic block. It halves the image's sides if it doubles the channels."""
+
+    def __init__(self, in_channels: int, out_channels: int, norm: str | None) -> None:
         super().__init__()
-        stride = wide // narrow
-        first, second = _conv(narrow, wide, norm, stride=stride), _conv(wide, wide, norm)
+        stride = out_channels // in_channels
+        first, second = (
+            _conv(in_channels, out_channels, norm, stride=stride),
+            _conv(out_channels, out_channels, norm),
+        )
         self.branch = nn.Sequential(*first, nn.ReLU(inplace=True), *second)
-        self.skip = nn.Sequential(*(_conv(narrow, wide, norm, 1, stride) if stride > 1 else ()))
+        self.skip = nn.Sequential(
+            *(_conv(in_channels, out_channels, norm, 1, stride) if stride > 1 else ())
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         total: Tensor = self.branch(x) + self.skip(x)
@@ -119,18 +129,23 @@ class Residual(nn.Module):
 
 
 def _conv(
-    narrow: int, wide: int, norm: str | None, size: int = 3, stride: int = 1, padding: int = -1
+    in_channels: int,
+    out_channels: int,
+    norm: str | None,
+    size: int = 3,
+    stride: int = 1,
+    padding: int = -1,
 ) -> Layers:
-    """A convolution and its norm, padded to keep its size. A norm makes a bias redundant."""
+    """A size-preserving convolution and its normalisation layer, which replaces the bias."""
     norms: dict[str, Layers] = {
         "none": [],
-        "batch": [nn.BatchNorm2d(wide)],
-        "group": [nn.GroupNorm(math.gcd(wide // 2, 8), wide)],
+        "batch": [nn.BatchNorm2d(out_channels)],
+        "group": [nn.GroupNorm(math.gcd(out_channels // 2, 8), out_channels)],
     }
     if (after := norms.get(norm or "none")) is None:
         raise SplitbedError(f"model: {unknown('norm', norm, norms)}")
     padding = size // 2 if padding < 0 else padding
-    return [nn.Conv2d(narrow, wide, size, stride, padding, bias=not after), *after]
+    return [nn.Conv2d(in_channels, out_channels, size, stride, padding, bias=not after), *after]
 
 
 def _scaled(width: float, *sizes: int) -> list[int]:
@@ -149,7 +164,7 @@ def _flatten(sides: list[int], shrunk_by: int, to: int) -> Layers:
     return [nn.Flatten()] if fits else [nn.AdaptiveAvgPool2d(to), nn.Flatten()]
 
 
-def _assembled(task: Task, **blocks: Layers) -> nn.Sequential:
+def _sequential(task: Task, **blocks: Layers) -> nn.Sequential:
     next(iter(blocks.values()))[:0] = task.channel_axis()
     model = nn.Sequential(OrderedDict((name, nn.Sequential(*ms)) for name, ms in blocks.items()))
     # With no norm, torch's default initialisation shrinks the signal at each layer, and SGD stalls.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from splitcore.errors import SplitbedError
 from splitcore.learning.models.task import Task
 
-_PATCHES_A_SIDE = 8
+_PATCHES_PER_SIDE = 8
 
 
 def transformer(
@@ -30,11 +30,11 @@ def transformer(
 class _Embedding(nn.Module):
     def __init__(self, task: Task, width: int) -> None:
         super().__init__()
-        self.of_images = not task.tokens
+        self.takes_images = not task.tokens
         self.project: nn.Module
-        if self.of_images:
-            channels, *sides = task.image("transformer", least_side=1)
-            patch = [math.ceil(side / _PATCHES_A_SIDE) for side in sides]
+        if self.takes_images:
+            channels, *sides = task.image("transformer", min_side=1)
+            patch = [math.ceil(side / _PATCHES_PER_SIDE) for side in sides]
             short = [-side % size for side, size in zip(sides, patch, strict=True)]
             self.project = nn.Sequential(
                 *task.channel_axis(),
@@ -50,7 +50,7 @@ class _Embedding(nn.Module):
 
     def _tokens(self, samples: Tensor) -> Tensor:
         tokens: Tensor = self.project(samples)
-        return tokens.flatten(2).transpose(1, 2) if self.of_images else tokens.flatten(1, -2)
+        return tokens.flatten(2).transpose(1, 2) if self.takes_images else tokens.flatten(1, -2)
 
 
 class _Classifier(nn.Module):

@@ -1,1 +1,1 @@
-"""What a module keeps besides its parameters and buffers, carried between nodes as tensors."""
+"""A module's state besides its parameters and buffers, sent between nodes as tensors."""

@@ -25,11 +25,11 @@ from splitcore.learning.state.module_state import (
 )
 
 _Values = dict[tuple[str, str], Tensor]
-"""Encoded, by module and attribute."""
+"""Encoded values, by (module path, attribute name)."""
 
 
 def find_state(model: nn.Module, samples: Tensor) -> tuple[dict[str, list[str]], list[str]]:
-    """The attributes that are state, by module, and the tensors and extra state that change."""
+    """Return each module's stateful attributes, and the tensors and extra state that change."""
     first, second = samples[:3], samples[-3:].flip(0)
     start, tensors = _values(model), {n: t.detach() for n, t in _tensors(model).items()}
     with restored(model):
@@ -68,7 +68,7 @@ def find_state(model: nn.Module, samples: Tensor) -> tuple[dict[str, list[str]],
 def _after_reset(
     model: nn.Module, state: dict[str, list[str]], first: Tensor, second: Tensor
 ) -> Sequence[Tensor]:
-    """The second batch's scores, if only the known state is put back after the first batch."""
+    """The second batch's scores when only the known state is reset after the first batch."""
     tables = [(StateTable(model.get_submodule(p), names), ATTRIBUTES) for p, names in state.items()]
     tables += [
         (StateTable(model.get_submodule(path)), key)
@@ -109,7 +109,7 @@ def _values(model: nn.Module) -> _Values:
         own: dict[str, Any] = attributes(module)
         own |= {EXTRA_STATE: module.get_extra_state()} if has_extra_state(module) else {}
         for name, value in own.items():
-            # A tensor with a history is computed from the weights in each pass.
+            # A tensor with a grad_fn is recomputed from the weights in each pass.
             if getattr(value, "grad_fn", None) is None:
                 with suppress(TypeError):
                     values[path, name] = encode(value)

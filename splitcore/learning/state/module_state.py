@@ -1,4 +1,4 @@
-"""What a module keeps besides its parameters: modes, buffers, extra state and attributes."""
+"""Reading, writing and restoring a module's mode, buffers, extra state and attributes."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ _GENERATORS = torch.Generator, np.random.Generator, np.random.RandomState, rando
 
 
 def start_training(model: nn.Module) -> None:
-    """Call `train()`. Parts that were put in evaluation mode inside a training model stay so."""
+    """Call `train()`, but keep submodules that the user put in evaluation mode in that mode."""
     frozen = [each for each in model.modules() if model.training and not each.training]
     model.train()
     for module in frozen:
@@ -26,6 +26,7 @@ def start_training(model: nn.Module) -> None:
 
 @contextmanager
 def evaluating(*models: nn.Module) -> Iterator[None]:
+    """Temporarily put these models in evaluation mode."""
     modes = [(module, module.training) for model in models for module in model.modules()]
     for model in models:
         model.eval()
@@ -81,7 +82,7 @@ class StateTable:
 
 @contextmanager
 def restored(*models: nn.Module, tensors: bool = True) -> Iterator[None]:
-    """Undo what passes through these modules do to their attributes and, if asked, `tensors`."""
+    """On exit, restore the modules' attributes and, if `tensors`, their parameters and buffers."""
     modules = list({*model.modules() for model in models})
     kept = [(m, attributes(m), dict(m._buffers), _mutable_contents(m)) for m in modules]
     own = {t for m in modules if tensors for t in (*m.parameters(False), *m.buffers(False))}
@@ -117,7 +118,7 @@ def _mutable_contents(module: nn.Module) -> dict[str, Tensor]:
 
 
 def _assign(module: nn.Module, name: str, value: Any) -> None:
-    """A list or a dict is refilled, since a hook may hold a reference to it."""
+    """Set an attribute. A list or dict is updated in place, since a hook may refer to it."""
     match getattr(module, name, None), value:
         case list() as old, list():
             old[:] = value
