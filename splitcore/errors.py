@@ -16,9 +16,12 @@ class AllNodesLost(SplitbedError):
 
 def nearest(name: object, known: Iterable[str]) -> str | None:
     """The single known name of which `name` is a typo, or None. A variant is not a typo."""
-    typed, normalized = _normalize(str(name)), {each: _normalize(each) for each in known}
-    found = [each for each, letters in normalized.items() if letters == typed] or [
-        each for each, letters in normalized.items() if _is_typo(typed, letters)
+    typed, normalized = (
+        _normalize(str(name)),
+        {candidate: _normalize(candidate) for candidate in known},
+    )
+    found = [candidate for candidate, letters in normalized.items() if letters == typed] or [
+        candidate for candidate, letters in normalized.items() if _is_typo(typed, letters)
     ]
     return found[0] if len(found) == 1 else None
 
@@ -35,7 +38,7 @@ def _is_typo(typed: str, meant: str) -> bool:
     """
     if re.findall(r"\d+", typed) != re.findall(r"\d+", meant):
         return False
-    same = next((i for i, each in enumerate(typed) if each != meant[i : i + 1]), len(typed))
+    same = next((i for i, char in enumerate(typed) if char != meant[i : i + 1]), len(typed))
     own, other = typed[same:], meant[same:]
     before = typed[same - 1 : same]
     if own[:2] == other[1::-1] and own[2:] == other[2:]:  # two letters swapped

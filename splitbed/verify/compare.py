@@ -90,7 +90,7 @@ def _state_differences(
     change = 0.0
     for owner, replica in models.items():
         own = folder / f"model.{owner}.safetensors"
-        # What the run did not save, its user gets as the model was built.
+        # State that the run did not save has its initial value when the user loads the model.
         trained = {**initial, **read_weights(own if own.exists() else folder / "model.safetensors")}
         for name, tensor in replica.values().items():
             where, is_weight = f"{owner}'s {name}", isinstance(tensor, nn.Parameter)

@@ -87,27 +87,21 @@ class Replay:
             for device, line in lines.items()
             if line["edge"]
         }
-        train = {
-            "sl": self._train_sequential,
-            "psl": self._train_shared_body,
-            "u-psl": self._train_shared_body,
-        }
+        train = self._train_sequential if self._scenario.scheme == "sl" else self._train_fedavg
         if self._scenario.scheme in ("psl", "u-psl"):
+            train = self._train_shared_body
             self._migrate_blocks({d: plan[d] for d in plan if lines[d]["placed"]})
-        clusters = [
-            train.get(self._scenario.scheme, self._train_fedavg)(edge, devices) if devices else {}
-            for index, edge in enumerate(self._edges)
-            for devices in [[d for d in plan if plan[d][0] == index and lines[d]["status"] == "ok"]]
-        ]
+        clusters: list[Cluster] = []
+        for index, edge in enumerate(self._edges):
+            finished = [d for d in plan if plan[d][0] == index and lines[d]["status"] == "ok"]
+            clusters.append(train(edge, finished) if finished else {})
         for index, line in enumerate(record["edges"]):
             senders = (int(each["from"].removeprefix("edge-")) for each in line["received"])
             received = [clusters[other] for other in sorted([index, *senders])]
             self._merge_neighbours(index, received, momentum=not line.get("catching_up"))
         if self._round in self._saved:
-            edges, devices = (
-                [e.clone() for e in self._edges],
-                {d: r.clone() for d, r in self._devices.items()},
-            )
+            edges = [edge.clone() for edge in self._edges]
+            devices = {device: replica.clone() for device, replica in self._devices.items()}
             self._saved[self._round] = edges, devices, dict(self._placed)
 
     def models(self, lost: Collection[str] = ()) -> dict[str, Replica]:
@@ -183,18 +177,17 @@ class Replay:
                         gradients.setdefault(name, []).append((entry, size))
                         own.parameters[name].grad = None
                 own.step(self._scenario.lr(self._round))
-            for name, each in gradients.items():
-                parameter, (merged, _) = edge.parameters[name], mean(each)
+            for name, entries in gradients.items():
+                parameter, (merged, _) = edge.parameters[name], mean(entries)
                 parameter.data, parameter.grad = merged["value"], merged["grad"]
             edge.step(self._scenario.lr(self._round))
         copies: dict[str, list[tuple[WeightState, float]]] = {}
         for device, body in bodies.items():
-            state = self._devices[device].weight_states(body) | edge.weight_states(
-                edge.parameters.keys() & body
-            )
+            state = self._devices[device].weight_states(body)
+            state |= edge.weight_states(edge.parameters.keys() & body)
             for name in body:
                 copies.setdefault(name, []).append((state[name], self._sample_counts[device]))
-        return {name: mean(each, name) for name, each in copies.items()}
+        return {name: mean(states, name) for name, states in copies.items()}
 
     def _migrate_blocks(self, plan: Placement) -> None:
         """Migrate blocks. A device copies the edge's, and an edge averages the copies in use."""
@@ -205,11 +198,8 @@ class Replay:
         resident: dict[tuple[int, str], float] = {}
         given: dict[tuple[int, str], list[tuple[WeightState, float]]] = {}
         for device, (edge, _) in sorted(self._placed.items()):
-            own, now, num_samples = (
-                self._devices[device],
-                set(self._body(device)),
-                self._sample_counts[device],
-            )
+            own, now = self._devices[device], set(self._body(device))
+            num_samples = self._sample_counts[device]
             own.load(self._edges[edge].weight_states(before[device] - now))
             for name in now & before[device]:
                 resident[edge, name] = resident.get((edge, name), 0) + num_samples
@@ -242,10 +232,8 @@ class Replay:
             replica.step(self._scenario.lr(self._round))
 
     def _backward(self, replica: Replica, device: int, step: int) -> None:
-        address, shard = (
-            (self._scenario.seed, device, self._round, step),
-            self._model_and_data.rows_by_shard[self._device_records[device]["shard"]],
-        )
+        address = self._scenario.seed, device, self._round, step
+        shard = self._model_and_data.rows_by_shard[self._device_records[device]["shard"]]
         rows = shard[batch_rows(*address, len(shard), self._device_records[device]["batch_size"])]
         count = self._scenario.train.micro_batches if self._device_records[device]["cuts"] else 1
         split_model, data = self._split_model, self._model_and_data.dataset.train

@@ -33,7 +33,7 @@ class Fault(Section):
         if self.round is None and self.chance is None:
             raise ValueError("a fault needs a round or a chance")
         if self.kind == "join" and (self.node not in ROLES or self.rounds):
-            raise ValueError("join makes a new node for good; write node: device or node: edge")
+            raise ValueError("join makes a new node, permanently; write node: device or node: edge")
         return self
 
     @property

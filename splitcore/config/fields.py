@@ -214,7 +214,7 @@ class PluginSpec(BaseModel):
             return {"name": given}
         if isinstance(given, dict) and "name" not in given:
             raise ValueError(
-                f"say which with a name, as in {{name: ..., option: ...}}, not {given!r:.60}"
+                f"the name is missing; write {{name: ..., option: ...}}, not {given!r:.60}"
             )
         return given
 

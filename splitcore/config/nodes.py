@@ -175,7 +175,7 @@ class EdgeConfig(_NodeConfig):
     @model_validator(mode="after")
     def _links_fit(self) -> Self:
         if (self.topology == "range") != (self.range is not None):
-            raise ValueError("topology: range goes with a range, such as 200 m")
+            raise ValueError("set topology: range and a range, such as 200 m, together")
         if not isinstance(self.topology, str) and any(
             max(x[:2]) >= self.count for x in self.topology
         ):

@@ -1,4 +1,4 @@
-"""The scenario: everything that defines a run. Validated here once, and trusted everywhere else."""
+"""The scenario: everything that defines a run. It is validated only here."""
 
 import itertools
 from typing import Annotated, Any, Literal, Self

@@ -102,10 +102,8 @@ def validated_dataset(
     source: object, x_train: Array, y_train: Array, x_test: Array, y_test: Array
 ) -> Dataset:
     """Validate the four arrays and return them as a Dataset. `source` names them in errors."""
-    train, test = (
-        _samples(source, "train", x_train, y_train),
-        _samples(source, "test", x_test, y_test),
-    )
+    train = _samples(source, "train", x_train, y_train)
+    test = _samples(source, "test", x_test, y_test)
     if x_train.shape[1:] != x_test.shape[1:]:
         raise SplitbedError(
             f"{source}: a sample is {x_train.shape[1:]} in x_train but {x_test.shape[1:]} in x_test"

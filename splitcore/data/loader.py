@@ -122,7 +122,7 @@ def _hash_files(data: DataConfig, path: Path) -> str:
             if data.name == "images" and not image_io.is_image(file):
                 continue
             if file.exists() and not file.is_file():
-                raise SplitbedError(f"data.path: {file} is no file")
+                raise SplitbedError(f"data.path: {file} is not a regular file")
             with file.open("rb") as content:
                 whole.update(hashlib.file_digest(content, "sha256").digest())
     return whole.hexdigest()

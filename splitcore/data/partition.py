@@ -68,10 +68,8 @@ def _top_up(shards: list[Ints], least: int) -> None:
     for short_shard in np.flatnonzero(sizes < least):
         while sizes[short_shard] < least:
             largest = sizes.argmax()
-            shards[short_shard], shards[largest] = (
-                np.append(shards[short_shard], shards[largest][-1]),
-                shards[largest][:-1],
-            )
+            shards[short_shard] = np.append(shards[short_shard], shards[largest][-1])
+            shards[largest] = shards[largest][:-1]
             sizes[[short_shard, largest]] += 1, -1
 
 

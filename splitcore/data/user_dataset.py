@@ -102,11 +102,11 @@ def _is_random(items: Items, x: Array, y: Array, *, thoroughly: bool) -> bool:
     rows: Iterable[int] = _probed_rows(len(x))
     if thoroughly:
         rows = itertools.islice(itertools.cycle(range(len(x))), max(len(x), _MIN_REREADS))
-    return any(
-        as_bytes((again[0], again[1].astype(y.dtype))) != as_bytes((x[row], y[row]))
-        for row in rows
-        for again in [items[row]]
-    )
+    for row in rows:
+        sample, label = items[row]
+        if as_bytes((sample, label.astype(y.dtype))) != as_bytes((x[row], y[row])):
+            return True
+    return False
 
 
 def _check_stream(items: Items, x: Array, y: Array) -> None:

@@ -21,8 +21,9 @@ class ModelSpec(BaseModel):
     """Everything that a worker needs, besides the scenario, to rebuild the split model."""
 
     lazy_shapes: dict[str, list[int]] = {}
+    """The shapes of lazy modules' parameters and buffers, once materialised."""
     attributes: dict[str, list[str]] = {}
-    """By module: the attributes that carry over from one training pass to the next."""
+    """By module, the attributes that carry over from one training pass to the next."""
     written: list[str] = []
     """The parameters and buffers that a training pass changes."""
     trace: TraceSpec | None = None

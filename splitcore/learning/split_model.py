@@ -163,7 +163,7 @@ class SplitModel:
 
     def part_of_loss(self, scores: Any, labels: Tensor, loss_fraction: float) -> Tensor:
         """A micro-batch's mean loss, scaled by its fraction of the whole batch's."""
-        if not loss_fraction:  # every label is ignored, and their mean is not a number
+        if not loss_fraction:  # every label is ignored, so the mean loss would be NaN
             return torch.sum(scores) * 0
         return (
             self.loss(scores, labels)

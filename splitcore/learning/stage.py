@@ -114,7 +114,7 @@ class Stage:
         return gradients, loss.item() if loss_fraction else None
 
     def take_gradients(self) -> Weights:
-        """Return and reset the accumulated gradients. None shares memory, so each is writable."""
+        """Return and reset the accumulated gradients. They share no memory with others."""
         gradients, self._gradients = self._gradients, {}
         return gradients
 
@@ -155,7 +155,7 @@ class Stage:
             if (gradient := weight.grad) is None:
                 continue
             weight.grad = None
-            if gradient.is_sparse:  # from an embedding; neither a mean nor Adam takes one
+            if gradient.is_sparse:  # from an embedding; averaging and Adam need it dense
                 gradient = gradient.to_dense()
             address = gradient.untyped_storage().data_ptr()
             if name in self._gradients:

@@ -56,7 +56,7 @@ class BlockTimer:
 
         def measure() -> list[list[float]]:
             passes = run_blocks(self._split_model, x, y, self._evict_caches)
-            return [[each.forward_s for each in passes], [each.backward_s for each in passes]]
+            return [[block.forward_s for block in passes], [block.backward_s for block in passes]]
 
         return self._median(measure, min_s=_MIN_S * (1 if len(x) <= 2 else 3))
 
@@ -73,7 +73,7 @@ class BlockTimer:
                 self._timed(optimizer_step, weights | state, gradients, train, train.lr)[1],
             ]
 
-        return self._median(lambda: [measure(each) for each in self._trainable()]).T
+        return self._median(lambda: [measure(block) for block in self._trainable()]).T
 
     def tensor_coding(
         self, codec_set: CodecSet, tensor_kind: str, x: Tensor, y: Tensor | None
@@ -81,8 +81,8 @@ class BlockTimer:
         """Shape (2, blocks): encoding and decoding each block's output or its gradient."""
         passes = run_blocks(self._split_model, x, y)
         sent = [
-            each.output if tensor_kind == "activations" else each.output_gradients
-            for each in passes
+            block.output if tensor_kind == "activations" else block.output_gradients
+            for block in passes
         ]
         del passes
 
@@ -90,7 +90,7 @@ class BlockTimer:
             coded, encode_s = self._timed(codec_set.encode, tensor_kind, tensors)
             return [encode_s, self._timed(codec_set.decode, tensor_kind, coded)[1]]
 
-        return self._median(lambda: [measure(each) for each in sent]).T
+        return self._median(lambda: [measure(block) for block in sent]).T
 
     def update_coding(self, codec_set: CodecSet) -> Floats:
         """Shape (2, blocks): encoding and decoding an update to each block's weights."""

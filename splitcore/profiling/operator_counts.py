@@ -48,7 +48,7 @@ class OperatorCounter(EagerDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._label = label
         self.counts: defaultdict[Hashable, dict[OperatorKind, Floats]] = defaultdict(dict)
-        """By label and kind: the calls, FLOPs and bytes."""
+        """By label and kind, an array of (calls, FLOPs, bytes)."""
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, arguments: Sequence[Any] = (), keywords: Any = None

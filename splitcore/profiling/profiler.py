@@ -79,7 +79,7 @@ class Profiler:
                 "largest_trainable_bytes": max(trainable, default=0),
             }
             blocks.append(Block(name=name, **fields))
-        if not any(block.forward_flops for block in blocks):  # it has no product or convolution
+        if not any(block.forward_flops for block in blocks):  # no matrix product or convolution
             blocks = [_with_flops(b, [b.output_bytes / self._x.itemsize] * 2) for b in blocks]
         return Profile(
             blocks=tuple(blocks),

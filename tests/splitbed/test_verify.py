@@ -25,7 +25,7 @@ def test_verify_fails_a_model_that_differs_between_processes(standing, tmp_path,
 @pytest.mark.parametrize(
     ("name", "kind"), [("2.0.bias", "weights"), ("2.1.running_var", "buffers")]
 )
-def test_a_difference_is_found_and_placed(live, name, kind):
+def test_a_difference_is_found_and_its_tensor_is_named(live, name, kind):
     run = live(scheme="u-psl", rounds=2, model=f"{NETS}:awkward")
     weights = {key: tensor.clone() for key, tensor in run.model("device-2").items()}
     weights[name][3] += 1e-3

@@ -36,7 +36,7 @@ PROJECTS = {
 
 
 @pytest.mark.parametrize("name", PROJECTS)
-def test_an_imported_module_travels_and_its_edit_changes_a_runs_identity(tmp_path, name):
+def test_an_imported_module_is_sent_and_editing_it_changes_the_cache_key(tmp_path, name):
     project, path_before = tmp_path / "project", list(sys.path)
     model = str(ROOT / "tests/user/profile.json")
     scenario = {"clock": "simulated", "model": model, "planner": "mine.py:N"}

@@ -44,12 +44,12 @@ class Gather(nn.Linear):
 
 
 def wide(width):
-    """Hardly any work, and `width` floats a sample on each of the four legs."""
+    """Almost no compute, and `width` floats per sample in each of the four transfers."""
     return nn.Sequential(Spread(width), Scale(), Gather(4, 10))
 
 
 def leaky():
-    """Its head hands the samples on as they are."""
+    """A model whose head outputs the samples unchanged."""
     copy = nn.Conv2d(1, 1, 1, bias=False).requires_grad_(False)
     nn.init.ones_(copy.weight)
     return nn.Sequential(nn.Sequential(copy, nn.Flatten()), nn.Linear(784, 16), nn.Linear(16, 10))
@@ -125,7 +125,7 @@ def focal(scores, labels, gamma=2.0):
 
 
 class Moody(nn.Linear):
-    """It takes 10 ms of CPU in some rounds and 40 ms in the others, on every node alike."""
+    """A block that takes 10 ms of CPU in some rounds and 40 ms in others, on every node."""
 
     def forward(self, x):
         slow = torch.initial_seed() in SLOW_SEEDS

@@ -47,7 +47,7 @@ class Favouring:
 
 
 class Moody:
-    """What it does depends on all that it has drawn and seen."""
+    """A planner whose plans depend on all its earlier draws and observations."""
 
     def __init__(self):
         self.draws, self.seen, self.last = np.random.default_rng(0), defaultdict(int), None

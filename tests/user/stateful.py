@@ -114,7 +114,7 @@ class Closures:
 
 
 class Learner:
-    """It makes its network in the first round, when it would know the fleet's size."""
+    """Builds its neural network in the first round, once the number of devices is known."""
 
     net = None
 
@@ -155,7 +155,7 @@ class Wrapper(ESTIMATORS["adaptive"]):
 
 
 class Remembering:
-    """It plans from the situation of the round before, with a built-in planner."""
+    """Runs a built-in planner on the previous round's situation."""
 
     def __init__(self):
         self.inner, self.before = PLANNERS["random"](), None

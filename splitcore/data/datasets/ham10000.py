@@ -72,5 +72,5 @@ def _rows(table: Path) -> dict[str, tuple[str, str]]:
                 f"{', '.join(CLASSES)}, not {image!r}, {lesion!r} and {diagnosis!r}"
             )
         if rows.setdefault(image.upper(), row) != row:
-            raise SplitbedError(f"{table}, line {number}: an earlier row says otherwise of {image}")
+            raise SplitbedError(f"{table}, line {number}: {image} conflicts with an earlier row")
     return rows

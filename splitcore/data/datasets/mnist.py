@@ -29,7 +29,7 @@ def find(path: Path, name: str) -> list[Path]:
         spellings = file, f"{file}.gz", file.replace("-idx", ".idx")
         places = (folder / spelling for folder in folders for spelling in spellings)
         if (place := next(filter(Path.is_file, places), None)) is None:
-            raise SplitbedError(f"data.path: {path} is no folder with {file} or {file}.gz in it")
+            raise SplitbedError(f"data.path: {path} is not a folder with {file} or {file}.gz")
         found.append(place)
     return found
 

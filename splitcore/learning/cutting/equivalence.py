@@ -25,7 +25,7 @@ def check(model: nn.Module, blocks: Sequence[nn.Module], samples: Tensor) -> Non
     own = set(map(id, model.parameters()))
     for number, block in enumerate(blocks, 1):
         if stray := next((n for n, p in block.named_parameters() if id(p) not in own), None):
-            raise SplitbedError(f"model: block {number}'s {stray} is no parameter of the model")
+            raise SplitbedError(f"model: block {number}'s {stray} is not a model parameter")
 
     def run_blocks(value: Value) -> Value:
         for block in blocks:

@@ -24,7 +24,7 @@ def with_model_hooks(model: nn.Module, blocks: dict[str, nn.Module]) -> dict[str
 class _Hooked(nn.Module):
     def __init__(self, model: nn.Module, block: nn.Module) -> None:
         super().__init__()
-        self.block, self._models = block, (model,)  # a tuple, so that it is no submodule
+        self.block, self._models = block, (model,)  # a tuple, so that it is not a submodule
 
 
 class _AfterPreHooks(_Hooked):

@@ -199,7 +199,7 @@ class _SampledTrace(_Trace):
         if any(map(self._shows_samples, nodes)):
             return False
         if any(node.target is getattr and node.args[1] == "data" for node in nodes):
-            return False  # a copy of a weight's data would take the writes meant for the weight
+            return False  # writes to a weight's `.data` would go to a copy instead
         before, after = map(_enclosing, self.operations[position - 1 : position + 1])
         inside_a_small_module = any(
             not issubclass(kind, _CONTAINERS) and 2 * self._sizes[path] <= len(self.operations)

@@ -59,7 +59,7 @@ class _OneInput(nn.Module):
         self.model = model
 
     def forward(self, samples: Tensor) -> Any:
-        return self.model.forward(samples)  # the model's own hooks are added to its blocks
+        return self.model.forward(samples)  # `with_model_hooks` runs the model's own hooks
 
 
 class _Call(nn.Module):

@@ -1,7 +1,7 @@
 """Finding the state that training passes change, by running the model on two batches.
 
 An attribute is state if its value after the second batch depends on whether the first came before.
-One that is only overwritten, such as a stored attention map, is not, and stays where it is made.
+An attribute that is only overwritten, such as a stored attention map, is not sent between nodes.
 """
 
 from collections.abc import Sequence
@@ -92,11 +92,11 @@ def _train_on(model: nn.Module, samples: Tensor, seed: int) -> Sequence[Tensor]:
     seed_generators(seed)
     output = scores_of(model(samples.clone()))
     outputs = output if isinstance(output, tuple | list) else [output]
-    outputs = [each for each in outputs if isinstance(each, Tensor)]
-    if roots := [each.square().mean() for each in outputs if each.requires_grad]:
+    outputs = [value for value in outputs if isinstance(value, Tensor)]
+    if roots := [value.square().mean() for value in outputs if value.requires_grad]:
         torch.autograd.backward(roots)
     model.zero_grad()
-    return [each.detach() for each in outputs]
+    return [value.detach() for value in outputs]
 
 
 def _tensors(model: nn.Module) -> dict[str, Tensor]:
@@ -122,7 +122,7 @@ def _same(one: Tensor, other: Tensor | None) -> bool:
 
 def _is_flag(before: Tensor | None, after: Tensor) -> bool:
     values = [] if before is None else [decode(before), decode(after)]
-    return bool(values) and all(isinstance(each, int) and each in (0, 1) for each in values)
+    return bool(values) and all(isinstance(value, int) and value in (0, 1) for value in values)
 
 
 def _grows(before: Tensor | None, after: Tensor) -> bool:

@@ -18,7 +18,7 @@ _GENERATORS = torch.Generator, np.random.Generator, np.random.RandomState, rando
 
 def start_training(model: nn.Module) -> None:
     """Call `train()`, but keep submodules that the user put in evaluation mode in that mode."""
-    frozen = [each for each in model.modules() if model.training and not each.training]
+    frozen = [module for module in model.modules() if model.training and not module.training]
     model.train()
     for module in frozen:
         module.training = False

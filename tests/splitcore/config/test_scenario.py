@@ -18,7 +18,7 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize("text", ["30 Mbit/s", "30Mbps", "3.75 MB/s", "0.03 Gb/s", "3e4 kbit/s"])
-def test_a_rate_means_what_its_writer_meant(text):
+def test_every_spelling_of_a_rate_gives_the_same_value(text):
     assert RATE.read(text) == 30e6
 
 
@@ -35,11 +35,11 @@ def test_a_quantity_reads_back_exactly(dimension, value):
         ("lr: 0.1", "unknown key 'lr' here; it goes under train"),
         ("world: {Speed-Noise: 0.1}", "did you mean 'speed_noise'?"),
         ("codec: {activation: int8}", "did you mean 'activations'?"),
-        ("planner: {cuts: [1, 2]}", "planner: say which with a name"),
+        ("planner: {cuts: [1, 2]}", "planner: the name is missing"),
         ("devices: {uplink: 30}", "devices.0.uplink: 30 is not a rate"),
         ("devices: {uplink: 30 mb/s}", "'30 mb/s' is not a rate"),
         ("devices: {speed: 2 GHz}", "'2 GHz' is not a speed"),
-        ("devices: {speed: [5 GFLOP/s, 1 GFLOP/s]}", "starts with its low end"),
+        ("devices: {speed: [5 GFLOP/s, 1 GFLOP/s]}", "must start with its low end"),
         ("deadline: 5", "deadline: 5 is not a duration"),
         ("rounds: 0", "rounds: input should be greater than or equal to 1"),
         ("rounds: true", "rounds: write a number"),
@@ -53,7 +53,7 @@ def test_a_quantity_reads_back_exactly(dimension, value):
         (b"rounds: 3 # \xe9", "is not YAML in UTF-8"),
     ],
 )
-def test_a_mistake_is_named(read, text, complaint):
+def test_a_mistake_in_a_scenario_is_named_in_the_error(read, text, complaint):
     with pytest.raises(SplitbedError) as refusal:
         read(text)
     assert complaint in str(refusal.value)
@@ -104,7 +104,7 @@ def test_paths_are_relative_to_the_file(read, tmp_path):
     assert scenario.data.path == f"{tmp_path}/x.npz"
 
 
-def test_replicas_take_the_groups_in_turn(read):
+def test_extra_devices_cycle_through_the_groups(read):
     scenario = read("devices: [{count: 2, batch_size: 1}, {count: 1, batch_size: 2}]")
     groups = scenario.for_fleet(devices=7, edges=1).device_groups()
     assert [group.batch_size for group in groups] == [1, 1, 2, 1, 1, 2, 1]

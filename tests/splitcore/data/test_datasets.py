@@ -34,7 +34,7 @@ def test_mnist_reads_alike_gzipped_and_as_torchvision_leaves_it(datasets, tmp_pa
     assert (packed.train.x.shape, len(packed.test)) == ((60_000, 1, 28, 28), 10_000)
     assert packed.train.y[:5].tolist() == [5, 0, 4, 1, 9]
     assert packed.train.batch(slice(None))[0].mean() == pytest.approx(0.1307, abs=1e-4)
-    with pytest.raises(SplitbedError, match="no folder with train-images"):
+    with pytest.raises(SplitbedError, match="not a folder with train-images"):
         load("fashion-mnist", tmp_path)
 
 

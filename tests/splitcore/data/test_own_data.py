@@ -91,7 +91,7 @@ def stored(folder, save):
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
 @pytest.mark.parametrize("ink", [0, 255])
-def test_a_drawing_in_the_alpha_channel_is_seen(tmp_path, mode, ink):
+def test_content_in_the_alpha_channel_is_kept(tmp_path, mode, ink):
     pixels = np.full((4, 4, 4), ink, np.uint8)
     pixels[..., 3] = 255 * np.eye(4)
     x = stored(tmp_path, Image.fromarray(pixels).convert(mode).save)

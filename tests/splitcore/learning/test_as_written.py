@@ -53,7 +53,7 @@ def test_a_clip_that_never_clips_changes_no_score(train):
     assert clipped.summary["scores_by_device"] == plain.summary["scores_by_device"]
 
 
-def test_state_that_cannot_travel_is_refused(train):
+def test_state_that_cannot_be_sent_between_nodes_is_refused(train):
     with pytest.raises(SplitbedError, match="depend on state that no node can pass on"):
         train("with_a_global")
 

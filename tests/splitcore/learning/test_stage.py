@@ -17,13 +17,13 @@ class Shifted(nn.Module):
         return x + self.one.view(1, 3) + self.other.view(1, 3)
 
 
-def test_a_step_spoils_no_gradient_that_shares_its_memory():
+def test_an_optimizer_step_overwrites_no_gradient_that_shares_its_memory():
     model = nn.Sequential(Shifted())
     split_model = SplitModel(model, dict(model.named_children()), loss=None)
-    part = Stage(split_model)
-    part.adopt(split_model.initial)
-    part.forward([1], {"": torch.zeros(1, 3, requires_grad=True)}, seed=0)
-    returned = part.backward({"": torch.tensor([[1.0, 2.0, 4.0]])})
-    part.step(TrainConfig(), lr=0.5)
+    stage = Stage(split_model)
+    stage.adopt(split_model.initial)
+    stage.forward([1], {"": torch.zeros(1, 3, requires_grad=True)}, seed=0)
+    returned = stage.backward({"": torch.tensor([[1.0, 2.0, 4.0]])})
+    stage.step(TrainConfig(), lr=0.5)
     assert returned[""].tolist() == [[1, 2, 4]]
-    assert [weight.tolist() for weight in part.weights.values()] == [[-0.5, -1, -2]] * 2
+    assert [weight.tolist() for weight in stage.weights.values()] == [[-0.5, -1, -2]] * 2

@@ -87,7 +87,7 @@ def test_a_model_that_tracing_would_change_is_shown_how_to_pass_blocks(forward):
         cut(Ordinary(forward))
 
 
-def test_a_cut_that_parts_a_tensor_from_its_view_is_caught():
+def test_a_cut_between_a_tensor_and_its_view_is_refused():
     def forward(x, a, b, c):
         hidden = a(x) * 1
         view = hidden.view(-1, 1, 28, 28)
@@ -109,7 +109,7 @@ def test_given_blocks_are_checked_on_outputs_gradients_and_ownership():
     for blocks, complaint in [
         ([a, c, b], "differ in output 1"),
         ([a, Detached(), b, c], "differ in the gradient of layers.0.weight"),
-        ([a, b, nn.Linear(28, 28)], "block 3's weight is no parameter of the model"),
+        ([a, b, nn.Linear(28, 28)], "block 3's weight is not a model parameter"),
     ]:
         with pytest.raises(SplitbedError, match=complaint):
             equivalence.check(model, blocks, SAMPLES)
