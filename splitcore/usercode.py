@@ -196,7 +196,8 @@ def _file_of_module(module: object) -> str | None:
 
 def _is_namespace_in(module: object, folders: set[str]) -> bool:
     path = getattr(module, "__dict__", {}).get("__path__", ())
-    with suppress(KeyError, TypeError):  # its parent is unloaded, or it is not a real module
+    # Reading the path fails if the parent package is unloaded, or if this is not a real module.
+    with suppress(ModuleNotFoundError, KeyError, TypeError):
         return _file_of_module(module) is None and any(
             os.path.abspath(each) in folders for each in path
         )
