@@ -1,7 +1,7 @@
 """Finding the state that training passes change, by running the model on two batches.
 
 An attribute is state if its value after the second batch depends on whether the first came before.
-One that is only overwritten, such as a stored attention map, is not, and stays where it is made.
+An attribute that is only overwritten, such as a stored attention map, is not sent between nodes.
 """
 
 from collections.abc import Sequence
@@ -25,11 +25,11 @@ from splitcore.learning.state.module_state import (
 )
 
 _Values = dict[tuple[str, str], Tensor]
-"""Encoded, by module and attribute."""
+"""Encoded values, by (module path, attribute name)."""
 
 
 def find_state(model: nn.Module, samples: Tensor) -> tuple[dict[str, list[str]], list[str]]:
-    """The attributes that are state, by module, and the tensors and extra state that change."""
+    """Return each module's stateful attributes, and the tensors and extra state that change."""
     first, second = samples[:3], samples[-3:].flip(0)
     start, tensors = _values(model), {n: t.detach() for n, t in _tensors(model).items()}
     with restored(model):
@@ -68,7 +68,7 @@ def find_state(model: nn.Module, samples: Tensor) -> tuple[dict[str, list[str]],
 def _after_reset(
     model: nn.Module, state: dict[str, list[str]], first: Tensor, second: Tensor
 ) -> Sequence[Tensor]:
-    """The second batch's scores, if only the known state is put back after the first batch."""
+    """The second batch's scores when only the known state is reset after the first batch."""
     tables = [(StateTable(model.get_submodule(p), names), ATTRIBUTES) for p, names in state.items()]
     tables += [
         (StateTable(model.get_submodule(path)), key)
@@ -92,11 +92,11 @@ def _train_on(model: nn.Module, samples: Tensor, seed: int) -> Sequence[Tensor]:
     seed_generators(seed)
     output = scores_of(model(samples.clone()))
     outputs = output if isinstance(output, tuple | list) else [output]
-    outputs = [each for each in outputs if isinstance(each, Tensor)]
-    if roots := [each.square().mean() for each in outputs if each.requires_grad]:
+    outputs = [value for value in outputs if isinstance(value, Tensor)]
+    if roots := [value.square().mean() for value in outputs if value.requires_grad]:
         torch.autograd.backward(roots)
     model.zero_grad()
-    return [each.detach() for each in outputs]
+    return [value.detach() for value in outputs]
 
 
 def _tensors(model: nn.Module) -> dict[str, Tensor]:
@@ -109,7 +109,7 @@ def _values(model: nn.Module) -> _Values:
         own: dict[str, Any] = attributes(module)
         own |= {EXTRA_STATE: module.get_extra_state()} if has_extra_state(module) else {}
         for name, value in own.items():
-            # A tensor with a history is computed from the weights in each pass.
+            # A tensor with a grad_fn is recomputed from the weights in each pass.
             if getattr(value, "grad_fn", None) is None:
                 with suppress(TypeError):
                     values[path, name] = encode(value)
@@ -122,7 +122,7 @@ def _same(one: Tensor, other: Tensor | None) -> bool:
 
 def _is_flag(before: Tensor | None, after: Tensor) -> bool:
     values = [] if before is None else [decode(before), decode(after)]
-    return bool(values) and all(isinstance(each, int) and each in (0, 1) for each in values)
+    return bool(values) and all(isinstance(value, int) and value in (0, 1) for value in values)
 
 
 def _grows(before: Tensor | None, after: Tensor) -> bool:
