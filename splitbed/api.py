@@ -24,32 +24,32 @@ lazy from splitbed.report import write_pages
 lazy from splitbed.results.writer import RunFolder
 lazy from splitbed.sweeps.sweep import Sweep, run_sweep
 
-Place = str | os.PathLike[str]
+PathArg = str | os.PathLike[str]
 
 
 def run(
     scenario: Source = "quickstart",
     changes: Mapping[str, Any] | None = None,
     *,
-    out: Place | None = None,
+    out: PathArg | None = None,
     attach: str | None = None,
     quiet: bool = False,
 ) -> Run:
     """Train a preset, a file, a dict or a Scenario, with changes such as {"train.lr": 0.05}."""
 
-    with _as_a_library():
-        chosen = scenario_from(scenario, as_settings(changes))
-        return _followed(partial(launch, chosen, name_of(scenario), _path(out), attach), quiet)
+    with _library_errors():
+        config = scenario_from(scenario, as_settings(changes))
+        return _execute(partial(launch, config, name_of(scenario), _path(out), attach), quiet)
 
 
-def resume(folder: Place, *, attach: str | None = None, quiet: bool = False) -> Run:
+def resume(folder: PathArg, *, attach: str | None = None, quiet: bool = False) -> Run:
     """Go on with a stopped run from its last checkpoint."""
 
-    with _as_a_library():
-        return _followed(partial(resumption.resume, Path(folder).expanduser(), attach), quiet)
+    with _library_errors():
+        return _execute(partial(resumption.resume, Path(folder).expanduser(), attach), quiet)
 
 
-def load(folder: Place) -> Run:
+def load(folder: PathArg) -> Run:
     """Open a run's folder."""
     return Run(Path(folder).expanduser())
 
@@ -63,16 +63,16 @@ def sweep(
     baselines: bool = False,
     target: float | None = None,
     jobs: int | None = None,
-    out: Place | None = None,
+    out: PathArg | None = None,
 ) -> Sweep:
     """Run each combination of values, such as {"devices.count": [10, 20]}, on the same seeds."""
 
-    with _as_a_library():
+    with _library_errors():
         settings = as_settings(changes)
         return run_sweep(scenario, vary or {}, settings, seeds, baselines, target, jobs, _path(out))
 
 
-def _followed(start: Callable[[Callback], RunFolder], quiet: bool) -> Run:
+def _execute(start: Callable[[Callback], RunFolder], quiet: bool) -> Run:
     if quiet:
         write_pages((folder := start(Callback())).path)
     else:
@@ -84,12 +84,12 @@ def _followed(start: Callable[[Callback], RunFolder], quiet: bool) -> Run:
     return Run(folder.path)
 
 
-def _path(place: Place | None) -> Path | None:
-    return None if place is None else Path(place).expanduser()
+def _path(path: PathArg | None) -> Path | None:
+    return None if path is None else Path(path).expanduser()
 
 
 @contextmanager
-def _as_a_library() -> Iterator[None]:
+def _library_errors() -> Iterator[None]:
     """A mistake of the user's comes without our frames, and a stop as Python's own."""
     for frame, _ in traceback.walk_stack(None):
         if frame.f_globals.get("__name__", "").startswith("splitbed_user_"):

@@ -1,7 +1,8 @@
-"""The `splitbed` command. The commands import lazily, so that --help is instant."""
+"""The `splitbed` command, one file per command. Commands import lazily, so --help is instant."""
 
-# --help lists the commands in this order.
-from splitbed.cli import starting, running, studies, pages, checking, calibrate, security  # noqa: I001
-from splitbed.cli.program import app
+# Importing a file registers its command, and --help lists the commands in this order.
+from splitbed.cli import init, run, sweep, reproduce, report, dashboard  # noqa: F401, I001
+from splitbed.cli import verify, profile, privacy, doctor, calibrate, certificates  # noqa: F401
+from splitbed.cli.app import app
 
-__all__ = ["app", "calibrate", "checking", "pages", "running", "security", "starting", "studies"]
+__all__ = ["app"]

@@ -1,4 +1,4 @@
-"""The command that measures this machine as hardware for a scenario."""
+"""`splitbed calibrate`: measure this machine and write a hardware file."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 lazy import torch
 
-from splitbed.cli.program import app, fail, plain_errors
+from splitbed.cli.app import app, exit_on_error, fail
 lazy from splitbed.calibrate import measure
 lazy from splitbed.display import formatting
 lazy from splitbed.display.progress import Progress
@@ -34,15 +34,15 @@ def calibrate(
         fail(f"cannot write {out}; name a file such as board.json, in a folder of yours")
     if threads:
         torch.set_num_threads(threads)
-    with plain_errors():
+    with exit_on_error():
         with Progress() as progress:
             hardware, checks = measure.calibrate(out.stem, processor, progress.notice)
         replace(out, hardware.to_text().encode())
 
     typer.echo(f"\n{'not in the fit':<20}{'batch':>6}{'measured':>12}{'predicted':>12}{'error':>8}")
-    for each in checks:
-        times = (f"{formatting.duration(s):>12}" for s in (each.measured_s, each.predicted_s))
-        typer.echo(f"{each.name:<20}{each.batch_size:>6}{''.join(times)}{each.error:>+8.0%}")
+    for check in checks:
+        times = (f"{formatting.duration(s):>12}" for s in (check.measured_s, check.predicted_s))
+        typer.echo(f"{check.name:<20}{check.batch_size:>6}{''.join(times)}{check.error:>+8.0%}")
     median, worst = hardware.validation.median_error, hardware.validation.worst_error
     typer.echo(f"\nprediction error: {median:.0%} at the median, {worst:.0%} at worst")
     typer.echo(f"speed on the reference workload: {formatting.quantity(hardware.speed, 'FLOP/s')}")

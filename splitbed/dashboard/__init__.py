@@ -16,7 +16,7 @@ from splitcore.errors import SplitbedError
 from splitcore.wire.rpc import split_address
 lazy from splitbed.dashboard.server import serve
 
-_LAST_LOOK_S = 3
+_FINAL_UPDATE_S = 3
 """The longest that a run's end waits for an open page to fetch the final state."""
 
 
@@ -30,19 +30,19 @@ def dashboard(address: str, source: Callable[[], Snapshot]) -> Iterator[str]:
             f"the dashboard cannot listen on {address}: the port is busy or not ours to take, or "
             "the host is not this machine"
         ) from None
-    bell, rope = socket.socketpair()
+    wake_r, wake_w = socket.socketpair()
     closing, token = threading.Event(), secrets.token_hex(24)
 
-    def serve_once_asked() -> None:
-        with listening, bell:
-            if bell not in select.select([listening, bell], [], [])[0]:
+    def serve_on_first_connection() -> None:
+        with listening, wake_r:
+            if wake_r not in select.select([listening, wake_r], [], [])[0]:
                 serve(listening, source, closing, token)
 
     url = f"http://127.0.0.1:{listening.getsockname()[1]}/?token={token}"
-    (thread := threading.Thread(target=serve_once_asked, daemon=True)).start()
+    (thread := threading.Thread(target=serve_on_first_connection, daemon=True)).start()
     try:
         yield url
     finally:
         closing.set()
-        rope.close()
-        thread.join(_LAST_LOOK_S)
+        wake_w.close()
+        thread.join(_FINAL_UPDATE_S)

@@ -63,25 +63,25 @@ def _app(board: Board, token: str) -> Starlette:
     def page(_: Request) -> Response:
         return HTMLResponse(render("dashboard", title="dashboard", token=token))
 
-    def builder(_: Request) -> Response:
+    def script(_: Request) -> Response:
         text = (files("splitbed.dashboard") / "dashboard.js").read_bytes()
         return Response(text, media_type="text/javascript")
 
     def update(request: Request) -> Response:
-        asked = request.query_params
-        in_view = dict(each.partition(":")[::2] for each in asked.getlist("chart"))
-        return JSONResponse(board.update(asked.get("stamp"), in_view))
+        query = request.query_params
+        in_view = dict(each.partition(":")[::2] for each in query.getlist("chart"))
+        return JSONResponse(board.update(query.get("stamp"), in_view))
 
     return Starlette(
-        routes=[Route("/", page), Route("/dashboard.js", builder), Route("/update", update)],
+        routes=[Route("/", page), Route("/dashboard.js", script), Route("/update", update)],
         middleware=[
             Middleware(TrustedHostMiddleware, allowed_hosts=_HOSTS, www_redirect=False),
-            Middleware(_requiring, token),
+            Middleware(_require_token, token),
         ],
     )
 
 
-def _requiring(app: ASGIApp, token: str) -> ASGIApp:
+def _require_token(app: ASGIApp, token: str) -> ASGIApp:
     """The token is in each query. A cookie would also go to every other port of this host."""
 
     async def checked(scope: Scope, receive: Receive, send: Send) -> None:

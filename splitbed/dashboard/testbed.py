@@ -44,11 +44,11 @@ class Testbed:
 
     async def _catch_up(self) -> None:
         async with asyncio.timeout(WAIT_S):
-            self._take(recent := await self.ask())
+            self._apply(recent := await self.ask())
             while recent.more:
-                self._take(recent := await self.ask())
+                self._apply(recent := await self.ask())
 
-    def _take(self, recent: Recent) -> None:
+    def _apply(self, recent: Recent) -> None:
         if recent.seen.run != self._seen.run:
             self._recorder = None
         if recent.HasField("started"):

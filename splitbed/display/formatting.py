@@ -12,15 +12,15 @@ SPENT = {
     "exchange_s": "edge exchange",
     "waiting_s": "waiting",
 }
-LEGS = {
+TRANSFER_LABELS = {
     "send_activations": "activations, up",
     "return_activations": "activations, down",
     "send_gradients": "gradients, up",
     "return_gradients": "gradients, down",
     "push_weights": "weights, up",
     "fetch_weights": "weights, down",
-    "give_blocks": "handover, up",
-    "take_blocks": "handover, down",
+    "give_blocks": "block migration, up",
+    "take_blocks": "block migration, down",
     "exchange": "edge to edge",
 }
 
@@ -67,8 +67,8 @@ def cuts(blocks: Sequence[int] | None) -> str:
     return f"({', '.join(map(str, blocks))})" if blocks else "no cut"
 
 
-def leg(step: str) -> str:
-    return LEGS.get(step, step.replace("_", " "))
+def transfer_label(step: str) -> str:
+    return TRANSFER_LABELS.get(step, step.replace("_", " "))
 
 
 def printable(text: str, most: int) -> str:

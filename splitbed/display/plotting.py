@@ -19,13 +19,13 @@ _FEW_POINTS = 12
 _ONE_AT_A_TIME = threading.RLock()
 
 
-def line_look(series: int, points: int) -> dict[str, Any]:
+def line_style(series: int, points: int) -> dict[str, Any]:
     """A colour and a dash for each series, to be told apart in grey and by every eye."""
-    turn, place = divmod(series, len(COLOURS))
+    cycle, colour = divmod(series, len(COLOURS))
     return {
-        "color": COLOURS[place],
-        "linestyle": _DASHES[(place + turn) % len(_DASHES)],
-        "marker": "osD^v<"[place] if points <= _FEW_POINTS else None,
+        "color": COLOURS[colour],
+        "linestyle": _DASHES[(colour + cycle) % len(_DASHES)],
+        "marker": "osD^v<"[colour] if points <= _FEW_POINTS else None,
         "linewidth": 1.5,
         "markersize": 4,
     }

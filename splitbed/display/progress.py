@@ -46,7 +46,7 @@ class _Bar:
             except OSError:
                 discard_stdout()
 
-    def _say(self, line: str) -> None:
+    def _print(self, line: str) -> None:
         """Once output fails it is discarded. A closed pipe is raised, once, to stop the work."""
         try:
             if self._console.is_terminal:
@@ -65,7 +65,7 @@ class ProgressBar(_Bar):
     def __init__(self, what: str, total: int, done: int) -> None:
         super().__init__(what, total, done)
         self._what, self._total, self._done = what, total, done
-        self._say(
+        self._print(
             f"{what}: {done:,} of {total:,} are done already" if done else f"{what}: {total:,}"
         )
 
@@ -76,7 +76,7 @@ class ProgressBar(_Bar):
         self._bar.advance(self._task)
         self._done += 1
         if not self._console.is_terminal and self._done % max(self._total // 20, 1) == 0:
-            self._say(f"{self._what}: {self._done:,} of {self._total:,}")
+            self._print(f"{self._what}: {self._done:,} of {self._total:,}")
 
 
 class Progress(_Bar, Callback):
@@ -85,22 +85,22 @@ class Progress(_Bar, Callback):
     def notice(self, text: str) -> None:
         self._bar.update(self._task, description=text)
         if not self._console.is_terminal or text.startswith("note: "):
-            self._say(text)
+            self._print(text)
 
     def started(self, folder: RunFolder) -> None:
         scenario, scale = folder.scenario, folder.summary["time_scale"]
         self._rounds, self._every_round = scenario["rounds"], scenario["clock"] != "simulated"
         devices = sum(group["count"] for group in scenario["devices"])
-        fleet = f"{counted(devices, 'device')} and {counted(scenario['edges']['count'], 'edge')}"
+        nodes = f"{counted(devices, 'device')} and {counted(scenario['edges']['count'], 'edge')}"
         slowed = f", {scale:g} wall seconds to an emulated one" if scale not in (None, 1) else ""
-        self._say(f"{scenario['scheme']} with {fleet} on the {scenario['clock']} clock{slowed}")
+        self._print(f"{scenario['scheme']} with {nodes} on the {scenario['clock']} clock{slowed}")
         if folder.resumes:
             self._resumed_after = folder.resumed_after
-            self._say(f"resuming after round {folder.resumed_after}")
+            self._print(f"resuming after round {folder.resumed_after}")
         for note in (folder.summary["data"] or {}).get("left_out", ()):
-            self._say(f"left out: {note}")
+            self._print(f"left out: {note}")
         for note in folder.summary.get("notes", ()):
-            self._say(f"note: {note}")
+            self._print(f"note: {note}")
         self._bar.reset(self._task, description="training", total=self._rounds)
 
     def round(self, record: Record) -> None:
@@ -111,11 +111,11 @@ class Progress(_Bar, Callback):
         now, last = time.monotonic(), record["round"] == self._rounds
         if self._every_round or last or now >= self._quiet_until:
             self._quiet_until = now + 0.5
-            self._say(_round_line(record, self._rounds))
+            self._print(_round_line(record, self._rounds))
 
     def conclude(self, folder: RunFolder) -> None:
         summary = folder.summary
-        self._say(f"\n{summary['status']} after {counted(summary['rounds'], 'round')}")
+        self._print(f"\n{summary['status']} after {counted(summary['rounds'], 'round')}")
         rows = {"accuracy": "not evaluated"}
         if summary["accuracy"] is not None:
             for label, key in ("accuracy", "accuracy"), ("balanced", "balanced_accuracy"):
@@ -150,7 +150,7 @@ class Progress(_Bar, Callback):
             self.state(label, text)
 
     def state(self, label: str, text: str) -> None:
-        self._say(f"  {label:<16}{text}")
+        self._print(f"  {label:<16}{text}")
 
 
 def _round_line(record: Record, rounds: int) -> str:

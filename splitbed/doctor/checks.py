@@ -10,7 +10,7 @@ from splitbed.results.reader import Record
 
 _LINKS = 16
 _TRANSFER_S = 0.1
-_ROUNDS_A_CROWD = 3
+_ROUNDS_PER_SIZE = 3
 
 
 class Finding(NamedTuple):
@@ -20,25 +20,29 @@ class Finding(NamedTuple):
     advice: str = ""
 
 
-def examine(devices: int, attach: str | None, say: Callable[[str], None]) -> Iterator[Finding]:
-    say("timing transfers")
-    yield of_links(probes.play(probes.links(min(_LINKS, devices), _TRANSFER_S, rounds=5), attach))
-    say("timing computations")
+def examine(
+    devices: int, attach: str | None, on_progress: Callable[[str], None]
+) -> Iterator[Finding]:
+    on_progress("timing transfers")
+    yield check_links(
+        probes.play(probes.links(min(_LINKS, devices), _TRANSFER_S, rounds=5), attach)
+    )
+    on_progress("timing computations")
     # In turns, so that a host whose speed drifts does so under both.
     sizes = ([2] * 6 + [devices] * 6) * 2
-    yield of_compute(probes.play(probes.crowds("virtual", sizes), attach))
-    say("adding devices in real time")
-    sizes = [size for size in _ladder(devices) for _ in range(_ROUNDS_A_CROWD)]
-    yield of_capacity(probes.play(probes.crowds("realtime", sizes), attach))
+    yield check_compute(probes.play(probes.crowds("virtual", sizes), attach))
+    on_progress("adding devices in real time")
+    sizes = [size for size in _device_counts(devices) for _ in range(_ROUNDS_PER_SIZE)]
+    yield check_capacity(probes.play(probes.crowds("realtime", sizes), attach))
 
 
-def _ladder(most: int) -> list[int]:
+def _device_counts(most: int) -> list[int]:
     """1, 2, 3, 4, 6, 8, 12 and so on."""
     rungs = {base << doubling for base in (1, 3) for doubling in range(most.bit_length())}
     return [*sorted(rung for rung in rungs if rung < most), most]
 
 
-def of_links(rounds: Sequence[Record]) -> Finding:
+def check_links(rounds: Sequence[Record]) -> Finding:
     transfers = probes.transfers(rounds)
     median, worst = probes.median_and_worst(transfers)
     rates = sorted({transfer.rate_bps / 1e6 for transfer in transfers})
@@ -60,7 +64,7 @@ def of_links(rounds: Sequence[Record]) -> Finding:
     return Finding("links", False, measured, advice)
 
 
-def of_compute(rounds: Sequence[Record]) -> Finding:
+def check_compute(rounds: Sequence[Record]) -> Finding:
     groups = probes.by_crowd(rounds)
     few, many = min(groups), max(groups)
     if few == many:
@@ -79,19 +83,19 @@ def of_compute(rounds: Sequence[Record]) -> Finding:
     return Finding("compute", False, measured, advice)
 
 
-def of_capacity(rounds: Sequence[Record]) -> Finding:
+def check_capacity(rounds: Sequence[Record]) -> Finding:
     lags = {size: probes.lag(lines) for size, lines in probes.by_crowd(rounds).items()}
     # From the top down, so that one disturbed moment with few devices does not decide it.
     too_many = list(itertools.takewhile(lambda size: lags[size] > probes.LAG, reversed(lags)))
-    carried = max(lags.keys() - set(too_many), default=0)
+    capacity = max(lags.keys() - set(too_many), default=0)
     device = f"lenet at {probes.DEVICE['speed']} and {probes.DEVICE['uplink']}"
     if not too_many:
-        measured = f"all {carried} devices that were tried keep to real time ({device})"
+        measured = f"all {capacity} devices that were tried keep to real time ({device})"
         advice = "Try more, with --devices or more replicas, to find the limit."
-        return Finding("real time", True, f"{measured}, with {lags[carried]:.1%} of lag", advice)
-    shown = ", ".join(f"{lags[size]:.1%} with {size}" for size in lags if size >= carried)
+        return Finding("real time", True, f"{measured}, with {lags[capacity]:.1%} of lag", advice)
+    shown = ", ".join(f"{lags[size]:.1%} with {size}" for size in lags if size >= capacity)
     measured = (
-        f"the host carries {carried} devices ({device}) within {probes.LAG:.0%} of real time; "
+        f"the host carries {capacity} devices ({device}) within {probes.LAG:.0%} of real time; "
         f"rounds lag by {shown}"
     )
     most = too_many[0]
@@ -99,4 +103,4 @@ def of_capacity(rounds: Sequence[Record]) -> Finding:
         f"For {most} such devices, set emulation.time_scale to "
         f"{math.ceil(lags[most] / probes.LAG)} or more, or use clock: virtual, which never lags."
     )
-    return Finding("real time", carried > 0, measured, advice)
+    return Finding("real time", capacity > 0, measured, advice)

@@ -19,7 +19,7 @@ from splitbed.scenarios.load import validated
 from splitcore.errors import SplitbedError
 from splitcore.runtime.interrupt import Interrupted
 
-Given = dict[str, Any]
+RawScenario = dict[str, Any]
 """A scenario, as its file would state it."""
 
 LINK_MEDIAN, LINK_WORST, COMPUTE, LAG = 0.02, 0.05, 0.05, 0.05
@@ -29,7 +29,7 @@ DEVICE = {"speed": "1 GFLOP/s", "uplink": "10 Mbit/s", "downlink": "30 Mbit/s"}
 """The device that compute and lag are measured on. It trains `lenet` on batches of 32."""
 
 _PLUGINS = Path(__file__).with_name("plugins.py")
-_ALWAYS: Given = {
+_COMMON: RawScenario = {
     "planner": {"name": "fixed", "cuts": [1, 4]},
     "estimator": "hypercube",
     "codec": "fp32",
@@ -38,21 +38,21 @@ _ALWAYS: Given = {
 }
 
 
-def play(given: Given, attach: str | None = None) -> list[Record]:
+def play(given: RawScenario, attach: str | None = None) -> list[Record]:
     """Run a probe, and keep only its rounds."""
     with TemporaryDirectory(prefix="splitbed-") as scratch:
-        scenario = validated(json.loads(json.dumps(_ALWAYS | given)), [], "probe")
-        folder = launch(scenario, "probe", Path(scratch), attach, kept := _Kept())
+        scenario = validated(json.loads(json.dumps(_COMMON | given)), [], "probe")
+        folder = launch(scenario, "probe", Path(scratch), attach, collector := _RoundCollector())
     if folder.summary["status"] == "interrupted":
         raise Interrupted
     if folder.summary["status"] != "finished":
         raise SplitbedError(folder.summary["error"])
-    if any(device["status"] == "lost" for line in kept.rounds for device in line["devices"]):
+    if any(device["status"] == "lost" for line in collector.rounds for device in line["devices"]):
         raise SplitbedError("a device was lost during the measurement; is the host out of memory?")
-    return kept.rounds
+    return collector.rounds
 
 
-class _Kept(Callback):
+class _RoundCollector(Callback):
     def __init__(self) -> None:
         self.rounds: list[Record] = []
 
@@ -60,7 +60,7 @@ class _Kept(Callback):
         self.rounds.append(record)
 
 
-def links(count: int, seconds: float, rounds: int, time_scale: float = 1) -> Given:
+def links(count: int, seconds: float, rounds: int, time_scale: float = 1) -> RawScenario:
     """Links from 1 to 300 Mbit/s, all busy at once with transfers of just over this long."""
     width = 4 * round(2500 * seconds)  # at 1 Mbit/s, that makes a batch of about three
     rates = [300 ** (step / max(count - 1, 1)) for step in range(count)]
@@ -107,7 +107,7 @@ def median_and_worst(measured: Sequence[Transfer]) -> tuple[float, float]:
     return statistics.median(errors), max(errors)
 
 
-def fleet(clock: str, devices: int, rounds: int) -> Given:
+def fleet(clock: str, devices: int, rounds: int) -> RawScenario:
     """Equal devices. Edges are not shared, so a round is due to take as long however many train."""
     return {
         "clock": clock,
@@ -118,7 +118,7 @@ def fleet(clock: str, devices: int, rounds: int) -> Given:
     }
 
 
-def crowds(clock: str, sizes: list[int]) -> Given:
+def crowds(clock: str, sizes: list[int]) -> RawScenario:
     """That fleet with no slowing down, of which only so many devices train in each round."""
     planner = {"name": f"{_PLUGINS}:Crowds", "sizes": sizes}
     return fleet(clock, max(sizes), len(sizes)) | {

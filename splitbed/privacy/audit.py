@@ -11,8 +11,8 @@ from torch import Tensor
 
 from controller.run.workload import ModelAndData
 from splitbed.privacy import leakage
-from splitbed.privacy.smashed_data import Sight, Traffic, as_rows, per_sample
-from splitbed.privacy.target import Subject
+from splitbed.privacy.smashed_data import Observation, Traffic, as_rows, per_sample
+from splitbed.privacy.target import AuditTarget
 from splitbed.results.load_workload import load_workload
 from splitcore.arrays import Ints
 from splitcore.config.privacy import Privacy
@@ -27,11 +27,11 @@ GUESSES = {
     "body": "labels from body output",
 }
 BARE, SENT = "bare", "as sent"
-LEAST_SAMPLES = 20
+MIN_SAMPLES = 20
 PICTURED = 8
 
 
-class Reading(NamedTuple):
+class Measurement(NamedTuple):
     measure: str
     cut: int
     form: str
@@ -40,10 +40,10 @@ class Reading(NamedTuple):
 
 
 @dataclass
-class View:
-    subject: Subject
+class Audit:
+    target: AuditTarget
     blocks: list[str]
-    seconds: dict[int, int]
+    second_cuts: dict[int, int]
     """The first cut that went with each second."""
     samples: int
     known: int
@@ -51,10 +51,10 @@ class View:
     inputs: Tensor
     smashed: dict[str, dict[int, Tensor]] = field(default_factory=dict)
     """Of the same few samples as `inputs`, by form and first cut."""
-    readings: list[Reading] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
 
     def series(self, measure: str, form: str) -> dict[int, float]:
-        return {r.cut: r.value for r in self.readings if (r.measure, r.form) == (measure, form)}
+        return {r.cut: r.value for r in self.measurements if (r.measure, r.form) == (measure, form)}
 
 
 class _Batch(NamedTuple):
@@ -69,28 +69,30 @@ class _Batch(NamedTuple):
         return tensor[torch.arange(len(tensor)), self.tokens]
 
 
-def look(subject: Subject, samples: int, known: int | None, say: Callable[[str], None]) -> View:
-    scenario = subject.scenario
-    say("loading the data and the model")
-    with load_workload(scenario, say) as workload:
+def run_audit(
+    target: AuditTarget, samples: int, known: int | None, on_progress: Callable[[str], None]
+) -> Audit:
+    scenario = target.scenario
+    on_progress("loading the data and the model")
+    with load_workload(scenario, on_progress) as workload:
         assert workload.model_and_data is not None
         split_model = workload.model_and_data.split_model
-        firsts, seconds = subject.cuts(workload.profile)
-        traffic = Traffic(split_model, subject.weights(split_model), firsts, seconds)
+        first_cuts, second_cuts = target.cuts(workload.profile)
+        traffic = Traffic(split_model, target.weights(split_model), first_cuts, second_cuts)
         batches = _batches(
             workload.model_and_data, samples, max(workload.batch_sizes), scenario.seed
         )
         labels = torch.cat([batch.attacked(batch.y) for batch in batches]).numpy()
-        if (known := known or len(labels) // 2) > len(labels) - LEAST_SAMPLES // 2:
+        if (known := known or len(labels) // 2) > len(labels) - MIN_SAMPLES // 2:
             raise SplitbedError(
                 f"--known {known} leaves too few of the {len(labels)} samples to score the attack"
             )
         inputs = torch.cat([batch.x for batch in batches])
         majority = leakage.majority(labels, known)
-        view = View(
-            subject,
+        audit = Audit(
+            target,
             split_model.block_names,
-            seconds,
+            second_cuts,
             len(labels),
             known,
             majority,
@@ -100,12 +102,12 @@ def look(subject: Subject, samples: int, known: int | None, say: Callable[[str],
         if scenario.privacy.clip_activations or scenario.privacy.clip_gradients:
             forms[SENT] = scenario.privacy
         for form, privacy in forms.items():
-            say(f"attacking {len(labels):,} samples, {form}")
+            on_progress(f"attacking {len(labels):,} samples, {form}")
             with workload.model_and_data.files.wrap_user_errors("running the model"):
                 gathered = _gather(traffic, batches, scenario.seed, privacy)
-            view.smashed[form] = gathered.pictured
-            view.readings += _read(gathered, form, inputs, labels, known)
-    return view
+            audit.smashed[form] = gathered.pictured
+            audit.measurements += _measure(gathered, form, inputs, labels, known)
+    return audit
 
 
 def _batches(
@@ -115,54 +117,60 @@ def _batches(
     train, draws = model_and_data.dataset.train, np.random.default_rng(seed)
     rows = np.unique(np.concatenate(model_and_data.rows))
     rows = rows[(train.y[rows] != IGNORED).reshape(len(rows), -1).any(axis=1)]
-    if len(rows := draws.permutation(rows)[:samples]) < LEAST_SAMPLES:
+    if len(rows := draws.permutation(rows)[:samples]) < MIN_SAMPLES:
         raise SplitbedError(
-            f"data: the devices hold {len(rows)} samples, and the view needs {LEAST_SAMPLES}"
+            f"data: the devices hold {len(rows)} samples, and the view needs {MIN_SAMPLES}"
         )
     batches = []
     for chosen in np.array_split(rows, max(len(rows) // batch_size, 1)):
         x, y = model_and_data.split_model.batch(train, chosen)
-        lots = torch.from_numpy(1 + draws.random(y.shape)) * (y != IGNORED)
-        batches.append(_Batch(x, y, lots.argmax(dim=1) if y.dim() > 1 else None))
+        priorities = torch.from_numpy(1 + draws.random(y.shape)) * (y != IGNORED)
+        batches.append(_Batch(x, y, priorities.argmax(dim=1) if y.dim() > 1 else None))
     return batches
 
 
 class _Gathered(NamedTuple):
-    attacked: dict[Sight, Tensor]
+    attacked: dict[Observation, Tensor]
     smashed: dict[int, Tensor]
     pictured: dict[int, Tensor]
 
 
 def _gather(traffic: Traffic, batches: list[_Batch], seed: int, privacy: Privacy) -> _Gathered:
-    attacked: defaultdict[Sight, list[Tensor]] = defaultdict(list)
+    attacked: defaultdict[Observation, list[Tensor]] = defaultdict(list)
     smashed: defaultdict[int, list[Tensor]] = defaultdict(list)
     pictured: defaultdict[int, list[Tensor]] = defaultdict(list)
     for number, batch in enumerate(batches):
-        for sight, sent in traffic.of(batch.x, batch.y, model_seed(seed, 0, 0, number), privacy):
+        for observation, sent in traffic.of(
+            batch.x, batch.y, model_seed(seed, 0, 0, number), privacy
+        ):
             if not (tensors := per_sample(sent, len(batch.x))):
-                raise SplitbedError(f"model: nothing at cut {sight.cut} has a row for each sample")
-            attacked[sight].append(rows := as_rows([batch.attacked(t) for t in tensors]))
+                raise SplitbedError(
+                    f"model: nothing at cut {observation.cut} has a row for each sample"
+                )
+            attacked[observation].append(rows := as_rows([batch.attacked(t) for t in tensors]))
             if rows.isnan().any():
-                raise SplitbedError(f"model: what crosses cut {sight.cut} is not finite")
-            if sight.kind == "activations":
-                smashed[sight.cut].append(rows if batch.tokens is None else as_rows(tensors))
-                wanted = PICTURED - len(pictured[sight.cut])
-                pictured[sight.cut] += max(tensors, key=torch.numel)[:wanted].clone()
+                raise SplitbedError(f"model: what crosses cut {observation.cut} is not finite")
+            if observation.kind == "activations":
+                smashed[observation.cut].append(rows if batch.tokens is None else as_rows(tensors))
+                wanted = PICTURED - len(pictured[observation.cut])
+                pictured[observation.cut] += max(tensors, key=torch.numel)[:wanted].clone()
     return _Gathered(
-        {sight: torch.cat(rows) for sight, rows in attacked.items()},
+        {observation: torch.cat(rows) for observation, rows in attacked.items()},
         {cut: torch.cat(rows) for cut, rows in smashed.items()},
         {cut: torch.stack(few) for cut, few in pictured.items()},
     )
 
 
-def _read(seen: _Gathered, form: str, inputs: Tensor, labels: Ints, known: int) -> list[Reading]:
+def _measure(
+    seen: _Gathered, form: str, inputs: Tensor, labels: Ints, known: int
+) -> list[Measurement]:
     flat = as_rows([inputs.float()]) if inputs.is_floating_point() else inputs.flatten(1)
     apart = leakage.distances(flat.numpy())
-    readings = []
+    measurements = []
     for cut, rows in seen.smashed.items():
         correlation = leakage.distance_correlation(apart, leakage.distances(rows.numpy()))
-        readings.append(Reading(CORRELATION, cut, form, correlation))
+        measurements.append(Measurement(CORRELATION, cut, form, correlation))
     for (kind, cut), rows in seen.attacked.items():
         accuracy = leakage.labels_guessed(rows.numpy(), labels, known)
-        readings.append(Reading(GUESSES[kind], cut, form, accuracy))
-    return readings
+        measurements.append(Measurement(GUESSES[kind], cut, form, accuracy))
+    return measurements

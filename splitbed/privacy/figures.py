@@ -10,32 +10,32 @@ from torch.nn import functional
 
 from splitbed.display.palette import BLACK, BLUE, GREEN, GREY, ORANGE
 from splitbed.display.plotting import save, tidy, whole_numbers
-from splitbed.privacy.audit import BARE, CORRELATION, GUESSES, View
+from splitbed.privacy.audit import BARE, CORRELATION, GUESSES, Audit
 
 _TILE, _GAP = 96, 6
 """In pixels."""
 _TITLE = {"loc": "left", "fontsize": 10, "fontweight": "bold"}
 
 
-def draw(view: View, folder: Path) -> None:
-    for name, figure in ("smashed", _smashed(view)), ("leakage", _leakage(view)):
+def draw(audit: Audit, folder: Path) -> None:
+    for name, figure in ("smashed", _smashed(audit)), ("leakage", _leakage(audit)):
         for suffix in "pdf", "png":
             save(figure, folder / f"{name}.{suffix}")
 
 
-def _smashed(view: View) -> Figure:
-    forms, cuts = len(view.smashed), list(view.smashed[BARE])
-    size = 1.3 + 0.62 * len(view.inputs) * forms, 0.4 + 0.66 * (len(cuts) + 1)
+def _smashed(audit: Audit) -> Figure:
+    forms, cuts = len(audit.smashed), list(audit.smashed[BARE])
+    size = 1.3 + 0.62 * len(audit.inputs) * forms, 0.4 + 0.66 * (len(cuts) + 1)
     figure = Figure(size, layout="constrained")
     grid = figure.subplots(len(cuts) + 1, forms, squeeze=False)
-    for column, (form, by_cut) in zip(grid.T, view.smashed.items(), strict=True):
+    for column, (form, by_cut) in zip(grid.T, audit.smashed.items(), strict=True):
         column[0].set_title(f"Smashed data, {form}" if forms > 1 else "Smashed data", **_TITLE)
-        for axes, samples in zip(column, [view.inputs, *by_cut.values()], strict=True):
+        for axes, samples in zip(column, [audit.inputs, *by_cut.values()], strict=True):
             axes.imshow(_strip(samples).numpy(), interpolation="nearest")
             axes.set(xticks=[], yticks=[], frame_on=False)
-    labels = ["input", *(f"cut {cut}: {view.blocks[cut - 1]:.24}" for cut in cuts)]
+    labels = ["input", *(f"cut {cut}: {audit.blocks[cut - 1]:.24}" for cut in cuts)]
     for axes, label, samples in zip(
-        grid[:, 0], labels, [view.inputs, *view.smashed[BARE].values()], strict=True
+        grid[:, 0], labels, [audit.inputs, *audit.smashed[BARE].values()], strict=True
     ):
         text = f"{label}\n{'x'.join(map(str, samples.shape[1:]))}"
         axes.set_ylabel(text, rotation=0, ha="right", va="center", fontsize=8.5, parse_math=False)
@@ -69,7 +69,7 @@ def _as_pictures(samples: Tensor) -> Tensor:
     return components.movedim(-1, 1)
 
 
-def _leakage(view: View) -> Figure:
+def _leakage(audit: Audit) -> Figure:
     figure = Figure((9.4, 4.1), layout="constrained")
     inputs, labels = figure.subplots(1, 2)
     looks = {
@@ -79,29 +79,29 @@ def _leakage(view: View) -> Figure:
         GUESSES["body"]: (labels, GREEN, "^"),
     }
     for measure, (axes, colour, marker) in looks.items():
-        for form in view.smashed:
-            if series := view.series(measure, form):
+        for form in audit.smashed:
+            if series := audit.series(measure, form):
                 axes.plot(
                     list(series),
                     list(series.values()),
                     "-" if form == BARE else "--",
-                    label=f"{measure}, {form}" if len(view.smashed) > 1 else measure,
+                    label=f"{measure}, {form}" if len(audit.smashed) > 1 else measure,
                     color=colour,
                     marker=marker,
                     markerfacecolor=colour if form == BARE else "white",
                     linewidth=1.5,
                     markersize=4,
                 )
-    labels.axhline(view.majority, color=GREY, linestyle=":", label="majority class")
+    labels.axhline(audit.majority, color=GREY, linestyle=":", label="majority class")
     inputs.set_title("What the smashed data says of the input", **_TITLE)
     labels.set_title("What the edge can guess of the labels", **_TITLE)
     inputs.set_ylabel("squared distance correlation")
     labels.set_ylabel("accuracy on held-out samples")
-    last = len(view.blocks) - 1
+    last = len(audit.blocks) - 1
     for axes in inputs, labels:
         axes.set(xlabel="cut", xlim=(0.7, last + 0.3), ylim=(-0.05, 1.05))
         axes.xaxis.set_major_locator(whole_numbers(16))
         tidy(axes)
-    columns = 5 if len(view.smashed) == 1 else 3
+    columns = 5 if len(audit.smashed) == 1 else 3
     figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize=8.5)
     return figure

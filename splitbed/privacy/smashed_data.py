@@ -18,7 +18,7 @@ MAX_WIDTH = 8192
 """A sample with more numbers than this is projected down to this many."""
 
 
-class Sight(NamedTuple):
+class Observation(NamedTuple):
     kind: str
     """`activations` at a first cut; `gradients`, or the `body`'s own output, at a second."""
     cut: int
@@ -29,37 +29,41 @@ class Traffic:
         self,
         split_model: SplitModel,
         weights: Weights,
-        firsts: list[int],
-        seconds: Mapping[int, int],
+        first_cuts: list[int],
+        second_cuts: Mapping[int, int],
     ) -> None:
         """`seconds` gives each second cut the first cut that goes with it."""
-        self._split_model, self._firsts, self._seconds = split_model, firsts, seconds
+        self._split_model, self._first_cuts, self._second_cuts = (
+            split_model,
+            first_cuts,
+            second_cuts,
+        )
         self._weights = split_model.working_copy(weights)
 
     def of(
         self, x: Tensor, y: Tensor, seed: int, privacy: Privacy
-    ) -> Iterator[tuple[Sight, Tensors]]:
+    ) -> Iterator[tuple[Observation, Tensors]]:
         """Everything that an edge could see of one batch, under these defences."""
 
         def send_activations(tensors: Tensors) -> Tensors:
             return clip_and_noise(tensors, privacy.clip_activations, privacy.noise)
 
         bare = self._forward(x, seed)
-        for cut in self._firsts:
-            yield Sight("activations", cut), send_activations(bare[cut])
+        for cut in self._first_cuts:
+            yield Observation("activations", cut), send_activations(bare[cut])
         # Clipped activations change all that follows them, so each first cut needs its own pass.
         groups: dict[int, list[int]] = {}
-        for second, first in self._seconds.items():
+        for second, first in self._second_cuts.items():
             groups.setdefault(first if privacy.clip_activations else 0, []).append(second)
         norm = privacy.clip_gradients and privacy.clip_gradients / len(x)
         for first, cuts in groups.items():
             values = self._forward(x, seed, {first: send_activations}) if first else bare
             self._backward(values, y, cuts)
             for cut in cuts:
-                yield Sight("body", cut), values[cut]
+                yield Observation("body", cut), values[cut]
                 gradients = {n: t.grad for n, t in values[cut].items() if t.requires_grad}
                 if found := {n: g for n, g in gradients.items() if g is not None}:
-                    yield Sight("gradients", cut), clip_and_noise(found, norm, privacy.noise)
+                    yield Observation("gradients", cut), clip_and_noise(found, norm, privacy.noise)
 
     def _forward(
         self, x: Tensor, seed: int, links: Mapping[int, Callable[[Tensors], Tensors]] = {}

@@ -20,12 +20,12 @@ from splitcore.schedule.schemes import SCHEMES
 
 
 @dataclass(frozen=True)
-class Subject:
+class AuditTarget:
     scenario: Scenario
     run: Path | None
 
     @classmethod
-    def named(cls, name: str, settings: Sequence[str]) -> Subject:
+    def named(cls, name: str, settings: Sequence[str]) -> AuditTarget:
         run = Path(name) if Path(name).is_dir() else None
         if run and not (run / "scenario.yaml").is_file():
             raise SplitbedError(f"{name} is no run's folder: it has no scenario.yaml")
@@ -73,11 +73,11 @@ class Subject:
                 f"privacy.least_head {privacy.least_head} and least_tail {privacy.least_tail}"
             )
         used = self._first_cuts_used()
-        seconds: dict[int, int] = {}
+        second_cuts: dict[int, int] = {}
         for first, *rest in sorted(legal, key=lambda cuts: (-used[cuts[0]], cuts)):
             if rest:
-                seconds.setdefault(rest[0], first)
-        return sorted({cuts[0] for cuts in legal}), dict(sorted(seconds.items()))
+                second_cuts.setdefault(rest[0], first)
+        return sorted({cuts[0] for cuts in legal}), dict(sorted(second_cuts.items()))
 
     def _first_cuts_used(self) -> Counter[object]:
         """In the run's last round, or else as the planner is told."""
@@ -85,9 +85,9 @@ class Subject:
             with suppress(OSError, ValueError), (self.run / "rounds.jsonl").open() as lines:
                 (last,) = deque(lines, maxlen=1)
                 return Counter(d["cuts"][0] for d in json.loads(last)["devices"] if d["cuts"])
-        told = self.scenario.planner.options.get("cuts")
+        configured = self.scenario.planner.options.get("cuts")
         return (
-            Counter(cut for cut in told[:1] if isinstance(cut, int))
-            if isinstance(told, list)
+            Counter(cut for cut in configured[:1] if isinstance(cut, int))
+            if isinstance(configured, list)
             else Counter()
         )

@@ -8,7 +8,7 @@ from splitbed.report.history import History
 from splitbed.results.fidelity import in_words
 from splitbed.results.reader import Record
 
-AGAINST = {"": ("round", "rounds"), "_time": ("time_s", "time")}
+X_AXES = {"": ("round", "rounds"), "_time": ("time_s", "time")}
 """By the ending of a chart's name, the key that it is drawn against, and a word for that."""
 
 
@@ -22,7 +22,7 @@ def charts_of(history: History) -> dict[str, Chart]:
         ("accuracy", series.accuracy, "On the test set."),
         ("loss", series.loss, f"Of the devices that took part.{smoothed}"),
     )
-    for ending, (x, word) in AGAINST.items():
+    for ending, (x, word) in X_AXES.items():
         for name, draw, caption in learning:
             if history.has(name):
                 title = f"{name.title()} against {word}"
@@ -45,7 +45,7 @@ def charts_of(history: History) -> dict[str, Chart]:
         Chart(
             "Association", "The edge that served each device.", partial(plans.association, history)
         )
-        if len(last["devices"]) <= plans.FOLLOWED_DEVICES
+        if len(last["devices"]) <= plans.MAX_DEVICE_ROWS
         else Chart(
             "Association", "How many devices each edge served.", partial(plans.edge_loads, history)
         )
@@ -66,11 +66,11 @@ def charts_of(history: History) -> dict[str, Chart]:
             "What matching on the oracle's speeds would have gained, in the sum of 1 / time.",
             partial(series.regret, history),
         )
-    if series.legs(history):
+    if series.transfer_names(history):
         charts["bytes"] = Chart(
             "Bytes per leg",
             "Tensor bytes in a round's finished transfers.",
-            partial(series.bytes_per_leg, history),
+            partial(series.bytes_per_transfer, history),
         )
     if in_words(history.fidelity):
         charts["fidelity"] = Chart(
@@ -82,8 +82,8 @@ def charts_of(history: History) -> dict[str, Chart]:
 
 
 def _gantt(which: str, record: Record) -> Chart:
-    many = sum(bool(device["edge"]) for device in record["devices"]) > gantt.MOST_ROWS
-    whose = f"the slowest {gantt.MOST_ROWS} devices" if many else "each scheduled device"
+    many = sum(bool(device["edge"]) for device in record["devices"]) > gantt.MAX_ROWS
+    whose = f"the slowest {gantt.MAX_ROWS} devices" if many else "each scheduled device"
     return Chart(
         f"Round {record['round']}, {which}",
         f"The steps of {whose}, grouped by edge.",

@@ -32,17 +32,17 @@ def report_on(folders: Sequence[Path], out: Path | None, rounds: str | None) -> 
     if only and (empty := [folder for folder in folders if not histories[folder].rounds]):
         raise SplitbedError(f"--rounds {rounds}: {empty[0]} has no such round")
 
-    place = out or folders[0]
-    place.mkdir(parents=True, exist_ok=True)
+    location = out or folders[0]
+    location.mkdir(parents=True, exist_ok=True)
     if len(folders) == 1:
-        write_history(history := histories[folders[0]], place)
+        write_history(history := histories[folders[0]], location)
         found = charts.charts_of(history)
-        yield f"trace    {place / TRACE}"
+        yield f"trace    {location / TRACE}"
     else:
         runs = comparison.labelled(histories)
-        replace(place / REPORT, comparison.comparison(runs).encode())
+        replace(location / REPORT, comparison.comparison(runs).encode())
         found = comparison.charts_of(runs)
-    yield f"report   {place / REPORT}"
+    yield f"report   {location / REPORT}"
     if out and found:
         Figures(found).export(out)
         yield f"figures  {', '.join(found)}, as PDF and SVG in {out}"

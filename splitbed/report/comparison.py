@@ -12,10 +12,10 @@ from matplotlib.axes import Axes
 
 from splitbed.display import formatting, palette
 from splitbed.display.formatting import SPENT
-from splitbed.display.plotting import line_look
+from splitbed.display.plotting import line_style
 from splitbed.report import series
-from splitbed.report.charts import AGAINST
-from splitbed.report.drawing import Chart, Key, swatch
+from splitbed.report.charts import X_AXES
+from splitbed.report.drawing import Chart, Legend, swatch
 from splitbed.report.history import History
 from splitbed.report.page import card, render, tiles
 from splitcore.arrays import Floats
@@ -41,7 +41,7 @@ def comparison(runs: Runs) -> str:
         title=" / ".join(runs),
         runs=runs,
         tiles={label: tiles(history) for label, history in runs.items()},
-        colours=[line_look(index, 0)["color"] for index in range(len(runs))],
+        colours=[line_style(index, 0)["color"] for index in range(len(runs))],
         differences=_differences(runs),
         cards=[card(name, chart) for name, chart in charts_of(runs).items()],
     )
@@ -59,7 +59,7 @@ def charts_of(runs: Runs) -> dict[str, Chart]:
         ("accuracy", "test accuracy", "On the test set."),
         ("loss", "training loss", smoothed),
     ):
-        for ending, (x, word) in AGAINST.items() if any_has(name) else ():
+        for ending, (x, word) in X_AXES.items() if any_has(name) else ():
             draw = partial(_curves, runs, x, label, partial(History.column, key=name))
             charts[name + ending] = Chart(f"{name.title()} against {word}", caption, draw)
     latency = partial(History.column, key="latency_s")
@@ -89,12 +89,14 @@ def _regret(history: History) -> Floats:
     return series.cumulative_regret(history) if history.has("regret") else history.column("regret")
 
 
-def _curves(runs: Runs, x: str, label: str, values: Callable[[History], Floats], axes: Axes) -> Key:
+def _curves(
+    runs: Runs, x: str, label: str, values: Callable[[History], Floats], axes: Axes
+) -> Legend:
     key = []
     for index, (name, history) in enumerate(runs.items()):
         at, y = series.points(history, x, values(history))
         if len(y):
-            (line,) = axes.plot(at, y, **line_look(index, len(y)))
+            (line,) = axes.plot(at, y, **line_style(index, len(y)))
             line.set_linewidth(1 if len(y) > 50 else 1.5)
             key.append((name, line))
     series.label_x(axes, x)
@@ -104,9 +106,9 @@ def _curves(runs: Runs, x: str, label: str, values: Callable[[History], Floats],
     return key
 
 
-def _distribution(runs: Runs, axes: Axes) -> Key:
+def _distribution(runs: Runs, axes: Axes) -> Legend:
     key = [
-        (name, axes.ecdf(history.column("latency_s"), **line_look(index, 1000)))
+        (name, axes.ecdf(history.column("latency_s"), **line_style(index, 1000)))
         for index, (name, history) in enumerate(runs.items())
         if history.rounds
     ]
@@ -115,7 +117,7 @@ def _distribution(runs: Runs, axes: Axes) -> Key:
     return key
 
 
-def _time(runs: Runs, axes: Axes) -> Key:
+def _time(runs: Runs, axes: Axes) -> Legend:
     parts = {
         label: (palette.SPENT_COLOURS[part], [each.spent(part).sum() for each in runs.values()])
         for part, label in SPENT.items()
@@ -124,19 +126,24 @@ def _time(runs: Runs, axes: Axes) -> Key:
     return _stacked(runs, parts, axes)
 
 
-def _bytes(runs: Runs, axes: Axes) -> Key:
+def _bytes(runs: Runs, axes: Axes) -> Legend:
     most = max(each.sent_bytes.total() / max(len(each.rounds), 1) for each in runs.values())
     size, unit = formatting.scale(most, "B")
-    legs = formatting.LEGS | {leg: "" for each in runs.values() for leg in each.sent_bytes}
+    transfer_names = formatting.TRANSFER_LABELS | {
+        name: "" for each in runs.values() for name in each.sent_bytes
+    }
     parts = {
-        formatting.leg(leg): (colour, [each.sent_bytes[leg] / size for each in runs.values()])
-        for leg, colour in zip(legs, itertools.cycle(palette.KINDS))
+        formatting.transfer_label(name): (
+            colour,
+            [each.sent_bytes[name] / size for each in runs.values()],
+        )
+        for name, colour in zip(transfer_names, itertools.cycle(palette.KINDS))
     }
     axes.set_xlabel(unit)
     return _stacked(runs, parts, axes)
 
 
-def _stacked(runs: Runs, totals: Mapping[str, tuple[str, Sequence[float]]], axes: Axes) -> Key:
+def _stacked(runs: Runs, totals: Mapping[str, tuple[str, Sequence[float]]], axes: Axes) -> Legend:
     """A bar for each run, of its totals over its number of rounds."""
     rounds = np.array([max(len(history.rounds), 1) for history in runs.values()])
     key, left = [], np.zeros(len(runs))

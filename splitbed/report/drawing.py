@@ -18,12 +18,14 @@ from matplotlib.patches import Patch
 from splitbed.display.formatting import printable
 from splitbed.display.plotting import save, settings, tidy
 
-Key = Sequence[tuple[str, Artist]]
+Legend = Sequence[tuple[str, Artist]]
 """The entries of a legend."""
 
 _INK = "#3B4350"
-_LOOK: dict[Any, Any] = {
-    **{key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"},
+_STYLE: dict[Any, Any] = {
+    **{
+        legend: value for legend, value in matplotlib.rcParamsDefault.items() if legend != "backend"
+    },
     "font.size": 8.5,
     "axes.edgecolor": "#9AA1AB",
     "axes.linewidth": 0.6,
@@ -44,7 +46,7 @@ _LETTER_IN, _ENTRY_IN, _ROW_IN = 0.066, 0.42, 0.19
 class Chart(NamedTuple):
     title: str
     caption: str
-    draw: Callable[[Axes], Key | None]
+    draw: Callable[[Axes], Legend | None]
     wide: bool = False
     height_in: float = 2.9
 
@@ -56,7 +58,7 @@ def swatch(label: str, colour: str) -> tuple[str, Artist]:
 def svg(chart: Chart) -> str:
     """An element for a page. Its text stays text."""
     text = io.StringIO()
-    with settings(_LOOK):
+    with settings(_STYLE):
         _figure(chart).savefig(text, format="svg", metadata=_NO_METADATA)
     return "<svg" + text.getvalue().partition("<svg")[2]
 
@@ -68,7 +70,7 @@ class Figures(Mapping[str, Figure]):
 
     def __getitem__(self, name: str) -> Figure:
         if name not in self._drawn:
-            with settings(_LOOK):
+            with settings(_STYLE):
                 self._drawn[name] = figure = _figure(self._charts[name])
                 figure.set_layout_engine("constrained")
                 figure.draw_without_rendering()  # makes the ticks, while the look holds
@@ -98,8 +100,10 @@ def _figure(chart: Chart) -> Figure:
     axes = figure.add_subplot()
     tidy(axes)
     axes.locator_params(nbins=5)
-    key = chart.draw(axes)
-    height_in = max(chart.height_in, 1.5 + _ROW_IN * (rows := _legend(figure, key) if key else 0))
+    legend = chart.draw(axes)
+    height_in = max(
+        chart.height_in, 1.5 + _ROW_IN * (rows := _legend(figure, legend) if legend else 0)
+    )
     figure.set_figheight(height_in)
     figure.subplots_adjust(
         left=_room_for_labels_in(axes) / width_in,
@@ -116,16 +120,16 @@ def _room_for_labels_in(axes: Axes) -> float:
     return 0.1 + 0.25 * bool(axes.get_ylabel()) + 0.075 * max(letters, 4)
 
 
-def _legend(figure: Figure, key: Key) -> int:
+def _legend(figure: Figure, legend: Legend) -> int:
     """Above the axes, in as few rows as fit. Returns how many."""
-    labels = [printable(label, 64) for label, _ in key]
+    labels = [printable(label, 64) for label, _ in legend]
     widths_in = [_ENTRY_IN + _LETTER_IN * len(label) for label in labels]
-    for rows in range(1, len(key) + 1):
-        columns = [widths_in[start : start + rows] for start in range(0, len(key), rows)]
+    for rows in range(1, len(legend) + 1):
+        columns = [widths_in[start : start + rows] for start in range(0, len(legend), rows)]
         if sum(map(max, columns)) < figure.get_figwidth() - 0.2:
             break
     figure.legend(
-        [artist for _, artist in key],
+        [artist for _, artist in legend],
         labels,
         loc="outside upper right",
         ncols=len(columns),
@@ -135,4 +139,4 @@ def _legend(figure: Figure, key: Key) -> int:
         handlelength=1.6,
         handletextpad=0.5,
     )
-    return math.ceil(len(key) / len(columns))
+    return math.ceil(len(legend) / len(columns))

@@ -11,11 +11,11 @@ from matplotlib.path import Path
 
 from splitbed.display import palette
 from splitbed.display.formatting import SPENT
-from splitbed.report.drawing import Key, swatch
+from splitbed.report.drawing import Legend, swatch
 from splitbed.report.history import number_of, slowest_devices
 from splitbed.results.reader import Record
 
-MOST_ROWS = 250
+MAX_ROWS = 250
 _NAMED_ROWS = 25
 _PARTS = {"device": "compute_s", "up": "up_s", "edge": "edge_s", "down": "down_s"}
 
@@ -24,11 +24,11 @@ Box = tuple[float, float, float, float]
 
 
 def rows_of(record: Record) -> list[Record]:
-    slowest = slowest_devices(record, MOST_ROWS)
+    slowest = slowest_devices(record, MAX_ROWS)
     named = len(slowest) <= _NAMED_ROWS
     return sorted(
         slowest,
-        key=lambda d: (number_of(d["edge"]), number_of(d["id"]) if named else d["latency_s"]),
+        legend=lambda d: (number_of(d["edge"]), number_of(d["id"]) if named else d["latency_s"]),
     )
 
 
@@ -36,26 +36,26 @@ def height_in(record: Record) -> float:
     return min(1.1 + 0.26 * len(rows_of(record)), 4.6)
 
 
-def gantt(record: Record, axes: Axes) -> Key:
+def gantt(record: Record, axes: Axes) -> Legend:
     rows, latency_s = rows_of(record), record["latency_s"]
     unit, per_s = ("ms", 1e3) if latency_s < 1 else ("s", 1.0)
     boxes = _boxes(rows)
     if exchange_s := record["spent"]["exchange_s"]:
         boxes["exchange_s"] = [(latency_s - exchange_s, latency_s, -0.5, len(rows) - 0.5)]
-    key = []
+    legend = []
     for part in (part for part in SPENT if part in boxes):
         corners = np.array(boxes[part])[:, [[0, 2], [1, 2], [1, 3], [0, 3]]] * (per_s, 1)
         # One path for all the boxes of a colour: a patch for each would cost a millisecond.
         path, colour = Path.make_compound_path_from_polys(corners), palette.SPENT_COLOURS[part]
         axes.add_collection(PathCollection([path], facecolors=colour, linewidths=0), autolim=False)
-        key.append(swatch(SPENT[part], colour))
+        legend.append(swatch(SPENT[part], colour))
     for status, marker in ("late", "|"), ("lost", "x"):
         if ends := [
             (per_s * d["latency_s"], y) for y, d in enumerate(rows) if d["status"] == status
         ]:
             size = 7 if len(rows) <= _NAMED_ROWS else 4
             marks = axes.plot(*zip(*ends, strict=True), marker, c=palette.ORANGE, ms=size, mew=1.5)
-            key.append((status, marks[0]))
+            legend.append((status, marks[0]))
     _mark_straggler(axes, rows, record["straggler"], per_s)
     _label_rows(axes, rows)
     axes.set(
@@ -65,7 +65,7 @@ def gantt(record: Record, axes: Axes) -> Key:
     )
     axes.locator_params("x", nbins=8)
     axes.grid(False, axis="y")
-    return key
+    return legend
 
 
 def _boxes(rows: Sequence[Record]) -> dict[str, list[Box]]:

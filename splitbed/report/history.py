@@ -24,7 +24,7 @@ _SPEEDS = itemgetter("flops_per_s", "estimated_flops_per_s")
 _BULKY = "devices", "edges", "scores_by_device"
 
 
-class Place(NamedTuple):
+class DeviceState(NamedTuple):
     """A device in one round."""
 
     status: str
@@ -39,9 +39,9 @@ class Event(NamedTuple):
     node: str
 
 
-class Round(NamedTuple):
+class RoundDigest(NamedTuple):
     scalars: Record
-    places: Sequence[Place]
+    states: Sequence[DeviceState]
     device_speeds: Floats
     """For each device, its true speed and the estimate."""
     edge_speeds: Floats
@@ -56,7 +56,7 @@ class History:
     name: str
     scenario: Record
     summary: Record
-    rounds: Sequence[Round]
+    rounds: Sequence[RoundDigest]
     whole: Sequence[Record]
     """The rounds that are kept with their steps, in order."""
 
@@ -120,26 +120,26 @@ class Recorder:
 
     def __init__(self, name: str, scenario: Record, whole_steps: float = WHOLE_STEPS) -> None:
         self._name, self._scenario = scenario.get("name") or name, scenario
-        self._gauge, self._steps_left = FidelityMeter(scenario), whole_steps
-        self._rounds: list[Round] = []
+        self._fidelity_meter, self._steps_left = FidelityMeter(scenario), whole_steps
+        self._rounds: list[RoundDigest] = []
         self._first: list[Record] = []
         self._latest: tuple[int, Sequence[Record]] = 0, ()
         """How many rounds there are, then the slowest and the last. Replaced in one assignment."""
-        self._taken = History(self._name, scenario, {}, (), ())
+        self._cached = History(self._name, scenario, {}, (), ())
         self._lost: dict[str, bool] = {}
-        self._places: dict[tuple[object, ...], Place] = {}
+        self._states: dict[tuple[object, ...], DeviceState] = {}
 
     def add(self, record: Record) -> None:
         devices, edges = record["devices"], record["edges"]
         self._rounds.append(
-            Round(
+            RoundDigest(
                 {key: value for key, value in record.items() if key not in _BULKY},
-                [self._place(device) for device in devices],
+                [self._intern_state(device) for device in devices],
                 np.array(list(map(_SPEEDS, devices)), float).reshape(-1, 2),
                 np.array(list(map(_SPEEDS, edges)), float).reshape(-1, 2),
                 _sent_bytes(record),
                 list(self._events(record)),
-                self._gauge.errors(record),
+                self._fidelity_meter.errors(record),
             )
         )
         if self._steps_left > 0:
@@ -152,16 +152,16 @@ class Recorder:
         """The same object until something changes, so that what is drawn from it can be kept."""
         count, notable = self._latest
         summary = dict(summary)
-        if (count, summary) != (len(self._taken.rounds), self._taken.summary):
+        if (count, summary) != (len(self._cached.rounds), self._cached.summary):
             records = {record["round"]: record for record in (*self._first[:count], *notable)}
             rounds, whole = self._rounds[:count], list(records.values())
-            self._taken = History(self._name, self._scenario, summary, rounds, whole)
-        return self._taken
+            self._cached = History(self._name, self._scenario, summary, rounds, whole)
+        return self._cached
 
-    def _place(self, device: Record) -> Place:
+    def _intern_state(self, device: Record) -> DeviceState:
         """Equal places are one object, so that a round costs a pointer for each device."""
         key = device["status"], device["edge"], tuple(device["cuts"] or ())
-        return self._places.get(key) or self._places.setdefault(key, Place(*key))
+        return self._states.get(key) or self._states.setdefault(key, DeviceState(*key))
 
     def _events(self, record: Record) -> Iterator[Event]:
         number, before = record["round"], self._lost
@@ -171,11 +171,11 @@ class Recorder:
         self._lost = {node["id"]: node["status"] == "lost" for node in nodes}
         if self._lost == before:
             return
-        told = {
+        explained = {
             fault.node for fault in faults if fault.kind in ("join", "leave", "return", "battery")
         }
         for node, lost in self._lost.items():
-            if node in told:
+            if node in explained:
                 continue
             if before and node not in before:
                 yield Event(number, "join", node)

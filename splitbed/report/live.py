@@ -27,7 +27,7 @@ class LiveHistory(Callback):
 
     def __init__(self, *, will_write: bool) -> None:
         self._notice = ""
-        self._following: tuple[RunFolder, Recorder] | None = None
+        self._run: tuple[RunFolder, Recorder] | None = None
         self._problem: Exception | None = None
         self._warming = threading.Thread(target=_warm, daemon=True)
         self._wants_warming = will_write
@@ -36,15 +36,15 @@ class LiveHistory(Callback):
         self._notice = text
 
     def started(self, folder: RunFolder) -> None:
-        self._following = folder, Recorder(folder.path.resolve().name, folder.scenario)
+        self._run = folder, Recorder(folder.path.resolve().name, folder.scenario)
         self._notice = ""
         # In real time, the second of CPU that warming takes would show in the measurements.
         self._wants_warming &= folder.scenario["clock"] != "realtime"
 
     def round(self, record: Record) -> None:
-        assert self._following
+        assert self._run
         try:
-            self._following[1].add(record)
+            self._run[1].add(record)
         except Exception as error:
             self._problem = error
         if self._wants_warming:
@@ -52,16 +52,16 @@ class LiveHistory(Callback):
             self._warming.start()
 
     def showing(self) -> Snapshot:
-        if self._following is None:
+        if self._run is None:
             return Snapshot("", None, self._notice)
-        folder, recorder = self._following
+        folder, recorder = self._run
         return Snapshot(str(folder.path), recorder.history(folder.summary), self._notice)
 
     def write_pages(self) -> None:
-        assert self._following
+        assert self._run
         if self._problem:
             raise self._problem
-        folder, recorder = self._following
+        folder, recorder = self._run
         write_history(recorder.history(folder.summary), folder.path)
 
 

@@ -95,7 +95,7 @@ def parts(history: History, unless_ended: str) -> dict[str, Markup]:
 def tiles(history: History) -> dict[str, str]:
     """The run in a few figures."""
     latencies = history.column("latency_s")
-    device_rounds = sum(len(each.places) for each in history.rounds)
+    device_rounds = sum(len(each.states) for each in history.rounds)
     took_part = history.column("participants").sum()
     return {
         "accuracy": formatting.percent(history.accuracy),

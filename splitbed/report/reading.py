@@ -10,7 +10,7 @@ from splitbed.report.history import WHOLE_STEPS, History, Recorder
 from splitbed.results.reader import read_rounds, read_summary
 from splitcore.errors import SplitbedError, one_line
 
-_DAMAGE = ValueError, LookupError, TypeError, AttributeError, YAMLError
+_PARSE_ERRORS = ValueError, LookupError, TypeError, AttributeError, YAMLError
 
 
 def read_history(folder: Path, only: range | None = None) -> History:
@@ -18,14 +18,14 @@ def read_history(folder: Path, only: range | None = None) -> History:
     if not (folder / "rounds.jsonl").is_file():
         problem = "has no rounds.jsonl" if folder.is_dir() else "is not a folder"
         raise SplitbedError(f"{folder} {problem}; name the folder of a run")
-    summary, place = read_summary(folder), str(file := folder / "scenario.yaml")
+    summary, location = read_summary(folder), str(file := folder / "scenario.yaml")
     try:
         scenario = YAML(typ="safe", pure=True).load(file.read_bytes())
         recorder = Recorder(folder.resolve().name, scenario, math.inf if only else WHOLE_STEPS)
         for number, record in read_rounds(folder, only):
-            place = f"{folder / 'rounds.jsonl'}, line {number},"
+            location = f"{folder / 'rounds.jsonl'}, line {number},"
             recorder.add(record)
-    except _DAMAGE as error:
-        raise SplitbedError(f"{place} is damaged: {one_line(error):.200}") from None
+    except _PARSE_ERRORS as error:
+        raise SplitbedError(f"{location} is damaged: {one_line(error):.200}") from None
     # The final model's accuracy says nothing of some earlier rounds.
     return recorder.history(summary | {"accuracy": None} if only else summary)

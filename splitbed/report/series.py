@@ -12,7 +12,7 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 from splitbed.display import formatting, palette
 from splitbed.display.formatting import SPENT
 from splitbed.display.plotting import whole_numbers
-from splitbed.report.drawing import Key, swatch
+from splitbed.report.drawing import Legend, swatch
 from splitbed.report.history import History
 from splitcore.arrays import Floats
 
@@ -59,21 +59,21 @@ def label_percent(axes: Axes, label: str) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def mark_events(axes: Axes, history: History, x: str = "round") -> Key:
+def mark_events(axes: Axes, history: History, x: str = "round") -> Legend:
     """A hairline and a sign at each round in which a fault fell, or a node went or came."""
-    places: defaultdict[tuple[str, str, str], set[float]] = defaultdict(set)
+    positions: defaultdict[tuple[str, str, str], set[float]] = defaultdict(set)
     for each in history.rounds:
         for event in each.events:
-            places[_MARKS.get(event.kind, _FAULT)].add(each.scalars[x])
-    key, across = [], axes.get_xaxis_transform()
-    for (label, marker, colour), found in places.items():
+            positions[_MARKS.get(event.kind, _FAULT)].add(each.scalars[x])
+    legend, across = [], axes.get_xaxis_transform()
+    for (label, marker, colour), found in positions.items():
         at, height = sorted(found), 0.95 if label == _FAULT[0] else 1
         if len(at) <= _POINTS / 5:
             axes.vlines(at, 0, 1, colour, linewidth=0.6, alpha=0.45, transform=across)
         heights = [height] * len(at)
         (signs,) = axes.plot(at, heights, marker, c=colour, ms=4.5, clip_on=False, transform=across)
-        key.append((label, signs))
-    return key
+        legend.append((label, signs))
+    return legend
 
 
 def _line(axes: Axes, history: History, y: Floats, colour: str, x: str = "round") -> Line2D:
@@ -82,22 +82,22 @@ def _line(axes: Axes, history: History, y: Floats, colour: str, x: str = "round"
     return axes.plot(at, values, color=colour, marker=marker, markersize=3, linewidth=width)[0]
 
 
-def accuracy(history: History, x: str, axes: Axes) -> Key:
+def accuracy(history: History, x: str, axes: Axes) -> Legend:
     overall, balanced = history.column("accuracy"), history.column("balanced_accuracy")
-    key = [("accuracy", _line(axes, history, overall, palette.BLUE, x))]
+    legend = [("accuracy", _line(axes, history, overall, palette.BLUE, x))]
     if (abs(overall - balanced) > 0.02).any():
-        key.append(("balanced", _line(axes, history, balanced, palette.AMBER, x)))
+        legend.append(("balanced", _line(axes, history, balanced, palette.AMBER, x)))
     if (majority := history.summary.get("majority_accuracy")) is not None:
-        key.append(("majority class", axes.axhline(majority, color=palette.GREY, ls=":", lw=1)))
+        legend.append(("majority class", axes.axhline(majority, color=palette.GREY, ls=":", lw=1)))
     label_x(axes, x)
     label_percent(axes, "test accuracy")
     axes.update_datalim([(at, 0) for at in history.column(x)[[0, -1]]])  # as wide as the loss's
     axes.autoscale_view()
     axes.set_ylim(0, 1.02)
-    return [*(key if len(key) > 1 else ()), *mark_events(axes, history, x)]
+    return [*(legend if len(legend) > 1 else ()), *mark_events(axes, history, x)]
 
 
-def loss(history: History, x: str, axes: Axes) -> Key:
+def loss(history: History, x: str, axes: Axes) -> Legend:
     _line(axes, history, history.column("loss"), palette.ORANGE, x)
     label_x(axes, x)
     axes.set_ylabel("training loss")
@@ -105,61 +105,61 @@ def loss(history: History, x: str, axes: Axes) -> Key:
     return mark_events(axes, history, x)
 
 
-def stack(history: History, layers: Sequence[tuple[str, str, Floats]], axes: Axes) -> Key:
+def stack(history: History, layers: Sequence[tuple[str, str, Floats]], axes: Axes) -> Legend:
     """Each layer is a label, a colour and a value for each round. Empty ones are left out."""
     numbers, each = history.column("round"), stride(history)
     borders = np.append(numbers[::each], numbers[-1] + 1) - 0.5
-    key, below = [], np.zeros(len(borders))
+    legend, below = [], np.zeros(len(borders))
     for label, colour, values in layers:
         if (heights := means(values, each)).max() > 1e-9:
             above = below + np.append(heights, heights[-1])
             axes.fill_between(borders, below, above, step="post", color=colour, linewidth=0)
-            key.append(swatch(label, colour))
+            legend.append(swatch(label, colour))
             below = above
     label_x(axes, "round")
     axes.set_xlim(borders[0], borders[-1])
-    return key
+    return legend
 
 
-def time_spent(history: History, axes: Axes) -> Key:
+def time_spent(history: History, axes: Axes) -> Legend:
     layers = [(SPENT[p], palette.SPENT_COLOURS[p], history.spent(p)) for p in SPENT]
-    key = [*stack(history, layers, axes)]
+    legend = [*stack(history, layers, axes)]
     if history.has("predicted_s"):
         line = _line(axes, history, history.column("predicted_s"), palette.BLACK)
         line.set_linewidth(0.7)
-        key.append(("predicted", line))
+        legend.append(("predicted", line))
     axes.set(ylabel="seconds", ylim=(0, None))
-    return [*key, *mark_events(axes, history)]
+    return [*legend, *mark_events(axes, history)]
 
 
-def estimates(history: History, axes: Axes) -> Key:
+def estimates(history: History, axes: Axes) -> Legend:
     speeds, numbers = history.device_speeds, history.column("round")
     true = np.nan_to_num(speeds[..., 0])
     ranked = np.argsort(true.sum(0) / np.maximum((true > 0).sum(0), 1))
     shown = dict.fromkeys(ranked[[0, len(ranked) // 2, -1]].tolist())
     size, unit = formatting.scale(true.max(), "FLOP/s")
-    key, each = [], stride(history)
+    legend, each = [], stride(history)
     for device, colour in zip(shown, (palette.ORANGE, palette.GREEN, palette.BLUE), strict=False):
-        real, told = speeds[::each, device].T / size
-        axes.plot(numbers[::each], real, "o", color=colour, markersize=2.6, alpha=0.45, mew=0)
-        (line,) = axes.plot(numbers[::each], told, color=colour, lw=1.1, drawstyle="steps-mid")
-        key.append((f"device-{device}", line))
+        actual, estimated = speeds[::each, device].T / size
+        axes.plot(numbers[::each], actual, "o", color=colour, markersize=2.6, alpha=0.45, mew=0)
+        (line,) = axes.plot(numbers[::each], estimated, color=colour, lw=1.1, drawstyle="steps-mid")
+        legend.append((f"device-{device}", line))
     label_x(axes, "round")
     axes.set(ylabel=f"speed ({unit})", ylim=(0, None))
-    return key
+    return legend
 
 
-def estimate_errors(history: History, axes: Axes) -> Key:
-    def off(speeds: Floats) -> Floats:
+def estimate_errors(history: History, axes: Axes) -> Legend:
+    def mean_error(speeds: Floats) -> Floats:
         errors = abs(speeds[..., 1] / np.where(speeds[..., 0], speeds[..., 0], np.nan) - 1)
         return means(errors.ravel(), errors.shape[1])
 
     found = [
-        ("device speeds", off(history.device_speeds), palette.BLUE),
-        ("edge speeds", off(history.edge_speeds), palette.GREEN),
+        ("device speeds", mean_error(history.device_speeds), palette.BLUE),
+        ("edge speeds", mean_error(history.edge_speeds), palette.GREEN),
         ("predicted times", history.column("prediction_error"), palette.ORANGE),
     ]
-    key = [(label, _line(axes, history, y, colour)) for label, y, colour in found]
+    legend = [(label, _line(axes, history, y, colour)) for label, y, colour in found]
     label_x(axes, "round")
     axes.set_ylabel("mean relative error")
     # A first guess can be out by a factor of ten, and a good estimate by nothing at all.
@@ -167,14 +167,14 @@ def estimate_errors(history: History, axes: Axes) -> Key:
     axes.yaxis.set_major_formatter("{x:,.0%}")
     axes.yaxis.set_minor_locator(NullLocator())
     axes.set_ylim(0, max(1.0, 1.2 * axes.dataLim.ymax))
-    return key
+    return legend
 
 
 def cumulative_regret(history: History) -> Floats:
     return np.nancumsum(history.column("regret"))
 
 
-def regret(history: History, axes: Axes) -> Key:
+def regret(history: History, axes: Axes) -> Legend:
     _line(axes, history, cumulative_regret(history), palette.PINK)
     axes.axhline(0, color=palette.GREY, linewidth=0.6)
     label_x(axes, "round")
@@ -182,13 +182,17 @@ def regret(history: History, axes: Axes) -> Key:
     return mark_events(axes, history)
 
 
-def legs(history: History) -> list[str]:
-    return [name for name in formatting.LEGS | dict(history.sent_bytes) if history.sent_bytes[name]]
+def transfer_names(history: History) -> list[str]:
+    return [
+        name
+        for name in formatting.TRANSFER_LABELS | dict(history.sent_bytes)
+        if history.sent_bytes[name]
+    ]
 
 
-def bytes_per_leg(history: History, axes: Axes) -> None:
-    names = legs(history)
-    labels = [formatting.leg(name) for name in names]
+def bytes_per_transfer(history: History, axes: Axes) -> None:
+    names = transfer_names(history)
+    labels = [formatting.transfer_label(name) for name in names]
     sent = np.array([history.sent_bytes[name] for name in names]) / len(history.rounds)
     size, unit = formatting.scale(sent.max(), "B")
     by_direction = {"up": palette.AMBER, "down": palette.SKY}
@@ -200,7 +204,7 @@ def bytes_per_leg(history: History, axes: Axes) -> None:
     axes.grid(False, axis="y")
 
 
-def fidelity(history: History, axes: Axes) -> Key:
+def fidelity(history: History, axes: Axes) -> Legend:
     def median(values: Sequence[float]) -> float:
         return sorted(values)[len(values) // 2] if values else math.nan
 
@@ -214,7 +218,7 @@ def fidelity(history: History, axes: Axes) -> Key:
         ("lag", history.column("lag_s") / np.where(latencies, latencies, np.nan), palette.ORANGE),
     ]
     axes.axhline(0, color=palette.BLACK, linewidth=0.6)
-    key = [(name, _line(axes, history, y, c)) for name, y, c in found if np.isfinite(y).any()]
+    legend = [(name, _line(axes, history, y, c)) for name, y, c in found if np.isfinite(y).any()]
     label_x(axes, "round")
     label_percent(axes, "against what was stated")
-    return key
+    return legend

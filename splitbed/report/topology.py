@@ -13,16 +13,16 @@ from splitbed.display import palette
 from splitbed.report.history import number_of
 from splitbed.results.reader import Record
 
-MOST_DEVICES = 400
+MAX_DEVICES = 400
 _ROW_DEVICES, _ROW_EDGES, _ROW_WIDTH = 8, 6, 380
 _OUTER, _INNER = 172, 72
 _DEVICE_RADIUS, _EDGE_RADIUS = 15.0, 21.0
 _LABELLED = 24
-_MOST_EXCHANGES = 200
+_MAX_EXCHANGES = 200
 """More would be a grey blot, so none is drawn."""
 
 
-class Spot(NamedTuple):
+class NodeMarker(NamedTuple):
     node: Record
     x: float
     y: float
@@ -36,15 +36,15 @@ class Spot(NamedTuple):
         return edge_colour(number_of(edge)) if edge else palette.GREY
 
 
-class Topology(NamedTuple):
+class TopologyLayout(NamedTuple):
     box: str
     """An SVG viewBox."""
-    edges: Sequence[Spot]
-    devices: Sequence[Spot]
+    edges: Sequence[NodeMarker]
+    devices: Sequence[NodeMarker]
     arch: float
     """How far a link between edges bows upwards, for its length, to clear those in between."""
 
-    def spokes(self) -> list[tuple[Spot, Spot, float]]:
+    def spokes(self) -> list[tuple[NodeMarker, NodeMarker, float]]:
         """A device, its edge, and a width that grows with the uplink's rate."""
         by_id = {spot.node["id"]: spot for spot in self.edges}
         rates = [(s, s.node["uplink_bps"] or 0) for s in self.devices if s.node["edge"]]
@@ -54,39 +54,39 @@ class Topology(NamedTuple):
             for s, rate in rates
         ]
 
-    def exchanges(self) -> list[tuple[Spot, Spot]]:
+    def exchanges(self) -> list[tuple[NodeMarker, NodeMarker]]:
         by_id = {spot.node["id"]: spot for spot in self.edges}
         pairs = {
             (min(sent["from"], target), max(sent["from"], target))
             for target, spot in by_id.items()
             for sent in spot.node["received"]
         }
-        return [(by_id[a], by_id[b]) for a, b in sorted(pairs) if len(pairs) <= _MOST_EXCHANGES]
+        return [(by_id[a], by_id[b]) for a, b in sorted(pairs) if len(pairs) <= _MAX_EXCHANGES]
 
 
 def edge_colour(edge: int) -> str:
     return palette.KINDS[edge % len(palette.KINDS)]
 
 
-def topology(record: Record) -> Topology:
-    devices, edges = record["devices"][:MOST_DEVICES], record["edges"]
+def topology(record: Record) -> TopologyLayout:
+    devices, edges = record["devices"][:MAX_DEVICES], record["edges"]
     is_small = len(devices) <= _ROW_DEVICES and len(edges) <= _ROW_EDGES
     return (_rows if is_small else _rings)(devices, edges)
 
 
-def _rows(devices: Sequence[Record], edges: Sequence[Record]) -> Topology:
+def _rows(devices: Sequence[Record], edges: Sequence[Record]) -> TopologyLayout:
     def spread(nodes: Sequence[Record]) -> list[tuple[Record, float]]:
         return [(n, _ROW_WIDTH * (index + 0.5) / len(nodes)) for index, n in enumerate(nodes)]
 
-    return Topology(
+    return TopologyLayout(
         f"0 0 {_ROW_WIDTH} 215",
-        [Spot(edge, x, 50, _EDGE_RADIUS) for edge, x in spread(edges)],
-        [Spot(device, x, 168, _DEVICE_RADIUS, (x, 199)) for device, x in spread(devices)],
+        [NodeMarker(edge, x, 50, _EDGE_RADIUS) for edge, x in spread(edges)],
+        [NodeMarker(device, x, 168, _DEVICE_RADIUS, (x, 199)) for device, x in spread(devices)],
         0.3,
     )
 
 
-def _rings(devices: Sequence[Record], edges: Sequence[Record]) -> Topology:
+def _rings(devices: Sequence[Record], edges: Sequence[Record]) -> TopologyLayout:
     members: defaultdict[str | None, list[Record]] = defaultdict(list)
     for device in devices:
         members[device["edge"]].append(device)
@@ -106,13 +106,13 @@ def _rings(devices: Sequence[Record], edges: Sequence[Record]) -> Topology:
     for (edge, cluster), size in zip(clusters, slots, strict=True):
         middle, angle = angle + turn * size / 2, angle + turn * size
         if edge:
-            hubs.append(Spot(edge, *_at(_INNER * (len(edges) > 1), middle), edge_radius))
+            hubs.append(NodeMarker(edge, *_at(_INNER * (len(edges) > 1), middle), edge_radius))
         for index, device in enumerate(cluster):
             bearing = middle + turn * (index - (len(cluster) - 1) / 2)
             label_at = _at(_OUTER + 42, bearing) if labelled else None
-            rim.append(Spot(device, *_at(_OUTER, bearing), radius, label_at))
+            rim.append(NodeMarker(device, *_at(_OUTER, bearing), radius, label_at))
     reach = _OUTER + (68 if labelled else 16)
-    return Topology(f"{-reach} {-reach} {2 * reach} {2 * reach}", hubs, rim, 0)
+    return TopologyLayout(f"{-reach} {-reach} {2 * reach} {2 * reach}", hubs, rim, 0)
 
 
 def _at(radius: float, angle: float) -> tuple[float, float]:

@@ -14,8 +14,8 @@ from pydantic_core import to_json
 from splitbed.report.history import History, number_of, slowest_devices
 from splitbed.results.reader import Record
 
-MOST_DEVICES = 1000
-_PLACING = {"name", "resource", "start_s", "duration_s"}
+MAX_DEVICES = 1000
+_POSITION_KEYS = {"name", "resource", "start_s", "duration_s"}
 _RECEIVER = {"up": "edge", "down": "device"}
 
 
@@ -76,22 +76,22 @@ class _Tracks:
 def trace(history: History) -> bytes:
     tracks = _Tracks()
     tracks.process("run")
-    shown = [(record, slowest_devices(record, MOST_DEVICES)) for record in history.whole]
+    shown = [(record, slowest_devices(record, MAX_DEVICES)) for record in history.whole]
     edges = {edge["id"] for record in history.whole for edge in record["edges"]}
-    devices = {device["id"] for _, some in shown for device in some}
+    devices = {device["id"] for _, shown_devices in shown for device in shown_devices}
     for node in *sorted(edges, key=number_of), *sorted(devices, key=number_of):
         tracks.process(node)
     detailed = {record["round"] for record in history.whole}
-    for each in history.rounds:
-        line = each.scalars
+    for digest in history.rounds:
+        line = digest.scalars
         span = _span(line["time_s"] - line["latency_s"], line["latency_s"])
         args = {key: line[key] for key in ("straggler", "context", "loss", "accuracy")}
         args["has_steps"] = line["round"] in detailed
         tracks.add("run", "rounds", f"round {line['round']}", span, args)
-        for _, kind, node in each.events:
+        for _, kind, node in digest.events:
             tracks.add("run", "events", f"{kind} {node}", span, {})
-    for record, some in shown:
-        for device in sorted(some, key=lambda device: number_of(device["id"])):
+    for record, shown_devices in shown:
+        for device in sorted(shown_devices, key=lambda device: number_of(device["id"])):
             _add_device(tracks, device, record["time_s"] - record["latency_s"])
         _add_exchange(tracks, record)
     about = {"run": history.name, "clock": history.scenario["clock"]}
@@ -104,7 +104,7 @@ def _span(start_s: float, duration_s: float) -> tuple[int, int]:
 
 def _add_device(tracks: _Tracks, device: Record, began_s: float) -> None:
     own, edge, steps = device["id"], device["edge"], device["steps"]
-    places = {
+    tracks_by_resource = {
         "device": (own, "compute"),
         "up": (own, "uplink"),
         "edge": (edge, f"compute for {own}"),
@@ -112,23 +112,23 @@ def _add_device(tracks: _Tracks, device: Record, began_s: float) -> None:
     }
     slices = [
         tracks.add(
-            *places[step["resource"]],
+            *tracks_by_resource[step["resource"]],
             step["name"],
             _span(began_s + step["start_s"], step["duration_s"]),
-            {key: value for key, value in step.items() if key not in _PLACING},
+            {key: value for key, value in step.items() if key not in _POSITION_KEYS},
         )
         for step in steps
     ]
     for index, step in enumerate(steps):
         if step["resource"] in _RECEIVER and not step.get("cut_short"):
-            if (fed := _fed_by(steps, index)) is not None:
+            if (fed := _consumer_of(steps, index)) is not None:
                 tracks.arrow(slices[index], slices[fed])
             else:
-                receiver, _ = places[_RECEIVER[step["resource"]]]
+                receiver, _ = tracks_by_resource[_RECEIVER[step["resource"]]]
                 tracks.arrival(slices[index], receiver, f"{step['name']} ({own})")
 
 
-def _fed_by(steps: Sequence[Record], transfer: int) -> int | None:
+def _consumer_of(steps: Sequence[Record], transfer: int) -> int | None:
     """The receiver's next step on the same micro-batch."""
     sent = steps[transfer]
     receiver, batch = _RECEIVER[sent["resource"]], sent.get("micro_batch")

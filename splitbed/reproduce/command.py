@@ -11,7 +11,7 @@ from rich.table import Table
 from splitbed.reproduce import sd_hfsl, u_psl
 from splitbed.reproduce.findings import Findings
 from splitbed.reproduce.publishing import publish
-from splitbed.sweeps.lock import claimed
+from splitbed.sweeps.lock import lock_folder
 from splitcore.errors import SplitbedError, unknown
 from splitcore.runtime.process import ONE_THREAD
 lazy from splitbed.reproduce import sd_hfsl_training, u_psl_training
@@ -25,13 +25,13 @@ def folder_for(paper: str, out: Path | None) -> Iterator[Path]:
     if paper not in PRESETS:
         raise SplitbedError(unknown("paper", paper, PRESETS))
     os.environ.update(ONE_THREAD)
-    with claimed(folder := out or Path("runs", f"reproduce-{paper}"), _MARK, paper):
+    with lock_folder(folder := out or Path("runs", f"reproduce-{paper}"), _MARK, paper):
         yield folder
 
 
 def simulated(paper: str, settings: Sequence[str], trials: int, folder: Path) -> Findings:
     module = u_psl if paper == "u-psl" else sd_hfsl
-    return _published(
+    return _publish(
         module.reproduce(PRESETS[paper], settings, trials, folder), settings, folder, "claims"
     )
 
@@ -42,19 +42,19 @@ def trained(
     if data is not None and not data.is_dir():
         raise SplitbedError(f"--data {data}: there is no such folder")
     module = u_psl_training if paper == "u-psl" else sd_hfsl_training
-    found = module.reproduce(PRESETS[paper], settings, full, data, folder)
-    return _published(found, settings, folder, "claims-training")
+    findings = module.reproduce(PRESETS[paper], settings, full, data, folder)
+    return _publish(findings, settings, folder, "claims-training")
 
 
-def _published(found: Findings, settings: Sequence[str], folder: Path, name: str) -> Findings:
+def _publish(findings: Findings, settings: Sequence[str], folder: Path, name: str) -> Findings:
     if settings:
-        found.method.append(f"Changed from the paper by: {', '.join(settings)}.")
-    publish(found, folder, name)
-    return found
+        findings.method.append(f"Changed from the paper by: {', '.join(settings)}.")
+    publish(findings, folder, name)
+    return findings
 
 
-def table(found: Findings) -> Table:
+def table(findings: Findings) -> Table:
     shown = Table("source", "claim", "measured", "verdict", box=box.SIMPLE_HEAD, leading=1)
-    for claim in found.claims:
+    for claim in findings.claims:
         shown.add_row(*claim)
     return shown

@@ -44,7 +44,7 @@ class Curve(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Chart:
+class LineChart:
     name: str
     title: str
     x_label: str
@@ -73,13 +73,13 @@ class Claim(NamedTuple):
 @dataclass
 class Findings:
     method: list[str] = field(default_factory=list)
-    figures: list[Chart | Pictures] = field(default_factory=list)
+    figures: list[LineChart | Pictures] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
 
     def chart(
         self, name: str, title: str, x_label: str, y_label: str, curves: Mapping[str, Curve]
     ) -> None:
-        self.figures.append(Chart(name, title, x_label, y_label, curves))
+        self.figures.append(LineChart(name, title, x_label, y_label, curves))
 
     def claim(self, source: str, claim: str, measured: str, verdict: Verdict) -> None:
         self.claims.append(Claim(source, claim, measured, verdict))

@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from splitbed.display.plotting import line_look, save, tidy, whole_numbers
-from splitbed.reproduce.findings import Chart, Claim, Findings, Pictures
+from splitbed.display.plotting import line_style, save, tidy, whole_numbers
+from splitbed.reproduce.findings import Claim, Findings, LineChart, Pictures
 from splitbed.sweeps.intervals import interval
 
 
 def publish(findings: Findings, folder: Path, table_name: str) -> None:
     styles: dict[str, int] = {}
     for found in findings.figures:
-        if isinstance(found, Chart):
+        if isinstance(found, LineChart):
             figure = _draw_chart(found, styles)
             header, rows = (
                 ("series", found.x_label, found.y_label, "low 95%", "high 95%"),
@@ -37,12 +37,12 @@ def publish(findings: Findings, folder: Path, table_name: str) -> None:
     (folder / f"{table_name}.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def _draw_chart(chart: Chart, styles: dict[str, int]) -> Figure:
+def _draw_chart(chart: LineChart, styles: dict[str, int]) -> Figure:
     figure = Figure((5.4, 4.1), layout="constrained")
     axes = figure.subplots()
     for label, (x, trials) in chart.curves.items():
         mean, low, high = interval(trials)
-        look = line_look(styles.setdefault(label, len(styles)), len(mean))
+        look = line_style(styles.setdefault(label, len(styles)), len(mean))
         axes.plot(x, mean, label=label, **look)
         axes.fill_between(x, low, high, color=look["color"], alpha=0.13, linewidth=0)
         if np.asarray(x).dtype.kind == "i":
@@ -81,7 +81,7 @@ def _draw_pictures(pictures: Pictures) -> Figure:
     return figure
 
 
-def _points(chart: Chart) -> Iterable[Sequence[object]]:
+def _points(chart: LineChart) -> Iterable[Sequence[object]]:
     return [
         (label, *("" if np.isnan(value) else f"{value:.6g}" for value in point))
         for label, (x, trials) in chart.curves.items()

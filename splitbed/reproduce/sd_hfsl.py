@@ -37,7 +37,7 @@ ALGORITHMS = {
     "non-cooperative": ["planner=local"],
 }
 BASELINES = [name for name in ALGORITHMS if name not in ("proposed", "oracle")]
-_FLEETS = (25, 5), (25, 10), (30, 5)
+_NODE_COUNTS = (25, 5), (25, 10), (30, 5)
 """Devices and edges. The first is the preset's."""
 _MEASURES = {"latency_s": "latency (s)", "participants": "participants", "throughput": "utility"}
 _SMALL = 0.05
@@ -52,23 +52,25 @@ def reproduce(preset: str, settings: Sequence[str], count: int, folder: Path) ->
     if base.scheme != "sd-hfsl":
         raise SplitbedError(f"scheme: these figures are about sd-hfsl, not {base.scheme}")
     for name, changes in ALGORITHMS.items():
-        scenarios[name, _FLEETS[0]] = scenario(*changes)
-        for devices, edges in _FLEETS[1:] if name in ("proposed", "greedy") else ():
-            fleet = f"devices.count={devices}", f"edges.count={edges}"
-            scenarios[name, (devices, edges)] = scenario(*changes, *fleet)
+        scenarios[name, _NODE_COUNTS[0]] = scenario(*changes)
+        for devices, edges in _NODE_COUNTS[1:] if name in ("proposed", "greedy") else ():
+            size = f"devices.count={devices}", f"edges.count={edges}"
+            scenarios[name, (devices, edges)] = scenario(*changes, *size)
     profile = profile_of(base)
     trials = run_trials(scenarios, profile, count, folder)
-    main = {name: trials[name, _FLEETS[0]] for name in ALGORITHMS}
+    main = {name: trials[name, _NODE_COUNTS[0]] for name in ALGORITHMS}
 
-    found = Findings([f"{preset}: {count} trials of {base.rounds} rounds, on the simulated clock."])
-    _table_4(found, base, profile, count)
-    _figure_2(found, main, base)
-    _figure_3a(found, trials)
-    _figure_3b(found, main, base)
-    return found
+    findings = Findings(
+        [f"{preset}: {count} trials of {base.rounds} rounds, on the simulated clock."]
+    )
+    _table_4(findings, base, profile, count)
+    _figure_2(findings, main, base)
+    _figure_3a(findings, trials)
+    _figure_3b(findings, main, base)
+    return findings
 
 
-def _table_4(found: Findings, base: Scenario, profile: Profile, count: int) -> None:
+def _table_4(findings: Findings, base: Scenario, profile: Profile, count: int) -> None:
     """The paper takes one device at random. We take the median over all, each on its best edge."""
     builder = ScheduleBuilder(base, profile, [base.train.batch_size] * base.device_count)
     everyone = ByRole(list(range(base.device_count)), list(range(base.edges.count)))
@@ -86,22 +88,24 @@ def _table_4(found: Findings, base: Scenario, profile: Profile, count: int) -> N
         if cuts:
             table[cuts[0] - 1, cuts[1] - 1] = np.median(each)
     panel = {"median device's latency (s)": table}
-    found.figures.append(
+    findings.figures.append(
         Pictures("table-4", "Table 4: latency by cuts", panel, ("first cut", "second cut"))
     )
 
     best = tuple(int(i) + 1 for i in np.unravel_index(np.nanargmin(table), table.shape))
     measured = f"{best}, at {np.nanmin(table):.2f} s"
-    found.claim("Table 4", f"The best cuts are (1, {last}).", measured, whether(best == (1, last)))
+    findings.claim(
+        "Table 4", f"The best cuts are (1, {last}).", measured, whether(best == (1, last))
+    )
     steps = np.diff(table, axis=1)
     spread = np.nanmax(np.nanmax(steps[:, 1:], axis=0) - np.nanmin(steps[:, 1:], axis=0))
-    found.claim(
+    findings.claim(
         "Table 4",
         "The two cuts' costs add up, as they do in the paper's table to 0.03 s.",
         f"to {spread:.2f} s, in {np.nanmean(table):.2f} s",
         whether(spread < _SMALL * np.nanmean(table)),
     )
-    found.claim(
+    findings.claim(
         "Table 4",
         "A first cut after block 2 or later misses the deadline.",
         f"{np.nanmin(table[1:]):.2f} s at best, against {base.deadline} s",
@@ -109,7 +113,7 @@ def _table_4(found: Findings, base: Scenario, profile: Profile, count: int) -> N
     )
 
 
-def _figure_2(found: Findings, main: Mapping[str, Trials], base: Scenario) -> None:
+def _figure_2(findings: Findings, main: Mapping[str, Trials], base: Scenario) -> None:
     rounds = np.arange(1, base.rounds + 1)
     # Once a context is explored: the last three fifths of each.
     late = (rounds - 1) % base.world.context_rounds >= 0.4 * base.world.context_rounds
@@ -120,11 +124,11 @@ def _figure_2(found: Findings, main: Mapping[str, Trials], base: Scenario) -> No
         for panel, label, series in (total, words, values), (gap, f"gap in {words}", gaps):
             curves = {name: Curve(rounds, each.cumsum(axis=1)) for name, each in series.items()}
             title = f"Figure 2{panel}: {words if panel == total else 'distance from the oracle'}"
-            found.chart(f"figure-2{panel}", title, "round", f"cumulative {label}", curves)
+            findings.chart(f"figure-2{panel}", title, "round", f"cumulative {label}", curves)
 
         rivals = [name for name in BASELINES if not (key == "latency_s" and name == "greedy")]
         besides = "the oracle's and greedy's" if key == "latency_s" else "the oracle's"
-        found.claim(
+        findings.claim(
             f"Figure 2{total}",
             f"The proposed algorithm has the best {words.split()[0]}, besides {besides}.",
             f"a round: {listed(values, '.2f')}",
@@ -139,13 +143,13 @@ def _figure_2(found: Findings, main: Mapping[str, Trials], base: Scenario) -> No
         else:
             claim = f"After exploration, its gap in {words.split()[0]} grows the most slowly."
             verdict = all_of(above_zero(settled[name] - settled["proposed"]) for name in rivals)
-        found.claim(f"Figure 2{gap}", claim, f"gap a round: {listed(settled, '.2f')}", verdict)
+        findings.claim(f"Figure 2{gap}", claim, f"gap a round: {listed(settled, '.2f')}", verdict)
 
     totals = {
         _MEASURES[k]: getattr(main["proposed"], k).sum(axis=1) for k in ("latency_s", "throughput")
     }
     spreads = {name: each.std() / each.mean() for name, each in totals.items()}
-    found.claim(
+    findings.claim(
         "Section 5.1",
         "Trials differ by a relative standard deviation of about 2.5% at most.",
         listed(spreads, ".1%"),
@@ -153,28 +157,28 @@ def _figure_2(found: Findings, main: Mapping[str, Trials], base: Scenario) -> No
     )
 
 
-def _figure_3a(found: Findings, trials: Mapping[tuple[str, tuple[int, int]], Trials]) -> None:
-    fleets = sorted(_FLEETS, key=lambda fleet: fleet[0] / fleet[1])
+def _figure_3a(findings: Findings, trials: Mapping[tuple[str, tuple[int, int]], Trials]) -> None:
+    sizes = sorted(_NODE_COUNTS, key=lambda size: size[0] / size[1])
     proposed, greedy = (
-        {fleet: trials[name, fleet].participants.mean(axis=1) for fleet in fleets}
+        {size: trials[name, size].participants.mean(axis=1) for size in sizes}
         for name in ("proposed", "greedy")
     )
     curves = {
-        name: Curve([d / e for d, e in fleets], np.stack(list(each.values()), axis=1))
+        name: Curve([d / e for d, e in sizes], np.stack(list(each.values()), axis=1))
         for name, each in (("proposed", proposed), ("greedy", greedy))
     }
-    x_label = f"devices to an edge ({', '.join(f'{d}/{e}' for d, e in fleets)})"
-    found.chart(
+    x_label = f"devices to an edge ({', '.join(f'{d}/{e}' for d, e in sizes)})"
+    findings.chart(
         "figure-3a", "Figure 3a: participants by fleet", x_label, "participants a round", curves
     )
-    usual, roomy, crowded = _FLEETS
-    found.claim(
+    usual, roomy, crowded = _NODE_COUNTS
+    findings.claim(
         "Figure 3a",
         "With 10 edges, the proposed algorithm and greedy differ little in participants.",
         listed({"proposed": proposed[roomy], "greedy": greedy[roomy]}, ".2f"),
         above_zero(_SMALL * proposed[roomy] - abs(proposed[roomy] - greedy[roomy])),
     )
-    found.claim(
+    findings.claim(
         "Figure 3a",
         "With 30 devices on 5 edges, hardly more take part than with 25.",
         listed({"with 25": proposed[usual], "with 30": proposed[crowded]}, ".2f"),
@@ -182,20 +186,22 @@ def _figure_3a(found: Findings, trials: Mapping[tuple[str, tuple[int, int]], Tri
     )
 
 
-def _figure_3b(found: Findings, main: Mapping[str, Trials], base: Scenario) -> None:
+def _figure_3b(findings: Findings, main: Mapping[str, Trials], base: Scenario) -> None:
     """Contexts come in order, so a run with the first few is the start of a run with all."""
-    spell = base.world.context_rounds
-    counts = np.arange(1, min(len(base.world.contexts), -(-base.rounds // spell)) + 1)
+    context_rounds = base.world.context_rounds
+    counts = np.arange(1, min(len(base.world.contexts), -(-base.rounds // context_rounds)) + 1)
     means = {
-        name: np.stack([main[name].latency_s[:, : n * spell].mean(axis=1) for n in counts], axis=1)
+        name: np.stack(
+            [main[name].latency_s[:, : n * context_rounds].mean(axis=1) for n in counts], axis=1
+        )
         for name in ("proposed", "UCB")
     }
     curves = {name: Curve(counts, each) for name, each in means.items()}
-    found.chart(
+    findings.chart(
         "figure-3b", "Figure 3b: latency by contexts", "contexts", "mean latency (s)", curves
     )
     leads = (means["UCB"] - means["proposed"]).T
-    found.claim(
+    findings.claim(
         "Figure 3b",
         "Its lead over UCB in latency widens with each further context.",
         f"seconds ahead: {', '.join(f'{lead.mean():.3f}' for lead in leads)}",

@@ -9,7 +9,7 @@ from controller.run.in_process import simulate
 from controller.run.workload import without_data
 from splitbed.reproduce.findings import Curve, Findings, all_of, clears, listed
 from splitbed.reproduce.sd_hfsl import ALGORITHMS, BASELINES
-from splitbed.reproduce.training import Trained, data_at, if_any_learnt, train
+from splitbed.reproduce.training import TrainingCurve, data_at, if_any_learnt, train
 from splitbed.reproduce.trials import profile_of
 from splitbed.scenarios.load import read_scenario
 from splitcore.config.scenario import Scenario
@@ -47,14 +47,14 @@ def reproduce(
             scenarios[model, name] = read_scenario(preset, [*chosen, *changes])
     runs = train(scenarios, folder)
 
-    found = Findings(["Full size." if full else _REDUCTION])
+    findings = Findings(["Full size." if full else _REDUCTION])
     deadlines = listed(
         {model: scenarios[model, "proposed"].deadline or 0 for model in _MODELS}, ".2f"
     )
-    found.method.append(f"One seed, on the virtual clock. Deadlines in seconds: {deadlines}.")
+    findings.method.append(f"One seed, on the virtual clock. Deadlines in seconds: {deadlines}.")
     for model in _MODELS:
-        _figures(found, model, {name: runs[model, name] for name in ALGORITHMS})
-    return found
+        _figures(findings, model, {name: runs[model, name] for name in ALGORITHMS})
+    return findings
 
 
 def _slowed(paper: Scenario) -> list[str]:
@@ -79,16 +79,16 @@ def _usual_s(scenario: Scenario) -> float:
     return float(np.median(simulate(scenario, workload, lambda p: list(p.participants.values()))))
 
 
-def _figures(found: Findings, model: str, runs: Mapping[str, Trained]) -> None:
+def _figures(findings: Findings, model: str, runs: Mapping[str, TrainingCurve]) -> None:
     for number, x_label, key in (4, "round", "rounds"), (5, "emulated time (s)", "time_s"):
         curves = {name: Curve(getattr(run, key), [run.accuracy]) for name, run in runs.items()}
         title = f"Figure {number}: {model} on CIFAR-10"
-        found.chart(f"figure-{number}-{model}", title, x_label, "test accuracy", curves)
+        findings.chart(f"figure-{number}-{model}", title, x_label, "test accuracy", curves)
 
     margin = runs["proposed"].margin
     final = {name: run.accuracy[-1] for name, run in runs.items()}
     fewer = [name for name in runs if runs[name].participants < runs["proposed"].participants - 1]
-    found.claim(
+    findings.claim(
         f"Figure 4, {model}",
         "Final accuracy is higher where more devices take part.",
         *if_any_learnt(
@@ -101,7 +101,7 @@ def _figures(found: Findings, model: str, runs: Mapping[str, Trained]) -> None:
     )
     time_s = min(run.time_s[-1] for run in runs.values())
     then = {name: float(np.interp(time_s, run.time_s, run.accuracy)) for name, run in runs.items()}
-    found.claim(
+    findings.claim(
         f"Figure 5, {model}",
         "In the same time, the proposed algorithm is the most accurate besides the oracle.",
         *if_any_learnt(

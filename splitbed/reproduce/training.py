@@ -10,13 +10,13 @@ import numpy as np
 
 from splitbed.reproduce.findings import Verdict
 from splitbed.sweeps.pool import Pool
-from splitbed.sweeps.runs import CachedRun, RunSpec, finished
+from splitbed.sweeps.runs import CachedRun, RunSpec, run_all
 from splitcore.arrays import Floats, Ints
 from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
 
 
-class Trained(NamedTuple):
+class TrainingCurve(NamedTuple):
     """The first three are by evaluated round."""
 
     rounds: Ints
@@ -38,7 +38,9 @@ class Trained(NamedTuple):
         return 1.96 * math.sqrt(2 * (final * (1 - final) / self.test_samples + jitter))
 
 
-def if_any_learnt(runs: Iterable[Trained], measured: str, verdict: Verdict) -> tuple[str, Verdict]:
+def if_any_learnt(
+    runs: Iterable[TrainingCurve], measured: str, verdict: Verdict
+) -> tuple[str, Verdict]:
     """A ranking of models that have learnt nothing is no finding."""
     if any(run.accuracy[-1] > run.majority_accuracy + run.margin for run in runs):
         return measured, verdict
@@ -52,28 +54,28 @@ def data_at(root: Path | None, name: str) -> list[str]:
     return [f"data.path={json.dumps(str(root / name))}"]
 
 
-def train[Key: tuple[Hashable, ...]](
-    scenarios: Mapping[Key, Scenario], folder: Path
-) -> dict[Key, Trained]:
-    wanted = {key: RunSpec(each, " ".join(map(str, key))) for key, each in scenarios.items()}
+def train[K: tuple[Hashable, ...]](
+    scenarios: Mapping[K, Scenario], folder: Path
+) -> dict[K, TrainingCurve]:
+    specs = {key: RunSpec(each, " ".join(map(str, key))) for key, each in scenarios.items()}
     trained = {}
     with Pool() as pool:
-        for key, outcome in finished(wanted, folder / "training", pool):
+        for key, outcome in run_all(specs, folder / "training", pool):
             if isinstance(outcome, SplitbedError):
-                raise SplitbedError(f"{wanted[key].label}: {outcome}")
+                raise SplitbedError(f"{specs[key].label}: {outcome}")
             trained[key] = _read(outcome)
     return {key: trained[key] for key in scenarios}
 
 
-def _read(kept: CachedRun) -> Trained:
-    assert kept.folder is not None
-    tested = kept.rounds[np.isfinite(kept.rounds["accuracy"])]
-    return Trained(
+def _read(cached: CachedRun) -> TrainingCurve:
+    assert cached.folder is not None
+    tested = cached.rounds[np.isfinite(cached.rounds["accuracy"])]
+    return TrainingCurve(
         tested["round"].astype(int),
         tested["time_s"],
         tested["accuracy"],
-        kept.rounds["participants"].mean(),
-        kept.summary["majority_accuracy"],
-        kept.summary["data"]["test"],
-        kept.folder,
+        cached.rounds["participants"].mean(),
+        cached.summary["majority_accuracy"],
+        cached.summary["data"]["test"],
+        cached.folder,
     )

@@ -35,9 +35,9 @@ def profile_of(scenario: Scenario) -> Profile:
         return workload.profile
 
 
-def run_trials[Key: Hashable](
-    scenarios: Mapping[Key, Scenario], profile: Profile, count: int, folder: Path
-) -> dict[Key, Trials]:
+def run_trials[K: Hashable](
+    scenarios: Mapping[K, Scenario], profile: Profile, count: int, folder: Path
+) -> dict[K, Trials]:
     """Trial n has seed n under every scenario, so that they meet the same draws."""
     (folder := folder / "trials").mkdir(parents=True, exist_ok=True)
     paths = {
@@ -52,17 +52,17 @@ def run_trials[Key: Hashable](
     }
     total = len({*each for each in paths.values()})
     tasks = {path: partial(_trial, scenario, profile, path) for path, scenario in missing.items()}
-    with Pool() as pool, ProgressBar("simulating trials", total, total - len(missing)) as tally:
+    with Pool() as pool, ProgressBar("simulating trials", total, total - len(missing)) as progress:
         for _, outcome in pool.outcomes(tasks, host.cores()):
             if isinstance(outcome, SplitbedError):
                 raise outcome
-            tally.advance()
+            progress.advance()
     return {key: Trials(*np.stack([np.load(path) for path in paths[key]], axis=1)) for key in paths}
 
 
 def _trial(scenario: Scenario, profile: Profile, path: Path) -> None:
-    def keep(played: RoundResult) -> tuple[float, int, float]:
-        return played.latency_s, len(played.participants), played.throughput
+    def keep(result: RoundResult) -> tuple[float, int, float]:
+        return result.latency_s, len(result.participants), result.throughput
 
     draft = path.with_suffix(f".{os.getpid()}.npy")
     np.save(draft, np.array(simulate(scenario, without_data(scenario, profile), keep)).T)

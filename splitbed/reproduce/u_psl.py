@@ -41,7 +41,7 @@ def reproduce(preset: str, settings: Sequence[str], count: int, folder: Path) ->
             for name in _PLANNERS
         }
 
-    found = Findings([f"{preset}: {count} trials, on the simulated clock."])
+    findings = Findings([f"{preset}: {count} trials, on the simulated clock."])
     for index, (clients, ghz) in enumerate(_SWEEPS):
         by_server = latencies([(clients, each) for each in _GHZ])
         by_clients = latencies([(each, ghz) for each in _CLIENTS])
@@ -51,36 +51,40 @@ def reproduce(preset: str, settings: Sequence[str], count: int, folder: Path) ->
         ):
             name = f"figure-{number}" + (f"-{fixed.lower().replace(' ', '-')}" if index else "")
             curves = {label: Curve(x, each) for label, each in series.items()}
-            found.chart(name, f"Figure {number}: {fixed}", x_label, "latency a round (s)", curves)
+            findings.chart(
+                name, f"Figure {number}: {fixed}", x_label, "latency a round (s)", curves
+            )
         if not index:
-            _claims(found, by_server, by_clients)
-    return found
+            _claims(findings, by_server, by_clients)
+    return findings
 
 
 def _speed(ghz: float) -> Range:
     return Range(*[ghz * 1e9 * _FLOPS_A_CYCLE] * 2)
 
 
-def _claims(found: Findings, by_server: dict[str, Floats], by_clients: dict[str, Floats]) -> None:
+def _claims(
+    findings: Findings, by_server: dict[str, Floats], by_clients: dict[str, Floats]
+) -> None:
     leads = {name: by_server[name] - by_server["LSCRA"] for name in _BENCHMARKS}
     for words, column in ("limited", 0), ("ample", -1):
         there = {name: seconds[:, column] for name, seconds in by_server.items()}
         rivals = _BENCHMARKS if column == 0 else ["benchmark b"]
-        found.claim(
+        findings.claim(
             "Figure 5",
             f"With {words} server capacity, LSCRA is quicker than {' and '.join(rivals)}.",
             f"seconds at {_GHZ[column]} GHz: {listed(there, '.2f')}",
             all_of(above_zero(leads[name][:, column]) for name in rivals),
         )
     falls = {name: seconds[:, 0] - seconds[:, -1] for name, seconds in by_server.items()}
-    found.claim(
+    findings.claim(
         "Figure 5",
         "LSCRA's latency depends the least on the server's capacity.",
         f"seconds saved from {_GHZ[0]} to {_GHZ[-1]} GHz: {listed(falls, '.2f')}",
         all_of(above_zero(falls[name] - falls["LSCRA"]) for name in _BENCHMARKS),
     )
     rises = {name: seconds[:, -1] - seconds[:, 0] for name, seconds in by_clients.items()}
-    found.claim(
+    findings.claim(
         "Figure 6",
         "With more clients, both benchmarks' latencies rise more than LSCRA's.",
         f"seconds added from {_CLIENTS[0]} to {_CLIENTS[-1]} clients: {listed(rises, '.2f')}",

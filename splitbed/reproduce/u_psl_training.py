@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 from splitbed.reproduce.findings import Curve, Findings, Pictures, all_of, clears, listed, whether
-from splitbed.reproduce.training import Trained, data_at, if_any_learnt, train
+from splitbed.reproduce.training import TrainingCurve, data_at, if_any_learnt, train
 from splitbed.results.load_workload import load_workload
 from splitbed.scenarios.load import read_scenario
 from splitcore.config.scenario import Scenario
@@ -60,25 +60,25 @@ def reproduce(
     }
     runs = train(scenarios, folder)
 
-    found = Findings(["Full size." if full else _REDUCTION])
-    found.method.append(
+    findings = Findings(["Full size." if full else _REDUCTION])
+    findings.method.append(
         "One seed and five clients, on the virtual clock, with LSCRA's cuts and shares for every "
         "scheme. Non-IID is Dirichlet with alpha 0.5."
     )
     for name, split in itertools.product(("ham10000", "mnist"), _PARTITIONS):
-        _figure_3(found, f"{name} {split}", {s: runs[name, split, s] for s in _SCHEMES})
+        _figure_3(findings, f"{name} {split}", {s: runs[name, split, s] for s in _SCHEMES})
     chosen = "ham10000", "IID", "U-PSL"
-    _figure_4(found, scenarios[chosen], runs[chosen])
-    return found
+    _figure_4(findings, scenarios[chosen], runs[chosen])
+    return findings
 
 
-def _figure_3(found: Findings, case: str, runs: Mapping[str, Trained]) -> None:
+def _figure_3(findings: Findings, case: str, runs: Mapping[str, TrainingCurve]) -> None:
     curves = {scheme: Curve(run.time_s, [run.accuracy]) for scheme, run in runs.items()}
     name = f"figure-3-{case.lower().replace(' ', '-')}"
-    found.chart(name, f"Figure 3: {case}", "emulated time (s)", "test accuracy", curves)
+    findings.chart(name, f"Figure 3: {case}", "emulated time (s)", "test accuracy", curves)
 
     final, margin = {s: run.accuracy[-1] for s, run in runs.items()}, runs["U-PSL"].margin
-    found.claim(
+    findings.claim(
         f"Figure 3, {case}",
         "U-PSL ends about as accurate as the other schemes.",
         *if_any_learnt(
@@ -90,7 +90,7 @@ def _figure_3(found: Findings, case: str, runs: Mapping[str, Trained]) -> None:
     target = 0.95 * min(run.accuracy.max() for run in runs.values())
     reached = {s: run.time_s[(run.accuracy >= target).argmax()] for s, run in runs.items()}
     between_tests_s = runs["U-PSL"].time_s[0]
-    found.claim(
+    findings.claim(
         f"Figure 3, {case}",
         "U-PSL is the soonest to a target accuracy (the paper says so of some cases).",
         *if_any_learnt(
@@ -101,7 +101,7 @@ def _figure_3(found: Findings, case: str, runs: Mapping[str, Trained]) -> None:
     )
 
 
-def _figure_4(found: Findings, scenario: Scenario, run: Trained) -> None:
+def _figure_4(findings: Findings, scenario: Scenario, run: TrainingCurve) -> None:
     with load_workload(scenario) as workload:
         model_and_data = workload.model_and_data
     assert model_and_data is not None
@@ -119,8 +119,8 @@ def _figure_4(found: Findings, scenario: Scenario, run: Trained) -> None:
             for t in (smashed.flatten(2), grey.flatten(2))
         )
         likeness[f"after block {cut}:"] = (one * other).sum(2).abs().amax(1).mean().item()
-    found.figures.append(Pictures("figure-4", "Figure 4: the smashed data at both cuts", panels))
-    found.claim(
+    findings.figures.append(Pictures("figure-4", "Figure 4: the smashed data at both cuts", panels))
+    findings.claim(
         "Figure 4",
         "The smashed data differs significantly from the raw image (we ask for under 0.5).",
         f"the best channel's correlation with the shrunken image, {listed(likeness, '.2f')}",

@@ -13,7 +13,7 @@ import numpy as np
 from splitbed.results.reader import Record
 from splitcore.config.units import DELAY
 
-_LAG_WORTH_SAYING = 0.05
+_LAG_WARNING = 0.05
 
 
 class Errors(NamedTuple):
@@ -37,7 +37,9 @@ class FidelityMeter:
         self._measured = (
             scenario["clock"] != "simulated" and scenario["emulation"]["compute"] == "measured"
         )
-        self._steady = [_steady(g) for g in scenario["devices"] for _ in range(g["count"])]
+        self._constant_directions = [
+            _constant_directions(g) for g in scenario["devices"] for _ in range(g["count"])
+        ]
 
     def errors(self, record: Record) -> Errors:
         devices = record["devices"]
@@ -51,7 +53,7 @@ class FidelityMeter:
 
     def _links(self, devices: Sequence[Record]) -> list[float]:
         errors = []
-        for device, directions in zip(devices, itertools.cycle(self._steady)):
+        for device, directions in zip(devices, itertools.cycle(self._constant_directions)):
             part = device["airtime"] * len(devices) if device["airtime"] else 1
             for direction in () if device.get("native") else directions:
                 stated = device[f"{direction}link_bps"]
@@ -60,7 +62,7 @@ class FidelityMeter:
         return errors
 
 
-def _steady(group: Record) -> list[str]:
+def _constant_directions(group: Record) -> list[str]:
     """The directions in which bytes over seconds should be the rate: no delay, and no trace."""
     delays = group["delay"] if isinstance(group["delay"], list) else [group["delay"]]
     if any(map(DELAY.read, delays)):
@@ -108,7 +110,7 @@ def in_words(found: Record) -> dict[str, str]:
     lines = {}
     if found["lag"] is not None:
         lines["lag"] = f"{found['lag']:+.1%} against the stated speeds and rates"
-        if found["lag"] > _LAG_WORTH_SAYING:
+        if found["lag"] > _LAG_WARNING:
             lines["lag"] += "; the host fell behind, so raise emulation.time_scale"
     if found["link_error_median"] is not None:
         lines["link rates"] = (

@@ -11,7 +11,9 @@ from splitcore.usercode import UserFiles
 
 
 @contextmanager
-def load_workload(scenario: Scenario, say: OnProgress = lambda _: None) -> Iterator[Workload]:
+def load_workload(
+    scenario: Scenario, on_progress: OnProgress = lambda _: None
+) -> Iterator[Workload]:
     job = make_job(scenario)
     with closing(UserFiles(job.files)) as files:
-        yield prepare(scenario, files, job.data_fingerprint, say)
+        yield prepare(scenario, files, job.data_fingerprint, on_progress)

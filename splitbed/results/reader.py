@@ -18,7 +18,7 @@ def read_summary(folder: Path) -> Record:
     if not (file := folder / "summary.json").exists():
         return {}
     advice = "; delete it to go on without it"
-    summary = _parsed(file.read_bytes(), str(file), advice)
+    summary = _parse(file.read_bytes(), str(file), advice)
     if not isinstance(found := summary.get("format", FORMAT), int):
         raise SplitbedError(f"{file} is damaged (its format is no whole number){advice}")
     if found > FORMAT:
@@ -32,13 +32,13 @@ def read_rounds(folder: Path, only: Container[int] | None = None) -> Iterator[tu
         for number, line in enumerate(lines, 1):
             # A line with no end is one that is being written, or was when the run was killed.
             if line.endswith(b"\n") and (only is None or number in only):
-                yield number, _parsed(line, f"{lines.name}, line {number},")
+                yield number, _parse(line, f"{lines.name}, line {number},")
 
 
-def _parsed(text: bytes, place: str, advice: str = "") -> Record:
+def _parse(text: bytes, location: str, advice: str = "") -> Record:
     try:
         if isinstance(record := from_json(text), dict):
             return record
         raise ValueError("it is no mapping")
     except ValueError as problem:
-        raise SplitbedError(f"{place} is damaged ({problem}){advice}") from None
+        raise SplitbedError(f"{location} is damaged ({problem}){advice}") from None

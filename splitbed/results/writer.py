@@ -33,7 +33,7 @@ class RunFolder:
         self.is_open = False
         self.scenario: Record = {}
         self.summary: Record = {}
-        self.job, self.resumes, self._chosen = job, resumes, out is not None
+        self.job, self.resumes, self._explicit_path = job, resumes, out is not None
         self.resumed_after = 0
         """How many rounds stand from before."""
         self.checkpoint = CheckpointFile(self.path)
@@ -45,13 +45,13 @@ class RunFolder:
         self._notes: list[str] = []
         with self._writing():
             if resumes:
-                self._hold("r+b")
+                self._open_locked("r+b")
             elif (
-                self._chosen
+                self._explicit_path
                 and self.path.exists()
                 and (self.path.is_file() or os.listdir(self.path))
             ):
-                raise SplitbedError(self._taken)
+                raise SplitbedError(self._exists_message)
             nearest = next(p for p in (self.path, *self.path.absolute().parents) if p.exists())
             if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
                 raise SplitbedError(f"cannot write {self.path}: {nearest} is no folder of yours")
@@ -77,11 +77,11 @@ class RunFolder:
     def earlier_rounds(self) -> Iterator[Record]:
         """Once, when it has been opened."""
         with (self.path / "rounds.jsonl").open("rb") as lines:
-            yield from map(self._counted, itertools.islice(lines, self.resumed_after))
+            yield from map(self._accumulate, itertools.islice(lines, self.resumed_after))
 
     def open(self, started: Started) -> None:
         self.scenario = json.loads(started.scenario_json)
-        self._gauge = FidelityMeter(self.scenario)
+        self._fidelity_meter = FidelityMeter(self.scenario)
         self.summary = {
             "format": FORMAT,
             "status": None,
@@ -103,7 +103,7 @@ class RunFolder:
             else:
                 self._claim()
                 self.is_open = True
-                self._replace("scenario.yaml", to_yaml(self._runnable()))
+                self._replace("scenario.yaml", to_yaml(self._runnable_scenario()))
             if not self.resumed_after:
                 self._replace("profile.json", started.profile_json + "\n")
 
@@ -125,7 +125,7 @@ class RunFolder:
                 self._records.truncate(self._kept_bytes)
                 raise
         self._kept_bytes += len(line) + 1
-        return self._counted(line)
+        return self._accumulate(line)
 
     def add_checkpoint_piece(self, name: str, data: bytes) -> None:
         """A nameless piece ends it. The records that it stands on reach the disk first."""
@@ -135,7 +135,7 @@ class RunFolder:
             os.fsync(self._records.fileno())
             return self.checkpoint.commit()
 
-    def _counted(self, line: bytes) -> Record:
+    def _accumulate(self, line: bytes) -> Record:
         record: Record = from_json(line)
         summary = self.summary
         summary.update(rounds=record["round"], time_s=record["time_s"])
@@ -147,7 +147,7 @@ class RunFolder:
         self._count_energy_and_memory(record)
         self._spent.update(record["spent"])
         self._statuses.update(device["status"] for device in record["devices"])
-        self._errors.append(self._gauge.errors(record))
+        self._errors.append(self._fidelity_meter.errors(record))
         return record
 
     def _count_energy_and_memory(self, record: Record) -> None:
@@ -191,7 +191,7 @@ class RunFolder:
             self.checkpoint.path.unlink(missing_ok=True)
 
     @property
-    def _taken(self) -> str:
+    def _exists_message(self) -> str:
         return f"{self.path} already exists, and a run is never overwritten; choose another --out"
 
     def _claim(self) -> None:
@@ -200,15 +200,15 @@ class RunFolder:
         for attempt in itertools.count(2):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
-                self._hold("xb")
+                self._open_locked("xb")
                 self.checkpoint = CheckpointFile(self.path)
                 return
             except FileExistsError:
-                if self._chosen:
-                    raise SplitbedError(self._taken) from None
+                if self._explicit_path:
+                    raise SplitbedError(self._exists_message) from None
                 self.path = wanted.with_name(f"{wanted.name}-{attempt}")
 
-    def _hold(self, mode: Literal["xb", "r+b"]) -> None:
+    def _open_locked(self, mode: Literal["xb", "r+b"]) -> None:
         """The lock goes with the process, however that ends."""
         self._records = self._cleanup.enter_context((self.path / "rounds.jsonl").open(mode, 0))
         try:
@@ -226,7 +226,7 @@ class RunFolder:
         self._records.seek(self._kept_bytes)
         self.is_open = True
 
-    def _runnable(self) -> Record:
+    def _runnable_scenario(self) -> Record:
         """The scenario, pointing at copies of the user's code as it was, and at the data."""
         copies: dict[str, str] = {}
         for path, name in relative_names(self.job.files).items():

@@ -25,7 +25,7 @@ def scenario_from(source: Source, settings: Sequence[str]) -> Scenario:
         raise SplitbedError(
             f"a scenario is a preset, a path, a dict or a Scenario, not {type(source).__name__}"
         )
-    return validated(plain(source), settings, "scenario")
+    return validated(to_builtins(source), settings, "scenario")
 
 
 def name_of(source: Source) -> str:
@@ -37,10 +37,12 @@ def as_settings(changes: Mapping[str, Any] | None) -> list[str]:
     """As `--set` takes them."""
     if not isinstance(changes, Mapping | None):
         raise SplitbedError(f"write changes as in {{'train.lr': 0.05}}, not {changes!r:.60}")
-    return [f"{k}={json.dumps(plain(v), ensure_ascii=False)}" for k, v in (changes or {}).items()]
+    return [
+        f"{k}={json.dumps(to_builtins(v), ensure_ascii=False)}" for k, v in (changes or {}).items()
+    ]
 
 
-def plain(value: Any) -> Any:
+def to_builtins(value: Any) -> Any:
     """A copy in dicts, lists, text and numbers."""
     match value:
         case BaseModel():
@@ -52,11 +54,11 @@ def plain(value: Any) -> Any:
         case os.PathLike():
             return os.fspath(value)
         case Mapping():
-            return {key: plain(each) for key, each in value.items()}
+            return {key: to_builtins(each) for key, each in value.items()}
         case _ if inspect.isclass(value) or inspect.isfunction(value):
             return _reference(value)
         case Iterable() if not callable(value):
-            return list(map(plain, value))
+            return list(map(to_builtins, value))
     raise SplitbedError(
         f"a scenario cannot hold a {type(value).__name__}, since the nodes are other processes; "
         "name the class or function that makes it, as in mine.py:NAME"

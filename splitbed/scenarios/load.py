@@ -34,7 +34,7 @@ _NAMED = (
 )
 """The sections that may be written as a name alone. That name may be of a file of the user's."""
 
-_UNSEEN = {
+_INVISIBLE_CHARACTERS = {
     b"\n\t": "indent with spaces, not tabs",
     "\N{NO-BREAK SPACE}".encode(): "it has no-break spaces, which must be plain ones",
 }
@@ -44,21 +44,21 @@ _PRESETS = Path(str(files("splitbed.scenarios") / "presets"))
 def read_scenario(name: str, settings: Sequence[str] = ()) -> Scenario:
     """Paths come out absolute: those in the file from its folder, those in `settings` from here."""
     path = _locate(name)
-    given = parse_yaml(_read(path), name)
-    given = {} if given is None else given
-    if not isinstance(given, dict):
+    raw = parse_yaml(_read(path), name)
+    raw = {} if raw is None else raw
+    if not isinstance(raw, dict):
         raise SplitbedError(f"{name}: a scenario is a mapping, with lines such as 'rounds: 100'")
-    change_paths(given, _anchored_at(path.parent))
-    return validated(given, settings, name)
+    change_paths(raw, _anchored_at(path.parent))
+    return validated(raw, settings, name)
 
 
-def validated(given: dict[str, Any], settings: Sequence[str], name: str) -> Scenario:
+def validated(raw: dict[str, Any], settings: Sequence[str], name: str) -> Scenario:
     """The scenario that this mapping states, once the settings have changed it."""
     for setting in settings:
-        _apply(given, setting)
-    change_paths(given, _anchored_at(Path.cwd()))
+        _apply(raw, setting)
+    change_paths(raw, _anchored_at(Path.cwd()))
     try:
-        return Scenario.model_validate(given)
+        return Scenario.model_validate(raw)
     except ValidationError as error:
         raise SplitbedError(f"{name}: {first_problem(error)}") from None
 
@@ -72,25 +72,25 @@ def to_yaml(scenario: dict[str, Any]) -> str:
 
 
 def change_paths(
-    given: dict[str, Any],
+    raw: dict[str, Any],
     change_code: Callable[[str], str],
     change_data: Callable[[str], str] | None = None,
 ) -> None:
     """Rewrite, in place, every path in a scenario that is still plain data."""
     for *parents, key in _NAMED:
-        if not isinstance(holder := given.get(parents[0]) if parents else given, dict):
+        if not isinstance(holder := raw.get(parents[0]) if parents else raw, dict):
             continue
         holder, slot = (holder[key], "name") if isinstance(holder.get(key), dict) else (holder, key)
         if isinstance(name := holder.get(slot), str) and (file := file_of(name)):
             holder[slot] = change_code(file) + name.removeprefix(file)
-    groups = given.get("devices")
-    for group in *(groups if isinstance(groups, list) else [groups]), given.get("edges"):
+    groups = raw.get("devices")
+    for group in *(groups if isinstance(groups, list) else [groups]), raw.get("edges"):
         if isinstance(group, dict) and is_file_name(group.get("hardware")):
             group["hardware"] = change_code(group["hardware"])
         for link in group.values() if isinstance(group, dict) else ():
             if isinstance(link, dict) and isinstance(link.get("trace"), str):
                 link["trace"] = change_code(link["trace"])
-    data = given.get("data")
+    data = raw.get("data")
     if isinstance(data, dict) and isinstance(path := data.get("path"), str) and path not in NONE:
         data["path"] = (change_data or change_code)(path)
 
@@ -130,13 +130,15 @@ def parse_yaml(text: bytes | str, source: str) -> Any:
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raw = text if isinstance(text, bytes) else text.encode()
-        advice = "".join(f"; {words}" for mark, words in _UNSEEN.items() if mark in raw)
+        advice = "".join(
+            f"; {words}" for mark, words in _INVISIBLE_CHARACTERS.items() if mark in raw
+        )
         raise SplitbedError(f"{source}{line}: {error.problem}{advice}") from None
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         raise SplitbedError(f"{source} is not YAML in UTF-8: {one_line(error)}") from None
 
 
-def _apply(given: dict[str, Any], setting: str) -> None:
+def _apply(raw: dict[str, Any], setting: str) -> None:
     """`devices.count` reaches a lone group; among several, `devices.1.count` picks one."""
     path, equals, text = setting.partition("=")
     if not (equals and path.strip()):
@@ -144,13 +146,13 @@ def _apply(given: dict[str, Any], setting: str) -> None:
     keys = path.strip().split(".")
     for section in _NAMED:
         if tuple(keys[: len(section)]) == section and len(keys) > len(section):
-            _spell_out(given, section, setting)
-    given.update(_changed(given, keys, parse_yaml(text, f"--set {setting}"), setting))
+            _expand_name(raw, section, setting)
+    raw.update(_with_value(raw, keys, parse_yaml(text, f"--set {setting}"), setting))
 
 
-def _spell_out(given: dict[str, Any], section: Sequence[str], setting: str) -> None:
+def _expand_name(raw: dict[str, Any], section: Sequence[str], setting: str) -> None:
     """Turn a bare or unstated name into {name: ...}, so that a key can be set beside it."""
-    stated: Any = given
+    stated: Any = raw
     default: Any = Scenario()
     for key in section:
         stated, default = (
@@ -158,14 +160,14 @@ def _spell_out(given: dict[str, Any], section: Sequence[str], setting: str) -> N
             getattr(default, key),
         )
     if not isinstance(stated, dict):
-        given.update(
-            _changed(
-                given, section, {"name": stated or (default.name if default else "fp32")}, setting
+        raw.update(
+            _with_value(
+                raw, section, {"name": stated or (default.name if default else "fp32")}, setting
             )
         )
 
 
-def _changed(node: Any, keys: Sequence[str], value: Any, setting: str) -> Any:
+def _with_value(node: Any, keys: Sequence[str], value: Any, setting: str) -> Any:
     """A copy with one value replaced. YAML aliases share nodes, so none is changed in place."""
     if not keys:
         return value
@@ -174,12 +176,12 @@ def _changed(node: Any, keys: Sequence[str], value: Any, setting: str) -> Any:
         items = list(node) if isinstance(node, list) else [node]
         if int(key) >= len(items):
             raise SplitbedError(f"--set {setting}: there are only {len(items)}, counted from 0")
-        items[int(key)] = _changed(items[int(key)], rest, value, setting)
+        items[int(key)] = _with_value(items[int(key)], rest, value, setting)
         return items
     if isinstance(node, list) and len(node) == 1:
-        return [_changed(node[0], keys, value, setting)]
+        return [_with_value(node[0], keys, value, setting)]
     if isinstance(node, list):
         raise SplitbedError(f"--set {setting}: that is a list; put 0, 1, ... before {key!r}")
     if not isinstance(node, dict | None):
         raise SplitbedError(f"--set {setting}: {node!r} has no key {key!r} inside it")
-    return (node or {}) | {key: _changed((node or {}).get(key), rest, value, setting)}
+    return (node or {}) | {key: _with_value((node or {}).get(key), rest, value, setting)}

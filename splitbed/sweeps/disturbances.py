@@ -4,15 +4,15 @@ from collections.abc import Iterable
 
 from splitbed.results.reader import Record
 
-_MOST_LAG = 0.05
+_MAX_LAG = 0.05
 """As a fraction of the emulated time."""
 
 
-class Losses:
+class LostNodes:
     """Finds the nodes that were lost although no fault of the scenario took them away."""
 
     def __init__(self) -> None:
-        self.unasked: set[str] = set()
+        self.unexpected: set[str] = set()
         self._away: set[str] = set()
 
     def add_round(self, record: Record) -> None:
@@ -28,12 +28,14 @@ class Losses:
         self.add_nodes((*devices, *record["edges"]))
 
     def add_nodes(self, nodes: Iterable[Record]) -> None:
-        self.unasked |= {each["id"] for each in nodes if each["status"] == "lost"} - self._away
+        self.unexpected |= {each["id"] for each in nodes if each["status"] == "lost"} - self._away
 
 
-def disturbance(summary: Record, losses: Losses) -> str | None:
-    if losses.unasked:
-        return f"it lost {', '.join(sorted(losses.unasked))}, which the scenario does not ask for"
-    if (lag := summary["fidelity"]["lag"] or 0.0) > _MOST_LAG:
+def disturbance(summary: Record, losses: LostNodes) -> str | None:
+    if losses.unexpected:
+        return (
+            f"it lost {', '.join(sorted(losses.unexpected))}, which the scenario does not ask for"
+        )
+    if (lag := summary["fidelity"]["lag"] or 0.0) > _MAX_LAG:
         return f"it lagged by {lag:.0%}; raise emulation.time_scale"
     return None

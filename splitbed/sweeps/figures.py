@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from splitbed.display import palette
-from splitbed.display.plotting import line_look, settings, tidy, whole_numbers
+from splitbed.display.plotting import line_style, settings, tidy, whole_numbers
 from splitbed.sweeps.grid import labelled
 from splitbed.sweeps.intervals import interval
 from splitbed.sweeps.runs import CachedRun
@@ -19,25 +19,27 @@ from splitbed.sweeps.statistics import Setting
 from splitbed.sweeps.tables import Measure, shown_measures
 from splitcore.arrays import Floats
 
-_LOOK = {"font.size": 9, "text.parse_math": False, "axes.formatter.useoffset": False}
+_STYLE = {"font.size": 9, "text.parse_math": False, "axes.formatter.useoffset": False}
 _POINTS = 200
 _LETTER_IN, _ROW_IN = 0.075, 0.2
 
 
-def draw(found: Sequence[Setting], table: pd.DataFrame, target: float | None) -> dict[str, Figure]:
-    with settings(_LOOK):
-        figures = {"means": _means(found, table, target), "curves": _curves(found, target)}
+def draw(
+    results: Sequence[Setting], table: pd.DataFrame, target: float | None
+) -> dict[str, Figure]:
+    with settings(_STYLE):
+        figures = {"means": _means(results, table, target), "curves": _curves(results, target)}
         for figure in figures.values():
             figure.draw_without_rendering()  # makes the ticks, while the look holds
     return figures
 
 
-def _means(found: Sequence[Setting], table: pd.DataFrame, target: float | None) -> Figure:
+def _means(results: Sequence[Setting], table: pd.DataFrame, target: float | None) -> Figure:
     """The last key with numbers, or else the last of several, is the horizontal axis."""
-    measures, keys = shown_measures(table, target), list(found[0].point.values)
+    measures, keys = shown_measures(table, target), list(results[0].point.values)
     along = [k for k in keys if pd.api.types.is_numeric_dtype(table[k]) and table[k].nunique() > 1]
     if not (along := along or keys[1:]):
-        labels = [point.label for point, _ in found]
+        labels = [point.label for point, _ in results]
         size = 2.5 * len(measures) + _LETTER_IN * max(map(len, labels)), 0.8 + 0.27 * len(labels)
         figure = Figure(size, layout="constrained")
         panels = figure.subplots(1, len(measures), sharey=True)
@@ -47,7 +49,7 @@ def _means(found: Sequence[Setting], table: pd.DataFrame, target: float | None) 
         panels[0].set_ylim(len(labels) - 0.5, -0.5)
         return figure
     across = along[-1]
-    series = [labelled({k: v for k, v in p.values.items() if k != across}) for p, _ in found]
+    series = [labelled({k: v for k, v in p.values.items() if k != across}) for p, _ in results]
     figure = Figure((3.1 * len(measures), 2.9), layout="constrained")
     for axes, measure in zip(figure.subplots(1, len(measures)), measures, strict=True):
         lines = _lines(axes, table, measure, across, series)
@@ -95,7 +97,7 @@ def _lines(
     lines: dict[str, Artist] = {}
     for index, label in enumerate(dict.fromkeys(series)):
         rows = sorted(np.flatnonzero(np.array(series) == label), key=x.__getitem__)
-        look = line_look(index, points=1)
+        look = line_style(index, points=1)
         lines[label] = axes.errorbar(x[rows], means[rows], halves[rows], capsize=2.5, **look)[0]
     if numeric and 0 < 50 * x.min() < x.max():
         axes.set_xscale("log")
@@ -112,19 +114,19 @@ def _lines(
     return lines
 
 
-def _curves(found: Sequence[Setting], target: float | None) -> Figure:
+def _curves(results: Sequence[Setting], target: float | None) -> Figure:
     figure = Figure((6.2, 3.4), layout="constrained")
     tidy(axes := figure.subplots())
     tested = [
         (point, runs)
-        for point, runs in found
+        for point, runs in results
         if runs and all(np.isfinite(run.rounds["accuracy"]).any() for run in runs.values())
     ]
     lines: dict[str, Artist] = {}
-    for index, (point, runs) in enumerate(tested or [each for each in found if each.runs]):
+    for index, (point, runs) in enumerate(tested or [each for each in results if each.runs]):
         x, by_seed = (_accuracy_by_time if tested else _time_by_round)(list(runs.values()))
         mean, low, high = interval(by_seed)
-        look = line_look(index, len(x))
+        look = line_style(index, len(x))
         (lines[point.label],) = axes.plot(x, mean, **look)
         axes.fill_between(x, low, high, color=look["color"], alpha=0.13, linewidth=0)
     if tested:

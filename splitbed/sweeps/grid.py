@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from splitbed.scenarios.from_python import Source, as_settings, plain, scenario_from
+from splitbed.scenarios.from_python import Source, as_settings, scenario_from, to_builtins
 from splitbed.scenarios.load import parse_yaml
 from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
@@ -53,7 +53,7 @@ def read_axes(options: Sequence[str]) -> Axes:
 
 
 def checked_axes(vary: Mapping[str, Iterable[Any]]) -> Axes:
-    axes = {key: plain(values) for key, values in vary.items()}
+    axes = {key: to_builtins(values) for key, values in vary.items()}
     for key, values in axes.items():
         if not (isinstance(values, list) and values):
             raise SplitbedError(f"{key}: give a list of the values to try, not {values!r:.60}")

@@ -10,7 +10,7 @@ from splitcore.errors import SplitbedError
 
 
 @contextmanager
-def claimed(folder: Path, mark_name: str, purpose: str = "") -> Iterator[None]:
+def lock_folder(folder: Path, mark_name: str, purpose: str = "") -> Iterator[None]:
     """It is new, or else was marked for the same purpose. Nobody else may claim it meanwhile."""
     mark = folder / mark_name
     ours = mark.is_file() and mark.read_text() == purpose

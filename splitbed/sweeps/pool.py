@@ -33,33 +33,33 @@ class Pool(ExitStack):
             raise outcome
         return outcome
 
-    def outcomes[Key: Hashable, T](
+    def outcomes[K: Hashable, T](
         self,
-        tasks: Mapping[Key, Callable[[], T]],
+        tasks: Mapping[K, Callable[[], T]],
         at_once: int,
-        heard: Callable[[Any], None] = lambda _: None,
-        still_wanted: Callable[[Key], bool] = lambda _: True,
-    ) -> Iterator[tuple[Key, T | SplitbedError]]:
+        on_progress: Callable[[Any], None] = lambda _: None,
+        still_wanted: Callable[[K], bool] = lambda _: True,
+    ) -> Iterator[tuple[K, T | SplitbedError]]:
         """Each task's result as it ends. They start in order, and `heard` gets what they `tell`."""
-        waiting, busy = deque(tasks), dict[Connection, Key]()
+        waiting, busy = deque(tasks), dict[Connection, K]()
         while waiting or busy:
             while waiting and len(busy) < at_once:
                 if still_wanted(key := waiting.popleft()):
-                    busy[lane := self._idle.pop() if self._idle else self._start()] = key
+                    busy[connection := self._idle.pop() if self._idle else self._start()] = key
                     with suppress(OSError):  # the read that follows finds that it has gone
-                        lane.send(tasks[key])
+                        connection.send(tasks[key])
             ready = wait(list(busy), _WAKE_S if busy else 0)
-            for lane in [lane for lane in busy if lane in ready]:
+            for connection in [connection for connection in busy if connection in ready]:
                 try:
-                    ended, value = lane.recv()
+                    ended, value = connection.recv()
                 except EOFError, OSError:
-                    yield busy.pop(lane), SplitbedError("its process died; is memory short?")
+                    yield busy.pop(connection), SplitbedError("its process died; is memory short?")
                     continue
                 if ended:
-                    self._idle.append(lane)
-                    yield busy.pop(lane), value
+                    self._idle.append(connection)
+                    yield busy.pop(connection), value
                 else:
-                    heard(value)
+                    on_progress(value)
 
     def _start(self) -> Connection:
         ours, theirs = Pipe()
@@ -78,7 +78,7 @@ class Pool(ExitStack):
         return ours
 
 
-def tell(news: object) -> None:
+def report_progress(news: object) -> None:
     """From a task to its pool."""
     _parent.send((False, news))
 

@@ -24,8 +24,8 @@ from splitbed.launch.launch import launch
 from splitbed.launch.local import drop_kept, keeping_warm
 from splitbed.results.reader import Record
 from splitbed.sweeps.cache_key import data_digest, identity
-from splitbed.sweeps.disturbances import Losses, disturbance
-from splitbed.sweeps.pool import Pool, tell
+from splitbed.sweeps.disturbances import LostNodes, disturbance
+from splitbed.sweeps.pool import Pool, report_progress
 from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
 from splitcore.runtime import host
@@ -33,7 +33,7 @@ from splitcore.runtime.atomic_write import replace
 from splitcore.usercode import file_of
 
 _COLUMNS = "round", "time_s", "latency_s", "participants", "loss", "accuracy"
-_CORES_A_TESTBED = 4
+_CORES_PER_TESTBED = 4
 """About as many as a virtual run keeps busy. Each testbed has a torch of its own in memory."""
 
 
@@ -54,20 +54,20 @@ class CachedRun(NamedTuple):
     """How the host affected it, if it did."""
 
 
-def finished[Key: Hashable](
-    wanted: Mapping[Key, RunSpec], folder: Path, pool: Pool, jobs: int | None = None
-) -> Iterator[tuple[Key, CachedRun | SplitbedError]]:
+def run_all[K: Hashable](
+    specs: Mapping[K, RunSpec], folder: Path, pool: Pool, jobs: int | None = None
+) -> Iterator[tuple[K, CachedRun | SplitbedError]]:
     """Those that were finished already, then each of the rest as it ends."""
     folder = folder.absolute()
-    data = _data_digests([each.scenario for each in wanted.values()], pool)
-    keys: dict[str, list[Key]] = {}
-    for key, each in wanted.items():
+    data = _data_digests([each.scenario for each in specs.values()], pool)
+    keys: dict[str, list[K]] = {}
+    for key, each in specs.items():
         keys.setdefault(identity(each.scenario, data[_source(each.scenario)]), []).append(key)
-    runs = {name: wanted[same[0]] for name, same in keys.items()}
+    runs = {name: specs[same[0]] for name, same in keys.items()}
     missing = {}
     for name, each in runs.items():
-        if (kept := _kept(folder, name)) and (kept.folder or not each.whole):
-            yield from ((key, kept) for key in keys[name])
+        if (cached := _read_cached(folder, name)) and (cached.folder or not each.whole):
+            yield from ((key, cached) for key in keys[name])
         else:
             missing[name] = partial(_make, each, folder, name, data[_source(each.scenario)])
     print(f"runs: {len(runs) - len(missing):,} of {len(runs):,} are done already", flush=True)
@@ -75,24 +75,29 @@ def finished[Key: Hashable](
         return
 
     failed: set[str] = set()
-    with ProgressBar("rounds", sum(runs[name].scenario.rounds for name in missing), 0) as tally:
+    with ProgressBar("rounds", sum(runs[name].scenario.rounds for name in missing), 0) as progress:
 
-        def heard(rounds: int) -> None:
+        def on_progress(rounds: int) -> None:
             for _ in range(rounds):
-                tally.advance()
+                progress.advance()
 
         # Runs of one fleet follow each other, so that its testbed stays warm.
-        for fleet in dict.fromkeys(_fleet(runs[name].scenario) for name in missing):
-            tasks = {n: task for n, task in missing.items() if _fleet(runs[n].scenario) == fleet}
+        for shape in dict.fromkeys(_testbed_shape(runs[name].scenario) for name in missing):
+            tasks = {
+                n: task for n, task in missing.items() if _testbed_shape(runs[n].scenario) == shape
+            }
             for name, outcome in pool.outcomes(
-                tasks, _at_once(*fleet[:2], jobs), heard, lambda n: runs[n].label not in failed
+                tasks,
+                _at_once(*shape[:2], jobs),
+                on_progress,
+                lambda n: runs[n].label not in failed,
             ):
                 if isinstance(outcome, SplitbedError):
                     failed.add(runs[name].label)
                 yield from ((key, outcome) for key in keys[name])
 
 
-def _fleet(scenario: Scenario) -> tuple[str, int, int]:
+def _testbed_shape(scenario: Scenario) -> tuple[str, int, int]:
     live = scenario.clock != "simulated"
     return scenario.clock, scenario.device_count * live, scenario.edges.count * live
 
@@ -101,7 +106,7 @@ def _at_once(clock: str, devices: int, jobs: int | None) -> int:
     """The wall is a realtime run's measure, so it never shares the cores."""
     if clock == "realtime":
         return 1
-    return jobs or math.ceil(host.cores() / min(max(devices, 1), _CORES_A_TESTBED))
+    return jobs or math.ceil(host.cores() / min(max(devices, 1), _CORES_PER_TESTBED))
 
 
 def _source(scenario: Scenario) -> str:
@@ -119,15 +124,15 @@ def _data_digests(scenarios: list[Scenario], pool: Pool) -> dict[str, str]:
     }
 
 
-def _kept(folder: Path, name: str) -> CachedRun | None:
+def _read_cached(folder: Path, name: str) -> CachedRun | None:
     try:
         result = json.loads((folder / "results" / f"{name}.json").read_bytes())
     except FileNotFoundError, ValueError:
         return None
-    return _as_kept(result, folder)
+    return _to_cached_run(result, folder)
 
 
-def _as_kept(result: Record, folder: Path) -> CachedRun:
+def _to_cached_run(result: Record, folder: Path) -> CachedRun:
     rounds = np.array(list(map(tuple, result["rounds"])), [(key, float) for key in _COLUMNS])
     whole = folder / "runs" / result["folder"]
     return CachedRun(
@@ -135,38 +140,38 @@ def _as_kept(result: Record, folder: Path) -> CachedRun:
     )
 
 
-def _make(wanted: RunSpec, folder: Path, name: str, data: str) -> CachedRun:
+def _make(spec: RunSpec, folder: Path, name: str, data: str) -> CachedRun:
     """In a process of the pool. A run that loses a node by accident is made once more."""
-    scenario, noting = wanted.scenario, _Noting(wanted.scenario.clock != "simulated")
-    words = re.findall(r"[a-z0-9][a-z0-9.]*", wanted.label.lower())
-    place = folder / "runs" / f"{'-'.join(words)[:80] or 'run'}-seed{scenario.seed}-{name[:8]}"
+    scenario, collector = spec.scenario, _RoundCollector(spec.scenario.clock != "simulated")
+    words = re.findall(r"[a-z0-9][a-z0-9.]*", spec.label.lower())
+    path = folder / "runs" / f"{'-'.join(words)[:80] or 'run'}-seed{scenario.seed}-{name[:8]}"
     _check_unchanged(identity(scenario, data), name)
-    summary = _run(scenario, place, noting)
-    if noting.losses.unasked:
-        summary = _run(scenario, place, noting)
+    summary = _run(scenario, path, collector)
+    if collector.losses.unexpected:
+        summary = _run(scenario, path, collector)
     _check_unchanged(identity(scenario, data_digest(scenario)), name)
-    result = {"summary": summary, "rounds": noting.rounds, "folder": place.name}
+    result = {"summary": summary, "rounds": collector.rounds, "folder": path.name}
     (file := folder / "results" / f"{name}.json").parent.mkdir(exist_ok=True)
-    if disturbed := disturbance(summary, noting.losses):
+    if disturbed := disturbance(summary, collector.losses):
         file.unlink(missing_ok=True)
     else:
         replace(file, json.dumps(result).encode())
-    if not wanted.whole:
-        shutil.rmtree(place)
-    noting.flush()
-    return _as_kept(result, folder)._replace(disturbance=disturbed)
+    if not spec.whole:
+        shutil.rmtree(path)
+    collector.flush()
+    return _to_cached_run(result, folder)._replace(disturbance=disturbed)
 
 
-def _run(scenario: Scenario, place: Path, noting: _Noting) -> Record:
-    shutil.rmtree(place, ignore_errors=True)
-    noting.rounds, noting.losses = [], Losses()
+def _run(scenario: Scenario, path: Path, collector: _RoundCollector) -> Record:
+    shutil.rmtree(path, ignore_errors=True)
+    collector.rounds, collector.losses = [], LostNodes()
     with keeping_warm():
-        summary = launch(scenario, "", place, None, noting).summary
+        summary = launch(scenario, "", path, None, collector).summary
         if summary["status"] != "finished":
             raise SplitbedError(summary["error"] or "it was stopped")
     if scenario.clock != "simulated":
-        noting.losses.add_nodes(json.loads((place / "nodes.json").read_bytes()))
-    if "lost" in summary["device_rounds"] or noting.losses.unasked:
+        collector.losses.add_nodes(json.loads((path / "nodes.json").read_bytes()))
+    if "lost" in summary["device_rounds"] or collector.losses.unexpected:
         drop_kept()
     return summary
 
@@ -176,14 +181,14 @@ def _check_unchanged(now: str, before: str) -> None:
         raise SplitbedError("its files or its data have changed since the sweep began; start again")
 
 
-class _Noting(Callback):
+class _RoundCollector(Callback):
     """Keeps each round's figures, and tells the pool now and then how many more there are."""
 
     def __init__(self, is_live: bool) -> None:
         self._is_live = is_live
         self.rounds: list[list[float | None]] = []
-        self.losses = Losses()
-        self._told, self._quiet_until = 0, 0.0
+        self.losses = LostNodes()
+        self._reported, self._quiet_until = 0, 0.0
 
     def round(self, record: Record) -> None:
         self.rounds.append([record[key] for key in _COLUMNS])
@@ -194,5 +199,5 @@ class _Noting(Callback):
 
     def flush(self) -> None:
         """Rounds that a second attempt repeats are not counted twice."""
-        tell(more := max(len(self.rounds) - self._told, 0))
-        self._told, self._quiet_until = self._told + more, time.monotonic() + 0.25
+        report_progress(more := max(len(self.rounds) - self._reported, 0))
+        self._reported, self._quiet_until = self._reported + more, time.monotonic() + 0.25

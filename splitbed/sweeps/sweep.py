@@ -12,9 +12,9 @@ lazy from matplotlib.figure import Figure
 from splitbed.scenarios.from_python import Source, name_of, scenario_from
 from splitbed.sweeps import grid, tables
 from splitbed.sweeps.grid import Point
-from splitbed.sweeps.lock import claimed
+from splitbed.sweeps.lock import lock_folder
 from splitbed.sweeps.pool import Pool
-from splitbed.sweeps.runs import CachedRun, RunSpec, finished
+from splitbed.sweeps.runs import CachedRun, RunSpec, run_all
 from splitbed.sweeps.statistics import Setting, run_table, setting_table
 from splitcore.errors import SplitbedError
 lazy from controller.planners import PLANNERS
@@ -62,10 +62,10 @@ def run_sweep(
             axes = grid.with_planners(axes, scenario_from(source, settings), pool.call(_planners))
         points = grid.points(source, settings, axes, baselines)
         _check_target(target, points)
-        with claimed(folder, ".splitbed-sweep"):
-            found, failures = _run(points, seeds, folder, pool, jobs)
+        with lock_folder(folder, ".splitbed-sweep"):
+            results, failures = _run(points, seeds, folder, pool, jobs)
             pool.close()
-            return _published(found, failures, target, folder)
+            return _publish(results, failures, target, folder)
 
 
 def _planners() -> list[str]:
@@ -89,7 +89,7 @@ def _run(
     points: Sequence[Point], seeds: int, folder: Path, pool: Pool, jobs: int | None
 ) -> tuple[list[Setting], dict[str, str]]:
     """Seed by seed, so that a setting that fails says so early."""
-    wanted = {}
+    specs = {}
     for turn in range(seeds):
         for index, point in enumerate(points):
             seed = point.scenario.seed + turn
@@ -97,10 +97,10 @@ def _run(
             scenario = point.scenario.model_copy(update={"seed": seed, "name": name[:200]})
             # A simulation's records can take 50 MB, and only seconds to make again.
             whole = turn == 0 or scenario.clock != "simulated"
-            wanted[index, seed] = RunSpec(scenario, point.label, whole)
+            specs[index, seed] = RunSpec(scenario, point.label, whole)
     runs: list[dict[int, CachedRun]] = [{} for _ in points]
     failures: dict[str, str] = {}
-    for (index, seed), outcome in finished(wanted, folder, pool, jobs):
+    for (index, seed), outcome in run_all(specs, folder, pool, jobs):
         if not isinstance(outcome, SplitbedError):
             runs[index][seed] = outcome
         elif (label := points[index].label) not in failures:
@@ -114,12 +114,12 @@ def _run(
     ], failures
 
 
-def _published(
-    found: list[Setting], failures: dict[str, str], target: float | None, folder: Path
+def _publish(
+    results: list[Setting], failures: dict[str, str], target: float | None, folder: Path
 ) -> Sweep:
-    keys = list(found[0].point.values)
-    table, runs = setting_table(found, target), run_table(found, target)
-    rows, figures = tables.worded(table, keys, target), draw(found, table, target)
+    keys = list(results[0].point.values)
+    table, runs = setting_table(results, target), run_table(results, target)
+    rows, figures = tables.format_rows(table, keys, target), draw(results, table, target)
     for name, text in {
         "table.csv": tables.as_csv(table),
         "runs.csv": tables.as_csv(runs),
@@ -129,18 +129,18 @@ def _published(
     for name, figure in figures.items():
         for suffix in "pdf", "svg", "png":
             save(figure, folder / f"{name}.{suffix}")
-    text = "\n".join([tables.as_text(rows, len(keys)), "", *_notes(found)])
+    text = "\n".join([tables.as_text(rows, len(keys)), "", *_notes(results)])
     return Sweep(folder, table, runs, figures, failures, text)
 
 
-def _notes(found: Sequence[Setting]) -> list[str]:
-    seeds = max(len(runs) for _, runs in found)
+def _notes(results: Sequence[Setting]) -> list[str]:
+    seeds = max(len(runs) for _, runs in results)
     notes = [f"Means over {seeds} seeds, ± their 95% intervals."]
     notes = notes if seeds > 1 else ["One seed gives no intervals."]
-    if len({next(iter(point.values.values()), None) for point, _ in found}) > 1:
-        key, value = next(iter(found[0].point.values.items()))
+    if len({next(iter(point.values.values()), None) for point, _ in results}) > 1:
+        key, value = next(iter(results[0].point.values.items()))
         notes.append(f"Differences are from {key}={value}, taken seed by seed.")
-    for point, runs in found:
+    for point, runs in results:
         if lost := sum("lost" in run.summary["device_rounds"] for run in runs.values()):
             notes.append(f"Devices were lost in {lost} of the runs of {point.label}.")
         notes += (

@@ -49,7 +49,7 @@ def shown_measures(table: pd.DataFrame, target: float | None) -> list[Measure]:
     return measures
 
 
-def worded(table: pd.DataFrame, keys: Sequence[str], target: float | None) -> list[list[str]]:
+def format_rows(table: pd.DataFrame, keys: Sequence[str], target: float | None) -> list[list[str]]:
     """The header, then each row."""
     columns = [[key, *map(str, table[key])] for key in keys]
     for column, title, scale, compared in shown_measures(table, target):

@@ -38,8 +38,8 @@ def test_every_probed_transfer_is_long_enough_to_count_and_hardly_longer():
 
 
 def test_one_late_transfer_fails_the_links_and_sets_the_time_scale():
-    assert checks.of_links([line(1, took_s=s) for s in (0.99, 1.01, 1.04)]).good
-    finding = checks.of_links([line(1, took_s=s) for s in (0.99, 1.01, 1.12)])
+    assert checks.check_links([line(1, took_s=s) for s in (0.99, 1.01, 1.04)]).good
+    finding = checks.check_links([line(1, took_s=s) for s in (0.99, 1.01, 1.12)])
     assert not finding.good
     assert "1.0% off their stated rate at the median and 12.0% at worst" in finding.measured
     assert "time_scale to 3 " in finding.advice
@@ -47,11 +47,11 @@ def test_one_late_transfer_fails_the_links_and_sets_the_time_scale():
 
 @pytest.mark.parametrize(("crowded_s", "good"), [(1.04, True), (1.1, False), (0.9, False)])
 def test_compute_must_not_move_either_way_in_a_crowd(crowded_s, good):
-    assert checks.of_compute([line(8, compute_s=crowded_s), line(2)]).good == good
+    assert checks.check_compute([line(8, compute_s=crowded_s), line(2)]).good == good
 
 
 def test_the_host_carries_the_largest_crowd_that_kept_time():
     lags = {1: 0.2, 2: 0.01, 4: 0.04, 8: 0.1, 16: 0.38}
-    finding = checks.of_capacity([line(size, lag_s) for size, lag_s in lags.items()])
+    finding = checks.check_capacity([line(size, lag_s) for size, lag_s in lags.items()])
     assert "carries 4 devices" in finding.measured
     assert "For 16 such devices, set emulation.time_scale to 8 " in finding.advice

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from harness import NETS, ROOT, write
 from splitbed.cli import app
 from splitbed.privacy import leakage
-from splitbed.privacy.smashed_data import MAX_WIDTH, Sight, Traffic, as_rows
+from splitbed.privacy.smashed_data import MAX_WIDTH, Observation, Traffic, as_rows
 from splitcore.config.privacy import Privacy
 from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
@@ -28,7 +28,7 @@ def privacy(*arguments):
     return CliRunner().invoke(app, ["privacy", *map(str, arguments)])
 
 
-def readings(folder, form="bare"):
+def measurements(folder, form="bare"):
     found = {}
     with (folder / "leakage.csv").open() as file:
         for row in (row for row in csv.DictReader(file) if row["form"] == form):
@@ -39,7 +39,7 @@ def readings(folder, form="bare"):
 def viewed(folder, **scenario):
     done = privacy(write(folder, scenario), "--samples", 300, "--out", folder)
     assert done.exit_code == 0, done.output
-    return readings(folder)
+    return measurements(folder)
 
 
 def correlation(x, y):
@@ -83,9 +83,9 @@ def test_the_gradients_attacked_are_those_of_plain_pytorch_behind_the_clip():
     sent = functional.normalize(model[:2](x))
     returned = model[2](sent)
     (gradient,) = torch.autograd.grad(functional.cross_entropy(model[3:](returned), y), returned)
-    torch.testing.assert_close(seen[Sight("activations", 2)][""], sent)
+    torch.testing.assert_close(seen[Observation("activations", 2)][""], sent)
     torch.testing.assert_close(
-        seen[Sight("gradients", 3)][""] * 8 / 0.01, functional.normalize(gradient)
+        seen[Observation("gradients", 3)][""] * 8 / 0.01, functional.normalize(gradient)
     )
 
 
@@ -111,7 +111,7 @@ def test_gradients_give_away_the_labels_of_a_run_that_sent_none(live):
     run = live(rounds=5, model=f"{NETS}:leaky", planner="fixed")
     done = privacy(run.path, "--samples", 300)
     assert "the trained model" in done.output
-    found = readings(run.path / "privacy")
+    found = measurements(run.path / "privacy")
     assert found[CORRELATION] == {1: pytest.approx(1)}  # its head sends the samples as they are
     assert found[FROM_GRADIENTS][2] > 0.95
     for name in "smashed", "leakage":
@@ -126,7 +126,7 @@ def test_the_view_shows_what_the_privacy_section_hides_and_forbids(tmp_path):
     assert (list(bare[CORRELATION]), list(bare[FROM_GRADIENTS])) == ([2, 3], [3, 4])
     assert min(bare[CORRELATION].values()) > 0.5
     assert min(bare[FROM_GRADIENTS].values()) > 0.95
-    sent = readings(tmp_path, "as sent")
+    sent = measurements(tmp_path, "as sent")
     assert max(sent.pop(CORRELATION).values()) < 0.05
     assert max(value for by_cut in sent.values() for value in by_cut.values()) < 0.2
 

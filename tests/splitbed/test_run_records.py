@@ -11,7 +11,7 @@ from harness import NETS, PLANNERS, ROOT, write
 from splitbed.display.progress import Progress
 from splitbed.launch.launch import launch
 from splitbed.scenarios.load import read_scenario
-from splitbed.sweeps.disturbances import Losses, disturbance
+from splitbed.sweeps.disturbances import LostNodes, disturbance
 
 SMALL = {"rounds": 1, "model": f"{NETS}:small", "emulation": {"compute": "modelled"}}
 KILLER = """
@@ -83,7 +83,7 @@ def test_the_scenarios_own_faults_are_no_disturbance_but_lag_is(simulate):
     ]
     faults.append({"kind": "kill", "node": "edge-1", "round": 4, "rounds": 2})
     run = simulate(model=str(ROOT / "tests/user/profile.json"), rounds=12, faults=faults)
-    losses = Losses()
+    losses = LostNodes()
     for record in run.rounds:
         losses.add_round(record)
     assert run.summary["device_rounds"]["lost"]

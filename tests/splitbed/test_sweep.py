@@ -103,12 +103,12 @@ def test_ctrl_c_leaves_no_process_and_the_next_sweep_continues(capsys):
             os.killpg(first.pid, signal.SIGINT)
         assert (first.wait(60), first.stderr.read()) == (130, b"")
     wait_until(lambda: not any(is_running(process.pid) for process in family), 10)
-    kept = results("o")
+    cached = results("o")
     changes = QUICK | {"rounds": 30, "planner": "fixed"}
-    found = splitbed.sweep("quickstart", None, changes, seeds=len(kept) + 2, jobs=1, out="o")
-    assert f"runs: {len(kept)} of {len(kept) + 2} are done already" in capsys.readouterr().out
-    assert kept.items() < results("o").items()
-    assert len(found.runs) == len(kept) + 2
+    found = splitbed.sweep("quickstart", None, changes, seeds=len(cached) + 2, jobs=1, out="o")
+    assert f"runs: {len(cached)} of {len(cached) + 2} are done already" in capsys.readouterr().out
+    assert cached.items() < results("o").items()
+    assert len(found.runs) == len(cached) + 2
 
 
 def made_up(name, *accuracies):
@@ -134,7 +134,7 @@ def test_the_time_to_a_target_has_a_mean_only_if_every_seed_reaches_it():
     table = setting_table(settings, 0.9)
     assert list(table.reached) == [2, 1]
     assert list(table.time_to_target_s) == pytest.approx([3, nan], nan_ok=True)
-    assert [row[-1] for row in tables.worded(table, ["name"], 0.9)] == [
+    assert [row[-1] for row in tables.format_rows(table, ["name"], 0.9)] == [
         "time to 90% (s)",
         "3 ± 13",
         "1 of 2 reached",
@@ -145,7 +145,7 @@ def test_names_stay_text_in_every_output():
     names = "=1+1", "[red]<script>", r"$\bad_{$ 5% & #"
     settings = [made_up(name, [0.1], [0.2]) for name in names]
     table = setting_table(settings, None)
-    rows = tables.worded(table, ["name"], None)
+    rows = tables.format_rows(table, ["name"], None)
     written = [row["name"] for row in csv.DictReader(io.StringIO(tables.as_csv(table)))]
     assert written == ["'=1+1", *names[1:]]
     assert all(name in tables.as_text(rows, 1) for name in names)

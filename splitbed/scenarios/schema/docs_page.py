@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from splitbed.scenarios.schema.keys import Key, keys_of
+from splitbed.scenarios.schema.keys import ScenarioKey, keys_of
 from splitcore.config.scenario import Scenario
 
 COMMAND = "python -m splitbed.scenarios.schema.docs_page docs/scenarios.md"
@@ -20,19 +20,19 @@ def renewed(page: str) -> str:
     return page.partition(_MARK)[0] + _MARK + "\n## Keys\n" + "".join(_tables(Scenario, "", set()))
 
 
-def _tables(section: type[BaseModel], path: str, told: set[type]) -> Iterator[str]:
+def _tables(section: type[BaseModel], path: str, documented: set[type]) -> Iterator[str]:
     keys = keys_of(section)
     yield "\n| Key | Default | Meaning |\n| --- | --- | --- |\n"
     yield from (_row(key, path) for key in keys)
     for key in keys:
-        for place, inner in enumerate(each for each in key.sections if each not in told):
-            told.add(inner)
+        for place, inner in enumerate(each for each in key.sections if each not in documented):
+            documented.add(inner)
             yield "" if place else f"\n### `{path}{key.name}`\n"
             yield f"\n{' '.join(inner.__doc__.split())}\n" if inner.__doc__ else ""
-            yield from _tables(inner, f"{path}{key.name}.", told)
+            yield from _tables(inner, f"{path}{key.name}.", documented)
 
 
-def _row(key: Key, path: str) -> str:
+def _row(key: ScenarioKey, path: str) -> str:
     default = "required" if key.required else f"`{key.written}`"
     if key.default is None and not key.required:
         default = "not set"

@@ -45,7 +45,7 @@ class _AsWritten(GenerateJsonSchema):
             entry = found["properties"][key.name]
             if "$ref" in entry:  # this draft ignores whatever stands beside one
                 entry["allOf"] = [{"$ref": entry.pop("$ref")}]
-            entry["description"] = key.plain_description
+            entry["description"] = key.text_description
             if not key.required and key.written is not None:
                 entry["default"] = key.written if key.is_section else key.default
         if issubclass(section, PluginSpec):

@@ -15,7 +15,7 @@ BUILT_INS = {"planner": PLANNERS, "estimator": ESTIMATORS}
 """A key with any other built-ins lists them as its `examples`, since their dicts need torch."""
 
 
-class Key(NamedTuple):
+class ScenarioKey(NamedTuple):
     name: str
     description: str
     """In Markdown."""
@@ -26,7 +26,7 @@ class Key(NamedTuple):
     """The mappings that it may hold."""
 
     @property
-    def plain_description(self) -> str:
+    def text_description(self) -> str:
         """Without the links, which lead nowhere outside the docs."""
         text = re.sub(r" See \[[^]]*\]\([^)]*\)\.", "", self.description)
         return re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", text).replace("`", "")
@@ -44,7 +44,7 @@ class Key(NamedTuple):
         return bool(self.sections) and any(isinstance(each, dict) for each in held)
 
 
-def keys_of(section: type[BaseModel]) -> list[Key]:
+def keys_of(section: type[BaseModel]) -> list[ScenarioKey]:
     fields = section.model_fields
     if any(field.is_required() for field in fields.values()):
         defaults = {name: None if f.is_required() else f.default for name, f in fields.items()}
@@ -52,7 +52,7 @@ def keys_of(section: type[BaseModel]) -> list[Key]:
         defaults = section().model_dump(mode="json")
     built_ins = BUILT_INS if section is Scenario else {}
     return [
-        Key(
+        ScenarioKey(
             name,
             " ".join((field.description or "").split()),
             field.is_required(),

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from splitbed.scenarios.schema.json_schema import schema_text
-from splitbed.scenarios.schema.keys import Key, keys_of
+from splitbed.scenarios.schema.keys import ScenarioKey, keys_of
 from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
 
@@ -44,10 +44,10 @@ def _lines() -> Iterator[str]:
         yield from (_line(section.name, key) for key in keys_of(section.sections[0]))
 
 
-def _line(section: str, key: Key) -> str:
+def _line(section: str, key: ScenarioKey) -> str:
     stated = f"{section}.{key.name}".lstrip(".") in _STATED
     text = f"{'  ' if section else ''}{'' if stated else '# '}{key.name}: {key.written or '{}'}"
-    comment = re.split(r"(?<=[^.]\.) ", key.plain_description)[0]
+    comment = re.split(r"(?<=[^.]\.) ", key.text_description)[0]
     if key.built_ins:
         comment = comment.replace("A built-in", ", ".join(key.built_ins))
     return f"{text:<{_COMMENT_COLUMN - 1}} # {comment}"

@@ -1,4 +1,4 @@
-"""The command that begins a project."""
+"""`splitbed init`: write a starter scenario."""
 
 import shlex
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from splitbed.cli.program import app, plain_errors
+from splitbed.cli.app import app, exit_on_error
 lazy from splitbed.scenarios.schema.json_schema import schema_text
 lazy from splitbed.scenarios.schema.starter import write_starter
 
@@ -22,6 +22,6 @@ def init(
     if schema:
         typer.echo(schema_text(), nl=False)
         return
-    with plain_errors():
+    with exit_on_error():
         write_starter(file)
     typer.echo(f"wrote {file}; to train it: splitbed run {shlex.quote(str(file))}")

@@ -1,4 +1,4 @@
-"""The program that the commands belong to, the options they share, and how they fail."""
+"""The Typer application, the options that commands share, and their error handling."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,7 +58,7 @@ def fail(message: str) -> None:
 
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
+def exit_on_error() -> Iterator[None]:
     try:
         yield
     except SplitbedError as error:

@@ -1,4 +1,4 @@
-"""Commands that make a testbed safe to reach over a network."""
+"""`splitbed certificates`: write the TLS certificates and token for a testbed."""
 
 import shlex
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from splitbed.cli.program import app, plain_errors
+from splitbed.cli.app import app, exit_on_error
 lazy from splitbed.launch.certificates import TOKEN, write_secrets
 lazy from splitcore.wire.tls import TLS_VARIABLE
 lazy from splitcore.wire.token import FILE_VARIABLE
@@ -18,7 +18,7 @@ def certificates(
     days: Annotated[int, typer.Option(min=1, max=36_500, help="How long they last.")] = 3650,
 ) -> None:
     """Make TLS certificates and a token. Whoever has a copy can run code on the testbed."""
-    with plain_errors():
+    with exit_on_error():
         write_secrets(folder, days)
     tls, token = (shlex.quote(str(path.absolute())) for path in (folder, folder / TOKEN))
     typer.echo(f"Copy {folder} to each machine of the testbed, keep it private, and set there:")

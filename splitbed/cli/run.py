@@ -1,4 +1,4 @@
-"""Commands that train."""
+"""`splitbed run` and `splitbed resume`: train a scenario into a run folder."""
 
 from functools import partial
 from pathlib import Path
@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from splitbed.cli.program import (
+from splitbed.cli.app import (
     Address,
     ScenarioName,
     Settings,
     app,
+    exit_on_error,
     exit_unless_finished,
-    plain_errors,
 )
 lazy from splitbed.launch import resumption
 lazy from splitbed.launch.interactive import run_interactively
@@ -41,9 +41,9 @@ def run(
     tensorboard: TensorBoard = False,
 ) -> None:
     """Train a scenario, and write its records and model to a run folder."""
-    with plain_errors():
-        chosen = read_scenario(scenario, settings or [])
-        start = partial(launch, chosen, Path(scenario).stem, out, attach)
+    with exit_on_error():
+        config = read_scenario(scenario, settings or [])
+        start = partial(launch, config, Path(scenario).stem, out, attach)
         folder = run_interactively(
             start, dashboard_port if dashboard else None, report, tensorboard
         )
@@ -60,7 +60,7 @@ def resume(
     tensorboard: TensorBoard = False,
 ) -> None:
     """Go back to a stopped run's last checkpoint, redo the rounds since, and finish it."""
-    with plain_errors():
+    with exit_on_error():
         start = partial(resumption.resume, folder, attach)
         done = run_interactively(start, dashboard_port if dashboard else None, report, tensorboard)
         exit_unless_finished(done.summary)
