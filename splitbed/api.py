@@ -1,7 +1,7 @@
-"""splitbed from Python. See docs/python.md.
+"""The Python API: run, resume, load and sweep. See docs/python.md.
 
-This runs in the user's process, where a `controller.py` of theirs hides our package of that name.
-So nothing here may import a service. They run in processes of their own.
+This module runs in the user's process, where their own `controller.py` would shadow our package of
+that name. So it must not import a service; the services run in separate processes.
 """
 
 import os
@@ -36,15 +36,13 @@ def run(
     quiet: bool = False,
 ) -> Run:
     """Train a preset, a file, a dict or a Scenario, with changes such as {"train.lr": 0.05}."""
-
     with _library_errors():
         config = scenario_from(scenario, as_settings(changes))
         return _execute(partial(launch, config, name_of(scenario), _path(out), attach), quiet)
 
 
 def resume(folder: PathArg, *, attach: str | None = None, quiet: bool = False) -> Run:
-    """Go on with a stopped run from its last checkpoint."""
-
+    """Continue a stopped run from its last checkpoint."""
     with _library_errors():
         return _execute(partial(resumption.resume, Path(folder).expanduser(), attach), quiet)
 
@@ -73,6 +71,7 @@ def sweep(
 
 
 def _execute(start: Callable[[Callback], RunFolder], quiet: bool) -> Run:
+    """Call `start`, write the report, and raise if the run failed or was interrupted."""
     if quiet:
         write_pages((folder := start(Callback())).path)
     else:
@@ -90,7 +89,10 @@ def _path(path: PathArg | None) -> Path | None:
 
 @contextmanager
 def _library_errors() -> Iterator[None]:
-    """A mistake of the user's comes without our frames, and a stop as Python's own."""
+    """Raise user errors without splitbed's traceback, and interruptions as KeyboardInterrupt.
+
+    Also refuses to start a run from a user's file while a node is importing that file.
+    """
     for frame, _ in traceback.walk_stack(None):
         if frame.f_globals.get("__name__", "").startswith("splitbed_user_"):
             raise SplitbedError(

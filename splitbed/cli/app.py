@@ -46,6 +46,7 @@ def main(
 
 
 def exit_unless_finished(summary: dict[str, Any]) -> None:
+    """Exit with status 1 if the run failed, or 130 if it was interrupted."""
     if summary["status"] == "failed":
         fail(summary["error"])
     if summary["status"] == "interrupted":
@@ -59,6 +60,7 @@ def fail(message: str) -> None:
 
 @contextmanager
 def exit_on_error() -> Iterator[None]:
+    """Turn expected errors into one line on stderr and an exit status, with no traceback."""
     try:
         yield
     except SplitbedError as error:

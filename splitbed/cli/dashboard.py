@@ -16,7 +16,7 @@ def dashboard(
         str, typer.Option(metavar="HOST:PORT", help="The testbed's controller.")
     ] = "127.0.0.1:50051",
     listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Port 0 is any that is free.")
+        str, typer.Option(metavar="HOST:PORT", help="Port 0 picks a free port.")
     ] = "127.0.0.1:0",
 ) -> None:
     """Show a standing testbed's latest run, whoever started it, until Ctrl-C."""

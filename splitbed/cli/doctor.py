@@ -16,7 +16,7 @@ lazy from splitbed.doctor.checks import examine
 
 @app.command(short_help="Measure how faithfully this host emulates.")
 def doctor(
-    devices: Annotated[int, typer.Option(min=3, max=500, help="The most to try.")] = 32,
+    devices: Annotated[int, typer.Option(min=3, max=500, help="The most devices to try.")] = 32,
     attach: Address = None,
 ) -> None:
     """Measure the link error, the compute error and how many devices run in real time here."""

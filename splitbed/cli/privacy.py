@@ -14,7 +14,7 @@ from splitbed.cli.app import (
 lazy from splitbed.display.progress import Progress
 lazy from splitbed.privacy import figures, tables
 lazy from splitbed.privacy.audit import run_audit
-lazy from splitbed.privacy.subject import AuditTarget
+lazy from splitbed.privacy.target import AuditTarget
 
 
 @app.command(short_help="Show what an edge could learn at each cut.")
@@ -23,7 +23,7 @@ def privacy(
         str, typer.Argument(metavar="[SCENARIO|RUN]", help="A scenario, or a run's folder.")
     ] = "quickstart",
     settings: Settings = None,
-    samples: Annotated[int, typer.Option(min=20, max=5000, help="How many to look at.")] = 1000,
+    samples: Annotated[int, typer.Option(min=20, max=5000, help="How many samples to use.")] = 1000,
     known: Annotated[
         int | None, typer.Option(min=2, help="Labels that the attacker has. By default, half.")
     ] = None,
@@ -41,8 +41,8 @@ def privacy(
         with Progress() as progress:
             audit = run_audit(target, samples, known, progress.notice)
         Console(markup=False, emoji=False, highlight=False).print(*tables.describe(audit), sep="\n")
-        beside = target.run / "privacy" if target.run else None
-        folder = out or beside or Path("runs", f"privacy-{Path(subject).stem}")
+        in_run = target.run / "privacy" if target.run else None
+        folder = out or in_run or Path("runs", f"privacy-{Path(subject).stem}")
         folder.mkdir(parents=True, exist_ok=True)
         tables.write_csv(audit, folder / "leakage.csv")
         figures.draw(audit, folder)

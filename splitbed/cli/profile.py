@@ -20,9 +20,9 @@ def profile(
     model: Annotated[str, typer.Argument(help="A built-in, FILE.py:FUNCTION, or a scenario file.")],
     settings: Settings = None,
     shape: Annotated[
-        str | None, typer.Option(metavar="3x32x32", help="One sample's, instead of the data's.")
+        str | None, typer.Option(metavar="3x32x32", help="Sample shape, instead of the data's.")
     ] = None,
-    classes: Annotated[int, typer.Option(min=1, max=10**6, help="With --shape.")] = 10,
+    classes: Annotated[int, typer.Option(min=1, max=10**6, help="Classes, with --shape.")] = 10,
     as_json: Annotated[bool, typer.Option("--json", help="Print a profile to simulate.")] = False,
 ) -> None:
     """Measure each block of a model: FLOPs, time, output, weights, memory and energy."""

@@ -20,7 +20,7 @@ lazy from splitbed.launch.launch import launch
 lazy from splitbed.scenarios.load import read_scenario
 
 Dashboard = Annotated[bool, typer.Option(help="Serve a live dashboard on 127.0.0.1.")]
-Port = Annotated[int, typer.Option(metavar="PORT", min=0, max=65535, help="0 is any that is free.")]
+Port = Annotated[int, typer.Option(metavar="PORT", min=0, max=65535, help="0 picks a free port.")]
 Report = Annotated[bool, typer.Option(help="Write report.html and trace.json.")]
 TensorBoard = Annotated[
     bool, typer.Option("--tensorboard", help="Write scalars to the folder's tensorboard/.")
@@ -50,7 +50,7 @@ def run(
         exit_unless_finished(folder.summary)
 
 
-@app.command(short_help="Go on with a run from its last checkpoint.")
+@app.command(short_help="Continue a run from its last checkpoint.")
 def resume(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")],
     attach: Address = None,

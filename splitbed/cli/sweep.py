@@ -20,7 +20,7 @@ def sweep(
     baselines: Annotated[
         bool, typer.Option("--baselines", help="Compare with every built-in planner too.")
     ] = False,
-    seeds: Annotated[int, typer.Option(help="How many, from the scenario's own on.")] = 5,
+    seeds: Annotated[int, typer.Option(help="How many, counting up from the scenario's.")] = 5,
     target: Annotated[
         float | None, typer.Option(metavar="0.9", help="Give the time to this accuracy.")
     ] = None,

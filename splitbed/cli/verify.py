@@ -25,8 +25,8 @@ lazy from splitbed.verify.compare import compare
 def verify(
     scenario: ScenarioName = "quickstart",
     settings: Settings = None,
-    rounds: Annotated[int, typer.Option(min=1, help="How many to train.")] = 3,
-    tolerance: Annotated[float, typer.Option(min=0, help="The difference allowed.")] = 1e-5,
+    rounds: Annotated[int, typer.Option(min=1, help="How many rounds to train.")] = 3,
+    tolerance: Annotated[float, typer.Option(min=0, help="Largest difference allowed.")] = 1e-5,
     attach: Address = None,
 ) -> None:
     """Train a few rounds through the services and in plain PyTorch, and compare the models."""

@@ -1,7 +1,7 @@
-"""The live dashboard: the report's parts, drawn again as rounds arrive, for as long as one watches.
+"""The live dashboard: the report's contents, redrawn as rounds arrive while a browser is open.
 
-Until a browser connects, it is a listening socket and a sleeping thread. The web server is not even
-imported.
+Until a browser connects, the dashboard is only a listening socket and a sleeping thread. The web
+server is not even imported.
 """
 
 import secrets
@@ -22,7 +22,7 @@ _FINAL_UPDATE_S = 3
 
 @contextmanager
 def dashboard(address: str, source: Callable[[], Snapshot]) -> Iterator[str]:
-    """Serve what `source` shows, and give the URL with its token. Port 0 is any that is free."""
+    """Serve `source`'s snapshots, and yield the URL with its token. Port 0 picks a free port."""
     try:
         listening = socket.create_server(split_address(address))
     except OSError:

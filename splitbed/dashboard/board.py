@@ -1,7 +1,8 @@
-"""What to send a page next, within a fixed share of the host's processors.
+"""Decides what to send each browser next, within a fixed share of the host's CPU time.
 
-A page says what it has, by stamps, and which charts are in view. All pages share one set of
-drawings, so many cost little more than one.
+Each rendering has a version number, its stamp. A browser sends the stamps that it holds and the
+charts that are in view. All browsers share one set of renderings, so many cost little more than
+one.
 """
 
 import itertools
@@ -18,14 +19,14 @@ from splitbed.report.live import Snapshot
 from splitcore.runtime import host
 
 PAUSE_S = 1.0 if host.cores() > 4 else 3.0
-"""Between updates. The browser is often on the same host, and each costs it some 30 ms."""
+"""Seconds between updates. An update costs the browser, often on this host, about 30 ms."""
 _PARTS_SHARE, _CHARTS_SHARE = 0.003, 0.007
 _MAX_CORES = 16
-"""The dashboard shares an interpreter with the run's writer, however large the host."""
+"""Caps the budget, because the dashboard shares an interpreter with the run folder's writer."""
 
 
 class CpuBudget:
-    """Work that is followed by enough rest to keep it to a share of the processors."""
+    """Limits work to `share` of the host's cores, by requiring a pause after each piece of work."""
 
     def __init__(self, share: float) -> None:
         self._cores = share * min(host.cores(), _MAX_CORES)
@@ -49,24 +50,29 @@ class _RenderedChart(NamedTuple):
 
 
 class Board:
+    """The latest rendered page sections ("parts") and charts, shared by all browsers."""
+
     def __init__(self, source: Callable[[], Snapshot], closing: threading.Event) -> None:
         self._source, self._closing, self._lock = source, closing, threading.Lock()
         self._parts_budget, self._charts_budget = CpuBudget(_PARTS_SHARE), CpuBudget(_CHARTS_SHARE)
         self._snapshot = Snapshot("", None, "")
-        self._stamps = itertools.count(time.time_ns() // 1000)  # unlike an earlier server's
+        self._stamps = itertools.count(time.time_ns() // 1000)  # distinct across servers
         self._stamp = next(self._stamps)
         self._parts: Mapping[str, str] = {}
         self._charts: Mapping[str, Chart] = {}
         self._drawn: dict[str, _RenderedChart] = {}
 
     def update(self, stamp: str | None, in_view: Mapping[str, str]) -> dict[str, Any]:
-        """A page that has something of all that it shows is first kept waiting a moment."""
+        """Return what has changed for a browser. `in_view` maps chart names to the stamps it holds.
+
+        If the browser already has some version of everything it shows, wait `PAUSE_S` first.
+        """
         if stamp and all(has for name, has in in_view.items() if name in self._charts):
             self._closing.wait(PAUSE_S)
         with self._lock:
             closing = self._closing.is_set()
             self._refresh()
-            if closing:  # the page's last chance at those that are out of view
+            if closing:  # the last update includes the charts that are out of view
                 in_view = dict.fromkeys(self._charts, "")
             names = [name for name in in_view if name in self._charts]
             self._draw(names)
@@ -83,7 +89,7 @@ class Board:
             }
 
     def _refresh(self) -> None:
-        """A run's start and its end are shown at once, and the rest as the allowance lets."""
+        """Take a new snapshot. Render a run's start and end at once, and the rest within budget."""
         before, now = self._snapshot, self._source()
         self._snapshot = before._replace(notice=now.notice)
         if now.history is before.history:
@@ -102,7 +108,7 @@ class Board:
         self._charts = charts_of(snapshot.history) if snapshot.history else {}
 
     def _draw(self, names: list[str]) -> None:
-        """At once whatever has never been drawn. Otherwise the stalest, if the allowance lets."""
+        """Draw new charts, and all after the run ends. Otherwise draw the oldest, within budget."""
         stale = [n for n in names if n not in self._drawn or self._drawn[n].stamp != self._stamp]
         urgent = [name for name in stale if _has_ended(self._snapshot) or name not in self._drawn]
         for name in urgent:

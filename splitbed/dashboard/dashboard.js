@@ -10,22 +10,22 @@ const viewer = new IntersectionObserver(
   (changes) => {
     for (const { target, isIntersecting } of changes) {
       inView[isIntersecting ? "add" : "delete"](target.dataset.name);
-      // A blank that scrolls into view should not wait for the next update.
-      if (isIntersecting && !target.dataset.stamp) asking.abort();
+      // An undrawn chart that scrolls into view should not wait for the next update.
+      if (isIntersecting && !target.dataset.stamp) request.abort();
     }
   },
   { rootMargin: "100px" },
 );
-let asking = new AbortController();
+let request = new AbortController();
 let run = null;
 let stamp = "";
 
-function say(text) {
+function showNotice(text) {
   byId("notice").textContent = text;
   byId("notice").hidden = !text;
 }
 
-// A table that is replaced stays scrolled to where it was.
+// Replaces an element's content, and keeps its table's scroll position.
 function fill(element, html) {
   const scrolled = element.querySelector(".scroll")?.scrollTop;
   element.innerHTML = html;
@@ -56,7 +56,7 @@ function show(update) {
   }
   ({ run, stamp } = update);
   document.title = `${update.title ?? "dashboard"} · splitbed`;
-  say(update.notice || (update.title ? "" : "Waiting for a run."));
+  showNotice(update.notice || (update.title ? "" : "Waiting for a run."));
   for (const [name, html] of Object.entries(update.parts)) fill(byId(`part-${name}`), html);
   arrange(update.layout);
   for (const [name, [drawn, round, html]] of Object.entries(update.charts)) {
@@ -72,16 +72,16 @@ async function follow() {
     if (document.hidden) continue;
     const query = new URLSearchParams({ token, stamp });
     for (const name of inView) query.append("chart", `${name}:${slots.get(name)?.dataset.stamp ?? ""}`);
-    asking = new AbortController();
+    request = new AbortController();
     try {
-      const answer = await fetch(`update?${query}`, { signal: asking.signal });
-      if (answer.status === 403) return say("Another dashboard now has this port. Open the address that it printed.");
+      const answer = await fetch(`update?${query}`, { signal: request.signal });
+      if (answer.status === 403) return showNotice("Another dashboard now has this port. Open the address that it printed.");
       const update = await answer.json();
       show(update);
       closed = update.closing;
     } catch {
-      if (asking.signal.aborted) continue;
-      if (!closed) say("The dashboard has gone, so this page may be behind. When a run ends, its report.html is in its folder.");
+      if (request.signal.aborted) continue;
+      if (!closed) showNotice("The dashboard has gone, so this page may be behind. When a run ends, its report.html is in its folder.");
       await pause(3000);
     }
   }

@@ -1,4 +1,4 @@
-"""The dashboard's three addresses. Each needs the token, and none changes anything."""
+"""The dashboard's web server. Its three routes are read-only, and each requires the token."""
 
 import asyncio
 import secrets
@@ -21,7 +21,7 @@ from splitbed.report.live import Snapshot
 from splitbed.report.page import render
 
 _HOSTS = ["127.0.0.1", "localhost"]
-"""A site that points its own name at 127.0.0.1 still sends that name, and is refused."""
+"""Guards against DNS rebinding: another site's name is refused even if it resolves to 127.0.0.1."""
 _POLICY = (
     "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; "
     "img-src data:; frame-ancestors 'none'"
@@ -38,7 +38,7 @@ _HEADERS = {
 def serve(
     listening: socket.socket, source: Callable[[], Snapshot], closing: threading.Event, token: str
 ) -> None:
-    """Until `closing` is set. A page that is waiting for news then gets the last."""
+    """Serve until `closing` is set. A browser that is waiting then receives the final update."""
     board = Board(source, closing)
     config = uvicorn.Config(
         _app(board, token),
@@ -82,7 +82,7 @@ def _app(board: Board, token: str) -> Starlette:
 
 
 def _require_token(app: ASGIApp, token: str) -> ASGIApp:
-    """The token is in each query. A cookie would also go to every other port of this host."""
+    """Require the token in each query string. A cookie would leak to this host's other ports."""
 
     async def checked(scope: Scope, receive: Receive, send: Send) -> None:
         given = Request(scope).query_params.get("token", "")

@@ -20,7 +20,7 @@ from splitcore.wire.v1.controller_pb2 import Recent, Seen
 
 
 class Testbed:
-    """It asks the controller only when it is asked itself, by one thread at a time."""
+    """Fetches the latest run's records from a controller on demand. Use one thread at a time."""
 
     def __init__(self, controller: Peer, run: Callable[[Coroutine[Any, Any, None]], None]) -> None:
         self._controller, self._run = controller, run
@@ -66,7 +66,7 @@ class Testbed:
 
 @contextmanager
 def testbed_at(address: str) -> Iterator[Testbed]:
-    """The connection's event loop has a thread of its own, and turns only when it is asked."""
+    """Connect to a controller. The event loop has its own thread, and runs only during requests."""
     runner, stack = asyncio.Runner(), AsyncExitStack()
     with ThreadPoolExecutor(1, "watch") as thread:
 

@@ -1,4 +1,4 @@
-"""Numbers and names as people read them."""
+"""Formats numbers, units and step names for display."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ SPENT = {
     "exchange_s": "edge exchange",
     "waiting_s": "waiting",
 }
+"""The label for each key of a record's `spent`."""
 TRANSFER_LABELS = {
     "send_activations": "activations, up",
     "return_activations": "activations, down",
@@ -23,10 +24,11 @@ TRANSFER_LABELS = {
     "take_blocks": "block migration, down",
     "exchange": "edge to edge",
 }
+"""The label for each transfer step, by the step's name."""
 
 
 def scale(value: float, unit: str) -> tuple[float, str]:
-    """The power of 1,000 in which this is best shown, and that unit's name."""
+    """Return the power of 1,000 to divide `value` by, and `unit` with the matching SI prefix."""
     power = next((power for power in (4, 3, 2, 1) if value >= 1000**power), 0)
     return 1000.0**power, ("", "k", "M", "G", "T")[power] + unit
 
@@ -39,7 +41,7 @@ def quantity(value: float | None, unit: str) -> str:
 
 
 def figures(value: float) -> str:
-    """Three significant ones, and no exponent on large numbers."""
+    """Format to three significant figures, or as a whole number from 100 up."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
@@ -72,6 +74,6 @@ def transfer_label(step: str) -> str:
 
 
 def printable(text: str, most: int) -> str:
-    """A user's text for a figure. XML cannot hold control characters, however they are escaped."""
+    """Truncate to `most` characters, and blank out control characters, which SVG cannot hold."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     return text if len(text) <= most else text[: most - 1] + "\N{HORIZONTAL ELLIPSIS}"

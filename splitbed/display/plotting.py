@@ -1,4 +1,4 @@
-"""The look that every figure shares, in reports and in reproductions, and saving one for print."""
+"""The matplotlib style that all figures share, and saving a figure for print."""
 
 import threading
 import warnings
@@ -16,11 +16,11 @@ from splitbed.display.palette import COLOURS
 
 _DASHES = "-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3))
 _FEW_POINTS = 12
-_ONE_AT_A_TIME = threading.RLock()
+_RC_LOCK = threading.RLock()
 
 
 def line_style(series: int, points: int) -> dict[str, Any]:
-    """A colour and a dash for each series, to be told apart in grey and by every eye."""
+    """Return `plot` arguments for series number `series`, distinguishable in greyscale too."""
     cycle, colour = divmod(series, len(COLOURS))
     return {
         "color": COLOURS[colour],
@@ -43,13 +43,13 @@ def whole_numbers(most: int | Literal["auto"] = "auto") -> MaxNLocator:
 
 @contextmanager
 def settings(changes: dict[Any, Any]) -> Iterator[None]:
-    """matplotlib's settings belong to the whole process, so threads take turns under them."""
-    with _ONE_AT_A_TIME, matplotlib.rc_context(changes), warnings.catch_warnings():
+    """Apply matplotlib rcParams under a lock, because they are global to the process."""
+    with _RC_LOCK, matplotlib.rc_context(changes), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
 
 def save(figure: Figure, path: Path) -> None:
-    """Publishers refuse the Type 3 fonts that a PDF would otherwise have."""
+    """Save with TrueType fonts. Publishers refuse the Type 3 fonts that PDFs get by default."""
     with settings({"pdf.fonttype": 42}):
         figure.savefig(path, dpi=160)

@@ -27,14 +27,17 @@ from splitcore.schedule.profile import Profile
 from splitcore.schedule.steps import Step
 from splitcore.usercode import UserFiles
 
-_FOR_COLOUR = "cnn", "alexnet", "vgg16", "resnet18", "transformer"
+_RGB_MODELS = "cnn", "alexnet", "vgg16", "resnet18", "transformer"
+"""Built-in models that are profiled on 3x32x32 samples unless data or a shape is given."""
 
 
 class Measured(NamedTuple):
+    """A model's timed profile, with the scenario that built the model."""
+
     profile: Profile
     scenario: Scenario
     caption: str
-    """What it was measured on."""
+    """States the sample shape, batch size and host speed of the measurement."""
 
 
 def measure(model: str, settings: Sequence[str], shape: str | None, classes: int) -> Measured:
@@ -46,13 +49,13 @@ def measure(model: str, settings: Sequence[str], shape: str | None, classes: int
         scenario = validated({"model": model, "clock": "simulated"}, settings, "profile")
     if scenario.model_is_profile:
         raise SplitbedError(f"{scenario.model.name} is a profile already; name a model")
-    if not shape and not from_file and scenario.data == DataConfig() and model in _FOR_COLOUR:
+    if not shape and not from_file and scenario.data == DataConfig() and model in _RGB_MODELS:
         shape = "3x32x32"
     batch_sizes = [group.batch_size or scenario.train.batch_size for group in scenario.devices]
     job, batch_size = make_job(scenario), max(batch_sizes)
     files = UserFiles(job.files)
     if shape:
-        task = Task(_sides(shape), classes)
+        task = Task(_parse_shape(shape), classes)
         samples = torch.rand(max(batch_size, 4), *task.shape)
         split_model = build_split_model(scenario, files, task, samples[:4])
         with files.wrap_user_errors(f"running the model on samples of shape {task.shape}"):
@@ -79,7 +82,7 @@ def measure(model: str, settings: Sequence[str], shape: str | None, classes: int
     return Measured(profile, scenario, caption)
 
 
-def _sides(shape: str) -> tuple[int, ...]:
+def _parse_shape(shape: str) -> tuple[int, ...]:
     sides = re.split(r"[x,]", shape.replace(" ", ""))
     if not all(side.isdecimal() and int(side) for side in sides):
         raise SplitbedError(f"--shape {shape}: write a sample's sides, as in 3x32x32")
@@ -89,6 +92,7 @@ def _sides(shape: str) -> tuple[int, ...]:
 
 
 def table(profile: Profile) -> Table:
+    """Tabulate each block's FLOPs, time and sizes."""
     shown = Table(box=box.SIMPLE_HEAD, show_footer=True, pad_edge=False, collapse_padding=True)
     shown.add_column("", justify="right")
     shown.add_column("block", "total", overflow="fold")
@@ -112,7 +116,10 @@ def table(profile: Profile) -> Table:
 
 
 def stage_table(profile: Profile, scenario: Scenario) -> tuple[str, Table]:
-    """What the first group's devices would need for a batch, by how many blocks they train."""
+    """Return a caption and a table of one batch's time, memory and energy on blocks 1 to n.
+
+    The figures are for a device of the scenario's first group.
+    """
     group, assumed = scenario.devices[0], profile.timing.batch_size if profile.timing else 1
     samples = min(group.batch_size or scenario.train.batch_size, assumed)
     speed, power = sum(group.speeds) / 2, group.full_power

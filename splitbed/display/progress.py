@@ -1,4 +1,4 @@
-"""What a person sees of a run: a line for each round, a bar on a terminal, and the conclusion."""
+"""A run's console output: a line for each round, a progress bar, and a final summary."""
 
 import shlex
 import time
@@ -18,7 +18,7 @@ from splitcore.runtime.output import discard_stdout
 
 
 class _Bar:
-    """On a terminal, a bar that goes when it is done. Elsewhere there are only lines."""
+    """A progress bar that is erased when done. Without a terminal, only lines are printed."""
 
     def __init__(self, description: str = "", total: int | None = None, done: int = 0) -> None:
         self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -47,7 +47,7 @@ class _Bar:
                 discard_stdout()
 
     def _print(self, line: str) -> None:
-        """Once output fails it is discarded. A closed pipe is raised, once, to stop the work."""
+        """Print a line. After a failure, discard output. A broken pipe also raises, once."""
         try:
             if self._console.is_terminal:
                 self._console.print(line)
@@ -60,7 +60,7 @@ class _Bar:
 
 
 class ProgressBar(_Bar):
-    """Progress through many pieces of work. Without a terminal, a line for each twentieth."""
+    """Shows progress through `total` tasks. Without a terminal, prints a line every 5%."""
 
     def __init__(self, what: str, total: int, done: int) -> None:
         super().__init__(what, total, done)
@@ -80,6 +80,8 @@ class ProgressBar(_Bar):
 
 
 class Progress(_Bar, Callback):
+    """The callback that prints a run's progress."""
+
     _rounds, _every_round, _quiet_until, _resumed_after = 0, True, 0.0, 0
 
     def notice(self, text: str) -> None:
@@ -107,7 +109,7 @@ class Progress(_Bar, Callback):
         self._bar.update(self._task, completed=record["round"])
         if record["round"] <= self._resumed_after:
             return
-        # A simulation plays hundreds of rounds a second, which nobody could read.
+        # A simulation runs hundreds of rounds a second, so print at most two lines a second.
         now, last = time.monotonic(), record["round"] == self._rounds
         if self._every_round or last or now >= self._quiet_until:
             self._quiet_until = now + 0.5

@@ -14,6 +14,8 @@ _ROUNDS_PER_SIZE = 3
 
 
 class Finding(NamedTuple):
+    """The outcome of one check: whether it passed, what was measured, and what to do about it."""
+
     check: str
     good: bool
     measured: str
@@ -23,26 +25,28 @@ class Finding(NamedTuple):
 def examine(
     devices: int, attach: str | None, on_progress: Callable[[str], None]
 ) -> Iterator[Finding]:
+    """Run the three checks with up to `devices` devices, and yield each finding."""
     on_progress("timing transfers")
     yield check_links(
         probes.play(probes.links(min(_LINKS, devices), _TRANSFER_S, rounds=5), attach)
     )
     on_progress("timing computations")
-    # In turns, so that a host whose speed drifts does so under both.
+    # Alternate the two sizes, so that drift in the host's speed affects both equally.
     sizes = ([2] * 6 + [devices] * 6) * 2
-    yield check_compute(probes.play(probes.crowds("virtual", sizes), attach))
+    yield check_compute(probes.play(probes.varying_participants("virtual", sizes), attach))
     on_progress("adding devices in real time")
     sizes = [size for size in _device_counts(devices) for _ in range(_ROUNDS_PER_SIZE)]
-    yield check_capacity(probes.play(probes.crowds("realtime", sizes), attach))
+    yield check_capacity(probes.play(probes.varying_participants("realtime", sizes), attach))
 
 
 def _device_counts(most: int) -> list[int]:
-    """1, 2, 3, 4, 6, 8, 12 and so on."""
-    rungs = {base << doubling for base in (1, 3) for doubling in range(most.bit_length())}
-    return [*sorted(rung for rung in rungs if rung < most), most]
+    """Return 1, 2, 3, 4, 6, 8, 12 and so on, ending with `most`."""
+    counts = {base << doubling for base in (1, 3) for doubling in range(most.bit_length())}
+    return [*sorted(count for count in counts if count < most), most]
 
 
 def check_links(rounds: Sequence[Record]) -> Finding:
+    """Check that transfers achieve their stated rates."""
     transfers = probes.transfers(rounds)
     median, worst = probes.median_and_worst(transfers)
     rates = sorted({transfer.rate_bps / 1e6 for transfer in transfers})
@@ -65,7 +69,8 @@ def check_links(rounds: Sequence[Record]) -> Finding:
 
 
 def check_compute(rounds: Sequence[Record]) -> Finding:
-    groups = probes.by_crowd(rounds)
+    """Check that a device's emulated compute time does not depend on how many devices train."""
+    groups = probes.by_participants(rounds)
     few, many = min(groups), max(groups)
     if few == many:
         return Finding("compute", False, "not measured", "Start at least three devices.")
@@ -78,14 +83,15 @@ def check_compute(rounds: Sequence[Record]) -> Finding:
         return Finding("compute", True, measured)
     advice = (
         "Stop other work on this host, and hold its processor to one frequency if you can. To "
-        "compare fleets of different sizes here, set emulation.compute: modelled."
+        "compare different numbers of devices here, set emulation.compute: modelled."
     )
     return Finding("compute", False, measured, advice)
 
 
 def check_capacity(rounds: Sequence[Record]) -> Finding:
-    lags = {size: probes.lag(lines) for size, lines in probes.by_crowd(rounds).items()}
-    # From the top down, so that one disturbed moment with few devices does not decide it.
+    """Find how many devices this host can emulate in real time."""
+    lags = {size: probes.lag(lines) for size, lines in probes.by_participants(rounds).items()}
+    # Search from the largest count down, so that one noisy round with few devices is ignored.
     too_many = list(itertools.takewhile(lambda size: lags[size] > probes.LAG, reversed(lags)))
     capacity = max(lags.keys() - set(too_many), default=0)
     device = f"lenet at {probes.DEVICE['speed']} and {probes.DEVICE['uplink']}"

@@ -1,4 +1,4 @@
-"""A model and a planner that probes send to the testbed, as a user's own would travel."""
+"""A model and a planner for the probes. They are sent to the testbed like a user's plug-ins."""
 
 from dataclasses import dataclass
 
@@ -22,13 +22,13 @@ class _Gather(nn.Linear):
 
 
 def wide(width: int) -> nn.Sequential:
-    """Hardly any work, and `width` floats a sample on each of the four legs."""
+    """A model with almost no computation, whose transfers carry `width` floats per sample."""
     return nn.Sequential(_Spread(width), nn.Identity(), _Gather(4, 10))
 
 
 @dataclass
-class Crowds:
-    """Has only so many devices train, a number for each round, all at the same cuts."""
+class FirstDevices:
+    """A planner that schedules `sizes[round - 1]` devices in each round, all at the same cuts."""
 
     sizes: list[int]
 

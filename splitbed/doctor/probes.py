@@ -1,4 +1,4 @@
-"""Scenarios that each expose one error of the emulation, and how to read it from their records.
+"""Probes: scenarios that each expose one emulation error, and functions that measure that error.
 
 The doctor and the benchmarks share them. Every probe names its planner, estimator and codec.
 """
@@ -20,10 +20,10 @@ from splitcore.errors import SplitbedError
 from splitcore.runtime.interrupt import Interrupted
 
 RawScenario = dict[str, Any]
-"""A scenario, as its file would state it."""
+"""An unvalidated scenario, as its file would state it."""
 
 LINK_MEDIAN, LINK_WORST, COMPUTE, LAG = 0.02, 0.05, 0.05, 0.05
-"""The errors that a faithful testbed keeps within."""
+"""The largest relative errors that the doctor accepts."""
 SHORTEST_TRANSFER_S = 0.05
 DEVICE = {"speed": "1 GFLOP/s", "uplink": "10 Mbit/s", "downlink": "30 Mbit/s"}
 """The device that compute and lag are measured on. It trains `lenet` on batches of 32."""
@@ -33,13 +33,13 @@ _COMMON: RawScenario = {
     "planner": {"name": "fixed", "cuts": [1, 4]},
     "estimator": "hypercube",
     "codec": "fp32",
-    "data": {"name": "digits", "shards": 1},  # so that batches do not shrink as the fleet grows
+    "data": {"name": "digits", "shards": 1},  # so that batches do not shrink with more devices
     "train": {"batch_size": 32, "lr": 0.001, "eval_every": 0},
 }
 
 
 def play(given: RawScenario, attach: str | None = None) -> list[Record]:
-    """Run a probe, and keep only its rounds."""
+    """Run a probe, and return its round records."""
     with TemporaryDirectory(prefix="splitbed-") as scratch:
         scenario = validated(json.loads(json.dumps(_COMMON | given)), [], "probe")
         folder = launch(scenario, "probe", Path(scratch), attach, collector := _RoundCollector())
@@ -61,10 +61,10 @@ class _RoundCollector(Callback):
 
 
 def links(count: int, seconds: float, rounds: int, time_scale: float = 1) -> RawScenario:
-    """Links from 1 to 300 Mbit/s, all busy at once with transfers of just over this long."""
+    """A probe with `count` links from 1 to 300 Mbit/s, whose transfers last just over `seconds`."""
     width = 4 * round(2500 * seconds)  # at 1 Mbit/s, that makes a batch of about three
     rates = [300 ** (step / max(count - 1, 1)) for step in range(count)]
-    # A standing testbed with fewer devices takes the first groups, so both ends come early.
+    # A standing testbed with fewer devices takes the first groups, so put the extreme rates first.
     rates = [rates[~(turn // 2) if turn % 2 else turn // 2] for turn in range(count)]
     return {
         "clock": "realtime",
@@ -84,14 +84,17 @@ def links(count: int, seconds: float, rounds: int, time_scale: float = 1) -> Raw
 
 
 class Transfer(NamedTuple):
+    """One measured transfer on a device's link."""
+
     direction: str
     shaper: str
     rate_bps: float
     error: float
-    """How much longer it took than its bytes over the stated rate, as a share of that."""
+    """duration / (bits / stated rate) - 1."""
 
 
 def transfers(rounds: Iterable[Record]) -> list[Transfer]:
+    """Return the transfers whose expected duration is at least `SHORTEST_TRANSFER_S`."""
     found = []
     for device in (device for line in rounds for device in line["devices"]):
         for step in (step for step in device["steps"] if "bytes" in step):
@@ -108,7 +111,7 @@ def median_and_worst(measured: Sequence[Transfer]) -> tuple[float, float]:
 
 
 def fleet(clock: str, devices: int, rounds: int) -> RawScenario:
-    """Equal devices. Edges are not shared, so a round is due to take as long however many train."""
+    """A probe with identical devices. Edges are unshared, so expected round time is constant."""
     return {
         "clock": clock,
         "scheme": "u-sfl",
@@ -118,17 +121,17 @@ def fleet(clock: str, devices: int, rounds: int) -> RawScenario:
     }
 
 
-def crowds(clock: str, sizes: list[int]) -> RawScenario:
-    """That fleet with no slowing down, of which only so many devices train in each round."""
-    planner = {"name": f"{_PLUGINS}:Crowds", "sizes": sizes}
+def varying_participants(clock: str, sizes: list[int]) -> RawScenario:
+    """The `fleet` probe at time scale 1, with `sizes[i]` devices training in round i + 1."""
+    planner = {"name": f"{_PLUGINS}:FirstDevices", "sizes": sizes}
     return fleet(clock, max(sizes), len(sizes)) | {
         "planner": planner,
         "emulation": {"time_scale": 1},
     }
 
 
-def by_crowd(rounds: Iterable[Record]) -> dict[int, list[Record]]:
-    """Rounds by how many devices took part, from the fewest."""
+def by_participants(rounds: Iterable[Record]) -> dict[int, list[Record]]:
+    """Group rounds by their number of participants, in increasing order."""
     groups = defaultdict(list)
     for line in rounds:
         groups[line["participants"]].append(line)
@@ -136,11 +139,11 @@ def by_crowd(rounds: Iterable[Record]) -> dict[int, list[Record]]:
 
 
 def compute_s(rounds: Iterable[Record]) -> float:
-    """A device's emulated compute in a round, as the median."""
+    """The median emulated compute time of a device in a round."""
     devices = (device for line in rounds for device in line["devices"])
     return float(statistics.median(d["compute_s"] for d in devices if d["status"] == "ok"))
 
 
 def lag(rounds: Iterable[Record]) -> float:
-    """How much longer a round took than was due, as a share of that and as the median."""
+    """The median over rounds of lag / (latency - lag)."""
     return float(statistics.median(r["lag_s"] / (r["latency_s"] - r["lag_s"]) for r in rounds))

@@ -1,4 +1,4 @@
-"""From a subject to its findings: each measure at each cut, bare and as the scenario sends it."""
+"""Measures leakage at each cut, both without defences and as the scenario sends the tensors."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -32,25 +32,30 @@ PICTURED = 8
 
 
 class Measurement(NamedTuple):
+    """The value of one leakage measure at one cut."""
+
     measure: str
     cut: int
     form: str
-    """BARE, or SENT if the scenario clips."""
+    """BARE (no defences), or SENT (with the scenario's clipping and noise)."""
     value: float
 
 
 @dataclass
 class Audit:
+    """An audit's results. The attacker knows the labels of `known` of the `samples` samples."""
+
     target: AuditTarget
     blocks: list[str]
     second_cuts: dict[int, int]
-    """The first cut that went with each second."""
+    """Maps each second cut to the first cut that was used with it."""
     samples: int
     known: int
     majority: float
+    """The accuracy of always guessing the majority class."""
     inputs: Tensor
     smashed: dict[str, dict[int, Tensor]] = field(default_factory=dict)
-    """Of the same few samples as `inputs`, by form and first cut."""
+    """The smashed data of the samples in `inputs`, by form and first cut."""
     measurements: list[Measurement] = field(default_factory=list)
 
     def series(self, measure: str, form: str) -> dict[int, float]:
@@ -61,7 +66,7 @@ class _Batch(NamedTuple):
     x: Tensor
     y: Tensor
     tokens: Tensor | None
-    """Where there is a label for each token: the one that is attacked in each sample."""
+    """With per-token labels, the position attacked in each sample. Shape (samples,)."""
 
     def attacked(self, tensor: Tensor) -> Tensor:
         if self.tokens is None or tensor.shape[:2] != self.y.shape:
@@ -72,6 +77,7 @@ class _Batch(NamedTuple):
 def run_audit(
     target: AuditTarget, samples: int, known: int | None, on_progress: Callable[[str], None]
 ) -> Audit:
+    """Attack up to `samples` samples, of which `known` (by default half) have known labels."""
     scenario = target.scenario
     on_progress("loading the data and the model")
     with load_workload(scenario, on_progress) as workload:
@@ -119,7 +125,7 @@ def _batches(
     rows = rows[(train.y[rows] != IGNORED).reshape(len(rows), -1).any(axis=1)]
     if len(rows := draws.permutation(rows)[:samples]) < MIN_SAMPLES:
         raise SplitbedError(
-            f"data: the devices hold {len(rows)} samples, and the view needs {MIN_SAMPLES}"
+            f"data: the devices hold {len(rows)} samples, and the audit needs {MIN_SAMPLES}"
         )
     batches = []
     for chosen in np.array_split(rows, max(len(rows) // batch_size, 1)):

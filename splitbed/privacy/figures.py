@@ -1,4 +1,4 @@
-"""A view in pictures: the smashed data beside the inputs, and the measures cut by cut."""
+"""An audit's figures: the smashed data beside the inputs, and each measure against the cut."""
 
 import math
 from pathlib import Path
@@ -13,7 +13,7 @@ from splitbed.display.plotting import save, tidy, whole_numbers
 from splitbed.privacy.audit import BARE, CORRELATION, GUESSES, Audit
 
 _TILE, _GAP = 96, 6
-"""In pixels."""
+"""A sample's side and the gap between samples, in pixels."""
 _TITLE = {"loc": "left", "fontsize": 10, "fontweight": "bold"}
 
 
@@ -43,7 +43,7 @@ def _smashed(audit: Audit) -> Figure:
 
 
 def _strip(samples: Tensor) -> Tensor:
-    """The samples side by side, in red, green and blue from 0 to 1."""
+    """Tile the samples side by side as RGB from 0 to 1. Shape (height, width, 3)."""
     if not samples.is_floating_point():  # token ids go down the page, as their embeddings do
         samples = samples.reshape(len(samples), -1, 1)
     pictures = _as_pictures(samples.float().nan_to_num(0, 0, 0))
@@ -54,7 +54,7 @@ def _strip(samples: Tensor) -> Tensor:
 
 
 def _as_pictures(samples: Tensor) -> Tensor:
-    """With one channel or three. Many channels give their first three principal components."""
+    """Reshape to (samples, 1 or 3, height, width). More channels are reduced to 3 by PCA."""
     if samples.dim() <= 2:  # a vector is folded into rows
         flat = samples.reshape(len(samples), -1)
         side = math.ceil(math.sqrt(flat.shape[1]))

@@ -1,4 +1,4 @@
-"""Two measures of what a matrix, with a row for each sample, gives away."""
+"""Two leakage measures on a (samples, features) matrix: distance correlation and a label attack."""
 
 from typing import Any
 
@@ -15,35 +15,35 @@ _PENALTIES = np.logspace(-4, 3, 15)
 
 
 def distances(rows: Rows) -> Floats:
-    """Euclidean. Token ids are only names, so they count as their one-hot codes would."""
+    """Euclidean distances, shape (samples, samples). Token ids are treated as one-hot vectors."""
     if rows.dtype.kind == "f":
         return np.asarray(pairwise_distances(rows.astype(np.float64)))
     return np.asarray(np.sqrt(2 * rows.shape[1] * pairwise_distances(rows, metric="hamming")))
 
 
 def distance_correlation(one: Floats, other: Floats) -> float:
-    """Of two matrices of distances: Székely and Rizzo's bias-corrected estimate of its square.
+    """Székely and Rizzo's bias-corrected squared distance correlation of two distance matrices.
 
-    The plain estimate tends to 1 as rows get longer, even for independent data. This one is then
-    about 0, and so may be slightly negative.
+    The uncorrected estimate tends to 1 as the dimension grows, even for independent data. This
+    estimate is then about 0, and so may be slightly negative.
     """
     a, b = _u_centred(one), _u_centred(other)
     scale = np.sqrt(np.vdot(a, a) * np.vdot(b, b))
     return float(np.vdot(a, b) / scale) if scale else 0.0
 
 
-def _u_centred(apart: Floats) -> Floats:
-    n, sums = len(apart), apart.sum(axis=0)
-    centred: Floats = apart - (sums + sums[:, None]) / (n - 2) + sums.sum() / ((n - 1) * (n - 2))
+def _u_centred(distance: Floats) -> Floats:
+    n, sums = len(distance), distance.sum(axis=0)
+    centred: Floats = distance - (sums + sums[:, None]) / (n - 2) + sums.sum() / ((n - 1) * (n - 2))
     np.fill_diagonal(centred, 0)
     return centred
 
 
 def labels_guessed(rows: Rows, labels: Ints, known: int) -> float:
-    """The accuracy on the other rows of an attacker who knows the labels of the first few.
+    """The accuracy, on the other rows, of an attacker who knows the first `known` rows' labels.
 
-    It fits a ridge classifier to the rows' directions, since a gradient's length says mostly how
-    well its sample is already learnt. The penalty is chosen on the known rows alone.
+    The attacker fits a ridge classifier to unit-length rows, since a gradient's norm mostly shows
+    how well its sample is already learnt. The penalty is chosen on the known rows alone.
     """
     if len(np.unique(labels[:known])) == 1:
         return majority(labels, known)
@@ -54,5 +54,5 @@ def labels_guessed(rows: Rows, labels: Ints, known: int) -> float:
 
 
 def majority(labels: Ints, known: int) -> float:
-    """The accuracy of the same attacker when it is sent nothing."""
+    """The accuracy of an attacker who always guesses the most common known label."""
     return float(np.mean(labels[known:] == np.bincount(labels[:known]).argmax()))

@@ -1,4 +1,4 @@
-"""What would cross each cut in training, gathered in one process. No weight is stepped."""
+"""Computes, in one process, the tensors that would cross each cut. No weight is updated."""
 
 import functools
 import math
@@ -15,16 +15,20 @@ from splitcore.learning.split_model import SplitModel, Value, Weights
 from splitcore.learning.stage import Tensors, named
 
 MAX_WIDTH = 8192
-"""A sample with more numbers than this is projected down to this many."""
+"""A sample with more features than this is randomly projected down to this many."""
 
 
 class Observation(NamedTuple):
+    """Identifies something that an edge can see: a kind of tensor at a cut."""
+
     kind: str
     """`activations` at a first cut; `gradients`, or the `body`'s own output, at a second."""
     cut: int
 
 
 class Traffic:
+    """Runs batches through the model, and yields the tensors that an edge could see."""
+
     def __init__(
         self,
         split_model: SplitModel,
@@ -32,7 +36,7 @@ class Traffic:
         first_cuts: list[int],
         second_cuts: Mapping[int, int],
     ) -> None:
-        """`seconds` gives each second cut the first cut that goes with it."""
+        """`second_cuts` maps each second cut to the first cut that is used with it."""
         self._split_model, self._first_cuts, self._second_cuts = (
             split_model,
             first_cuts,
@@ -43,7 +47,7 @@ class Traffic:
     def of(
         self, x: Tensor, y: Tensor, seed: int, privacy: Privacy
     ) -> Iterator[tuple[Observation, Tensors]]:
-        """Everything that an edge could see of one batch, under these defences."""
+        """Yield everything that an edge could see of one batch, under the defences in `privacy`."""
 
         def send_activations(tensors: Tensors) -> Tensors:
             return clip_and_noise(tensors, privacy.clip_activations, privacy.noise)
@@ -86,12 +90,12 @@ class Traffic:
 
 
 def per_sample(tensors: Tensors, count: int) -> list[Tensor]:
-    """Those that have a row for each sample. A shared mask, say, tells nothing of any."""
+    """Keep the tensors with a row per sample. Others, such as a shared mask, reveal no sample."""
     return [t.detach().float() for t in tensors.values() if t.shape[:1] == (count,)]
 
 
 def as_rows(tensors: list[Tensor]) -> Tensor:
-    """A row for each sample. Long rows are folded with random signs, which keeps their geometry."""
+    """Flatten to (samples, at most MAX_WIDTH), by a random-sign projection that keeps distances."""
     rows = torch.cat([t.reshape(len(t), -1) for t in tensors], dim=1)
     rows = rows.nan_to_num(math.nan, 0, 0)  # an additive mask holds infinities
     if (width := rows.shape[1]) <= MAX_WIDTH:

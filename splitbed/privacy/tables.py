@@ -1,4 +1,4 @@
-"""A view in words and numbers: for the terminal, and as CSV."""
+"""Formats an audit for the terminal and as CSV."""
 
 import csv
 import math

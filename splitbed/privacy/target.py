@@ -1,4 +1,4 @@
-"""What the view is of: a scenario with its initial model, or a run with its trained one."""
+"""What is audited: a scenario with its initial model, or a run with its trained model."""
 
 import json
 from collections import Counter, deque
@@ -21,6 +21,8 @@ from splitcore.schedule.schemes import SCHEMES
 
 @dataclass(frozen=True)
 class AuditTarget:
+    """The scenario to audit, and its run folder if it has one."""
+
     scenario: Scenario
     run: Path | None
 
@@ -38,12 +40,12 @@ class AuditTarget:
                 f"{scenario.scheme} makes no cut, so it sends no smashed data; to see what this "
                 "model would send, add --set scheme=u-sfl"
             )
-        # A simulation may stand blank samples in for the data.
+        # The simulated clock may substitute blank samples, so use the virtual clock.
         return cls(read_scenario(file, [*settings, "clock=virtual"]), run)
 
     @property
     def model_file(self) -> Path | None:
-        """A simulated run has none."""
+        """The run's trained model, or None for a scenario or a simulated run."""
         file = self.run / "model.safetensors" if self.run else None
         return file if file and file.exists() else None
 
@@ -63,7 +65,7 @@ class AuditTarget:
         return {name: saved[name] for name in split_model.initial}
 
     def cuts(self, profile: Profile) -> tuple[list[int], dict[int, int]]:
-        """The possible first cuts, and each possible second cut with the first to go with it."""
+        """Return the legal first cuts, and a map from each legal second cut to a first cut."""
         privacy, length = self.scenario.privacy, len(profile.blocks)
         scheme = SCHEMES[self.scenario.scheme]
         allowed = profile.legal_cuts(scheme, privacy.least_head, privacy.least_tail)
@@ -80,7 +82,7 @@ class AuditTarget:
         return sorted({cuts[0] for cuts in legal}), dict(sorted(second_cuts.items()))
 
     def _first_cuts_used(self) -> Counter[object]:
-        """In the run's last round, or else as the planner is told."""
+        """Count the first cuts in the run's last round, or else in the planner's `cuts` option."""
         if self.run:
             with suppress(OSError, ValueError), (self.run / "rounds.jsonl").open() as lines:
                 (last,) = deque(lines, maxlen=1)

@@ -1,4 +1,4 @@
-"""A run as pictures: its report, its trace for Perfetto, and its figures. See docs/reports.md.
+"""A run's HTML report, Perfetto trace and figures. See docs/reports.md.
 
 records -> history -> charts -> page
 
@@ -11,8 +11,8 @@ from pathlib import Path
 lazy from matplotlib.figure import Figure
 
 from splitbed.report.history import History
+from splitbed.report.perfetto import perfetto_trace
 from splitbed.report.reading import read_history
-from splitbed.report.trace import trace
 from splitcore.runtime.atomic_write import replace
 lazy from splitbed.report.charts import charts_of
 lazy from splitbed.report.drawing import Figures
@@ -27,12 +27,10 @@ def write_pages(folder: Path) -> None:
 
 
 def write_history(history: History, folder: Path) -> None:
-    replace(folder / TRACE, trace(history))
-
+    replace(folder / TRACE, perfetto_trace(history))
     replace(folder / REPORT, report(history).encode())
 
 
 def figures(folder: Path) -> Mapping[str, Figure]:
     """The report's charts by name, laid out for print. Each is drawn when it is first asked for."""
-
     return Figures(charts_of(read_history(folder)))

@@ -1,4 +1,4 @@
-"""The charts of one run, by name, in the order of its page. A run gets those it has data for."""
+"""Lists one run's charts by name, in page order. Charts with no data are left out."""
 
 from functools import partial
 
@@ -9,7 +9,7 @@ from splitbed.results.fidelity import in_words
 from splitbed.results.reader import Record
 
 X_AXES = {"": ("round", "rounds"), "_time": ("time_s", "time")}
-"""By the ending of a chart's name, the key that it is drawn against, and a word for that."""
+"""For each suffix of a chart's name: the record key on its x axis, and the word for its title."""
 
 
 def charts_of(history: History) -> dict[str, Chart]:
@@ -20,7 +20,7 @@ def charts_of(history: History) -> dict[str, Chart]:
     charts: dict[str, Chart] = {}
     learning = (
         ("accuracy", series.accuracy, "On the test set."),
-        ("loss", series.loss, f"Of the devices that took part.{smoothed}"),
+        ("loss", series.loss, f"Over the devices that took part.{smoothed}"),
     )
     for ending, (x, word) in X_AXES.items():
         for name, draw, caption in learning:
@@ -56,7 +56,7 @@ def charts_of(history: History) -> dict[str, Chart]:
         partial(series.estimates, history),
     )
     charts["estimate_errors"] = Chart(
-        "How wrong the planner's picture was",
+        "Estimation and prediction errors",
         f"Estimated against true speeds, and devices' predicted against real times.{smoothed}",
         partial(series.estimate_errors, history),
     )
@@ -68,7 +68,7 @@ def charts_of(history: History) -> dict[str, Chart]:
         )
     if series.transfer_names(history):
         charts["bytes"] = Chart(
-            "Bytes per leg",
+            "Bytes by transfer",
             "Tensor bytes in a round's finished transfers.",
             partial(series.bytes_per_transfer, history),
         )

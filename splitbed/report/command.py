@@ -12,8 +12,8 @@ from splitcore.runtime.atomic_write import replace
 
 
 def report_on(folders: Sequence[Path], out: Path | None, rounds: str | None) -> Iterator[str]:
-    """Yields a line about each thing that it has written."""
-    only = None if rounds is None else _numbers(rounds)
+    """Write one run's report or a comparison of several, and yield a line about each output."""
+    only = None if rounds is None else _parse_rounds(rounds)
     if out is None and len(folders) > 1:
         out = Path("comparison")
     elif out is None and only:
@@ -48,7 +48,7 @@ def report_on(folders: Sequence[Path], out: Path | None, rounds: str | None) -> 
         yield f"figures  {', '.join(found)}, as PDF and SVG in {out}"
 
 
-def _numbers(text: str) -> range:
+def _parse_rounds(text: str) -> range:
     if match := re.fullmatch(r"(\d{1,12})(?:-(\d{1,12}))?", text.strip()):
         first, last = int(match[1]), int(match[2] or match[1])
         if 1 <= first <= last:

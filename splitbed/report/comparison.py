@@ -21,13 +21,13 @@ from splitbed.report.page import card, render, tiles
 from splitcore.arrays import Floats
 
 Runs = Mapping[str, History]
-"""By label."""
+"""The runs' histories, by label."""
 
 _LABEL_LETTERS = 26
 
 
 def labelled(histories: Mapping[Path, History]) -> Runs:
-    """By their names, or by their paths where names are shared."""
+    """Label each run by its name, adding its path if names collide."""
     uses = Counter(history.name for history in histories.values())
     return {
         history.name if uses[history.name] == 1 else f"{history.name} ({folder})": history
@@ -71,7 +71,7 @@ def charts_of(runs: Runs) -> dict[str, Chart]:
     )
     for name, title, bars in (
         ("time", "Where the time went", _time),
-        ("bytes", "Bytes per leg", _bytes),
+        ("bytes", "Bytes by transfer", _bytes),
     ):
         charts[name] = Chart(
             title,
@@ -92,29 +92,29 @@ def _regret(history: History) -> Floats:
 def _curves(
     runs: Runs, x: str, label: str, values: Callable[[History], Floats], axes: Axes
 ) -> Legend:
-    key = []
+    legend = []
     for index, (name, history) in enumerate(runs.items()):
         at, y = series.points(history, x, values(history))
         if len(y):
             (line,) = axes.plot(at, y, **line_style(index, len(y)))
             line.set_linewidth(1 if len(y) > 50 else 1.5)
-            key.append((name, line))
+            legend.append((name, line))
     series.label_x(axes, x)
     axes.set_ylabel(label)
     if label.endswith("accuracy"):
         series.label_percent(axes, label)
-    return key
+    return legend
 
 
 def _distribution(runs: Runs, axes: Axes) -> Legend:
-    key = [
+    legend = [
         (name, axes.ecdf(history.column("latency_s"), **line_style(index, 1000)))
         for index, (name, history) in enumerate(runs.items())
         if history.rounds
     ]
     axes.set_xlabel("round time (s)")
     series.label_percent(axes, "share of rounds")
-    return key
+    return legend
 
 
 def _time(runs: Runs, axes: Axes) -> Legend:
@@ -144,20 +144,20 @@ def _bytes(runs: Runs, axes: Axes) -> Legend:
 
 
 def _stacked(runs: Runs, totals: Mapping[str, tuple[str, Sequence[float]]], axes: Axes) -> Legend:
-    """A bar for each run, of its totals over its number of rounds."""
+    """Draw a stacked bar for each run, of its totals divided by its number of rounds."""
     rounds = np.array([max(len(history.rounds), 1) for history in runs.values()])
-    key, left = [], np.zeros(len(runs))
+    legend, left = [], np.zeros(len(runs))
     for label, (colour, total) in totals.items():
         if (widths := np.array(total) / rounds).max() > 1e-9:
             axes.barh(range(len(runs)), widths, 0.6, left, color=colour)
-            key.append(swatch(label, colour))
+            legend.append(swatch(label, colour))
             left = left + widths
     labels = [formatting.printable(name, _LABEL_LETTERS) for name in runs]
     axes.set_yticks(range(len(runs)), labels, parse_math=False)
     axes.set_xlim(0, 1.03 * left.max() or 1)
     axes.invert_yaxis()
     axes.grid(False, axis="y")
-    return key
+    return legend
 
 
 def _differences(runs: Runs) -> dict[str, list[str]]:
@@ -169,7 +169,7 @@ def _differences(runs: Runs) -> dict[str, list[str]]:
 
 
 def _flat(value: Any, *path: str) -> Iterator[tuple[str, str]]:
-    """Keys as `--set` spells them."""
+    """Yield (key path, value) pairs, with key paths as `--set` writes them."""
     if path in (("model",), ("planner",), ("estimator",), ("codec",)) and isinstance(value, str):
         value = {"name": value}
     if isinstance(value, list) and value and isinstance(value[0], dict):

@@ -1,6 +1,7 @@
-"""From a chart's description to a figure, and from that to a page or to print.
+"""Renders a `Chart` as SVG for a page, or as a matplotlib figure for print.
 
-A page's figures have fixed margins, because fitting a layout costs more than drawing does.
+A page's figures have fixed margins, because fitting a layout costs more than drawing does. Names
+that end in `_in` are in inches.
 """
 
 import io
@@ -23,9 +24,7 @@ Legend = Sequence[tuple[str, Artist]]
 
 _INK = "#3B4350"
 _STYLE: dict[Any, Any] = {
-    **{
-        legend: value for legend, value in matplotlib.rcParamsDefault.items() if legend != "backend"
-    },
+    **{key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"},
     "font.size": 8.5,
     "axes.edgecolor": "#9AA1AB",
     "axes.linewidth": 0.6,
@@ -44,6 +43,8 @@ _LETTER_IN, _ENTRY_IN, _ROW_IN = 0.066, 0.42, 0.19
 
 
 class Chart(NamedTuple):
+    """A chart that has not been drawn yet. `draw` fills the axes, and returns the legend if any."""
+
     title: str
     caption: str
     draw: Callable[[Axes], Legend | None]
@@ -52,11 +53,12 @@ class Chart(NamedTuple):
 
 
 def swatch(label: str, colour: str) -> tuple[str, Artist]:
+    """A legend entry that is a patch of colour."""
     return label, Patch(facecolor=colour)
 
 
 def svg(chart: Chart) -> str:
-    """An element for a page. Its text stays text."""
+    """Render an <svg> element for a page, with its text kept as text."""
     text = io.StringIO()
     with settings(_STYLE):
         _figure(chart).savefig(text, format="svg", metadata=_NO_METADATA)
@@ -64,6 +66,8 @@ def svg(chart: Chart) -> str:
 
 
 class Figures(Mapping[str, Figure]):
+    """The charts as matplotlib figures, by name. Each is drawn on first access."""
+
     def __init__(self, charts: Mapping[str, Chart]) -> None:
         self._charts = charts
         self._drawn: dict[str, Figure] = {}
@@ -73,7 +77,7 @@ class Figures(Mapping[str, Figure]):
             with settings(_STYLE):
                 self._drawn[name] = figure = _figure(self._charts[name])
                 figure.set_layout_engine("constrained")
-                figure.draw_without_rendering()  # makes the ticks, while the look holds
+                figure.draw_without_rendering()  # creates the ticks while _STYLE applies
         return self._drawn[name]
 
     def __contains__(self, name: object) -> bool:
@@ -121,7 +125,7 @@ def _room_for_labels_in(axes: Axes) -> float:
 
 
 def _legend(figure: Figure, legend: Legend) -> int:
-    """Above the axes, in as few rows as fit. Returns how many."""
+    """Put the legend above the axes in as few rows as fit, and return the number of rows."""
     labels = [printable(label, 64) for label, _ in legend]
     widths_in = [_ENTRY_IN + _LETTER_IN * len(label) for label in labels]
     for rows in range(1, len(legend) + 1):

@@ -20,7 +20,7 @@ _NAMED_ROWS = 25
 _PARTS = {"device": "compute_s", "up": "up_s", "edge": "edge_s", "down": "down_s"}
 
 Box = tuple[float, float, float, float]
-"""Left, right, top and bottom."""
+"""A step's rectangle: start and end in seconds, then top and bottom in rows."""
 
 
 def rows_of(record: Record) -> list[Record]:
@@ -28,7 +28,7 @@ def rows_of(record: Record) -> list[Record]:
     named = len(slowest) <= _NAMED_ROWS
     return sorted(
         slowest,
-        legend=lambda d: (number_of(d["edge"]), number_of(d["id"]) if named else d["latency_s"]),
+        key=lambda d: (number_of(d["edge"]), number_of(d["id"]) if named else d["latency_s"]),
     )
 
 
@@ -69,7 +69,7 @@ def gantt(record: Record, axes: Axes) -> Legend:
 
 
 def _boxes(rows: Sequence[Record]) -> dict[str, list[Box]]:
-    """Where steps overlap, as micro-batches make them, each resource has a lane of the row."""
+    """Return the boxes by `spent` key. With micro-batches, each resource gets a lane in its row."""
     lanes = any(step.get("micro_batch") for device in rows for step in device["steps"])
     height = 0.72 if len(rows) <= 60 else 1.0
     boxes = defaultdict(list)

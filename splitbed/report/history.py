@@ -1,6 +1,6 @@
-"""What pictures need to know of a run, kept small as its records go by.
+"""A compact history of a run for the report, built up as its records arrive.
 
-Every round leaves a few numbers for each node. Steps are most of a record, so only some rounds are
+Every round keeps a few numbers for each node. Steps are most of a record, so only some rounds are
 kept whole: the first few, the slowest and the last.
 """
 
@@ -25,7 +25,7 @@ _BULKY = "devices", "edges", "scores_by_device"
 
 
 class DeviceState(NamedTuple):
-    """A device in one round."""
+    """A device's status, edge and cuts in one round."""
 
     status: str
     edge: str | None
@@ -33,6 +33,8 @@ class DeviceState(NamedTuple):
 
 
 class Event(NamedTuple):
+    """A fault or a change of membership."""
+
     round: int
     kind: str
     """`lost`, `join` or `return`, or the kind of a fault."""
@@ -40,19 +42,24 @@ class Event(NamedTuple):
 
 
 class RoundDigest(NamedTuple):
+    """What the history keeps of every round."""
+
     scalars: Record
+    """The record without its per-node lists."""
     states: Sequence[DeviceState]
     device_speeds: Floats
-    """For each device, its true speed and the estimate."""
+    """True and estimated FLOP/s. Shape (devices, 2); `edge_speeds` is (edges, 2)."""
     edge_speeds: Floats
     sent_bytes: dict[str, int]
-    """By the name of the step."""
+    """Bytes transferred, by step name."""
     events: Sequence[Event]
     errors: Errors
 
 
 @dataclass(frozen=True, eq=False)
 class History:
+    """An immutable view of a run so far, from which the report is drawn."""
+
     name: str
     scenario: Record
     summary: Record
@@ -61,7 +68,7 @@ class History:
     """The rounds that are kept with their steps, in order."""
 
     def column(self, key: str) -> Floats:
-        """A number for each round, or NaN."""
+        """A record key's value in each round, or NaN where it is missing. Shape (rounds,)."""
         return np.array([each.scalars.get(key) for each in self.rounds], float)
 
     def has(self, key: str) -> bool:
@@ -76,7 +83,7 @@ class History:
 
     @cached_property
     def device_speeds(self) -> Floats:
-        """By round and device, true then estimated. NaN before a device joins."""
+        """True and estimated FLOP/s, NaN before a device joins. Shape (rounds, devices, 2)."""
         return _padded([each.device_speeds for each in self.rounds])
 
     @cached_property
@@ -104,19 +111,19 @@ class History:
 
     @property
     def accuracy(self) -> float | None:
-        """The final model's, or else the latest that was measured."""
+        """The final model's accuracy, or else the latest one measured."""
         known = self.summary, *(each.scalars for each in reversed(self.rounds))
         return next((k["accuracy"] for k in known if k.get("accuracy") is not None), None)
 
     @cached_property
     def group_names(self) -> list[str | None]:
-        """Of each device that the scenario states."""
+        """The group name of each device in the scenario."""
         groups = self.scenario["devices"]
         return [group.get("name") for group in groups for _ in range(group["count"])]
 
 
 class Recorder:
-    """One thread may add records while another takes the history so far."""
+    """Builds a `History` from records. One thread may `add` while another calls `history`."""
 
     def __init__(self, name: str, scenario: Record, whole_steps: float = WHOLE_STEPS) -> None:
         self._name, self._scenario = scenario.get("name") or name, scenario
@@ -124,7 +131,7 @@ class Recorder:
         self._rounds: list[RoundDigest] = []
         self._first: list[Record] = []
         self._latest: tuple[int, Sequence[Record]] = 0, ()
-        """How many rounds there are, then the slowest and the last. Replaced in one assignment."""
+        """(round count, (slowest record, last record)). One assignment keeps it thread-safe."""
         self._cached = History(self._name, scenario, {}, (), ())
         self._lost: dict[str, bool] = {}
         self._states: dict[tuple[object, ...], DeviceState] = {}
@@ -149,7 +156,7 @@ class Recorder:
         self._latest = len(self._rounds), (slowest, record)
 
     def history(self, summary: Record) -> History:
-        """The same object until something changes, so that what is drawn from it can be kept."""
+        """Return the history so far. It is the same object until it changes, for caching."""
         count, notable = self._latest
         summary = dict(summary)
         if (count, summary) != (len(self._cached.rounds), self._cached.summary):
@@ -159,7 +166,7 @@ class Recorder:
         return self._cached
 
     def _intern_state(self, device: Record) -> DeviceState:
-        """Equal places are one object, so that a round costs a pointer for each device."""
+        """Share one object among equal states, so that a round costs one pointer per device."""
         key = device["status"], device["edge"], tuple(device["cuts"] or ())
         return self._states.get(key) or self._states.setdefault(key, DeviceState(*key))
 
@@ -184,11 +191,12 @@ class Recorder:
 
 
 def number_of(node: str) -> int:
+    """The number in a node's id: 3 for "edge-3"."""
     return int(node.rpartition("-")[2])
 
 
 def slowest_devices(record: Record, most: int) -> list[Record]:
-    """Of those that were scheduled. The straggler is among them."""
+    """Return up to `most` scheduled devices, slowest first. The straggler is among them."""
     scheduled = (device for device in record["devices"] if device["edge"])
     return sorted(scheduled, key=lambda device: -device["latency_s"])[:most]
 

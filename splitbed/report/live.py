@@ -1,4 +1,4 @@
-"""A run's history taken from its records as they arrive, so that none is parsed twice."""
+"""Builds a run's history from its records as they arrive, so that no record is parsed twice."""
 
 import threading
 from contextlib import suppress
@@ -13,17 +13,17 @@ lazy from splitbed.report.page import warm
 
 
 class Snapshot(NamedTuple):
-    """What there is to show at one moment."""
+    """What the dashboard shows at one moment."""
 
     run: str
-    """Differs from one run to the next."""
+    """An id that differs from one run to the next."""
     history: History | None
     notice: str
     """What the testbed is waiting for, if anything."""
 
 
 class LiveHistory(Callback):
-    """Nothing that goes wrong in it can end the run."""
+    """The callback that feeds the dashboard and the report. Its errors never end the run."""
 
     def __init__(self, *, will_write: bool) -> None:
         self._notice = ""
@@ -38,7 +38,7 @@ class LiveHistory(Callback):
     def started(self, folder: RunFolder) -> None:
         self._run = folder, Recorder(folder.path.resolve().name, folder.scenario)
         self._notice = ""
-        # In real time, the second of CPU that warming takes would show in the measurements.
+        # On the realtime clock, the warm-up's second of CPU time would disturb the measurements.
         self._wants_warming &= folder.scenario["clock"] != "realtime"
 
     def round(self, record: Record) -> None:
@@ -66,5 +66,5 @@ class LiveHistory(Callback):
 
 
 def _warm() -> None:
-    with suppress(Exception):  # it comes again when the report is written, and is told then
+    with suppress(Exception):  # the error recurs, and is reported, when the report is written
         warm()

@@ -1,6 +1,6 @@
-"""A history as HTML. The report and the dashboard are made of the same parts.
+"""Renders a history as HTML. The report and the dashboard are made of the same parts.
 
-Templates escape everything. The only markup that passes is the SVG that matplotlib writes.
+Templates escape everything. The only unescaped markup is the SVG that matplotlib writes.
 """
 
 import threading
@@ -28,7 +28,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"words": formatting, "counted": counted}
+_templates.globals |= {"formatting": formatting, "counted": counted}
 
 _cards: WeakKeyDictionary[History, dict[str, Markup]] = WeakKeyDictionary()
 _drawing = threading.Lock()
@@ -39,7 +39,7 @@ def render(template: str, **values: Any) -> Markup:
 
 
 def warm() -> None:
-    """Pay now for what the first page would: compiling templates, and loading fonts."""
+    """Compile the templates and load the fonts now, so that the first page renders quickly."""
     for template in _templates.list_templates(["html", "css"]):
         _templates.get_template(template)
     svg(Chart("", "", lambda axes: None))
@@ -61,7 +61,7 @@ def card(name: str, chart: Chart) -> Markup:
 
 
 def card_of(history: History, name: str, chart: Chart) -> Markup:
-    """Drawn once, though the report and the dashboard both want it when a run ends."""
+    """Render a chart's card once per history. The report and the dashboard share the result."""
     with _drawing:
         drawn = _cards.setdefault(history, {})
         if name not in drawn:
@@ -70,13 +70,13 @@ def card_of(history: History, name: str, chart: Chart) -> Markup:
 
 
 def parts(history: History, unless_ended: str) -> dict[str, Markup]:
-    """All but the charts. `unless_ended` is the status of a run that has none yet."""
+    """Render the sections other than charts. `unless_ended` is the status of an unended run."""
     status = history.summary.get("status") or unless_ended
     last = history.whole[-1] if history.whole else None
     return {
         "head": render("head", history=history, last=last, status=status, tiles=tiles(history)),
-        "fleet": render(
-            "fleet",
+        "nodes": render(
+            "nodes",
             last=last,
             topology=last and topology(last),
             groups=history.group_names,
@@ -93,7 +93,7 @@ def parts(history: History, unless_ended: str) -> dict[str, Markup]:
 
 
 def tiles(history: History) -> dict[str, str]:
-    """The run in a few figures."""
+    """The headline figures at the top of the page, by label."""
     latencies = history.column("latency_s")
     device_rounds = sum(len(each.states) for each in history.rounds)
     took_part = history.column("participants").sum()

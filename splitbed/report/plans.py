@@ -17,7 +17,7 @@ from splitbed.report.topology import edge_colour
 
 MAX_DEVICE_ROWS = 40
 _CELLS = 1000
-"""At most this many each way. Beyond that, rounds and devices are sampled evenly."""
+"""The most cells along each axis. Beyond that, rounds and devices are sampled evenly."""
 _LEFT_OUT = {"idle": palette.PALE, "late": palette.GREY, "lost": palette.BLACK}
 _OTHER = "other", "#B8A58C"
 
@@ -42,7 +42,7 @@ def association(history: History, axes: Axes) -> Legend:
 
 
 def edge_loads(history: History, axes: Axes) -> Legend:
-    """Association for a fleet in which no one device could be followed."""
+    """Draw each edge's device count, for runs with too many devices to give each a row."""
     styles, rounds = _edge_styles(history), [Counter(each.states) for each in history.rounds]
     styles += _LEFT_OUT.items()
     colours = [colour for _, colour in styles]
@@ -64,7 +64,7 @@ def edge_loads(history: History, axes: Axes) -> Legend:
 
 
 def _edge_styles(history: History) -> list[tuple[str, str]]:
-    """A label for each colour. Many edges share them in turn."""
+    """Return (label, colour) pairs. With more edges than colours, the colours repeat."""
     count, colours = len(history.rounds[-1].edge_speeds), len(palette.KINDS)
     return [
         (f"edge-{edge}" + f", {edge + colours}, ..." * (edge + colours < count), edge_colour(edge))
@@ -79,6 +79,7 @@ def _sample(history: History) -> list[list[DeviceState]]:
 
 
 def _paint(history: History, axes: Axes, colour_of: Callable[[DeviceState], str]) -> Legend:
+    """Colour a cell per device and round. Return legend entries for idle, late and lost devices."""
     rows = _sample(history)
     found = {*row for row in rows}
     codes: Mapping[DeviceState, int] = {state: code for code, state in enumerate(found, 1)}

@@ -14,7 +14,7 @@ _PARSE_ERRORS = ValueError, LookupError, TypeError, AttributeError, YAMLError
 
 
 def read_history(folder: Path, only: range | None = None) -> History:
-    """`only` picks rounds by number, and keeps all of them whole."""
+    """Read a run folder. If `only` is given, read just those rounds, and keep them all whole."""
     if not (folder / "rounds.jsonl").is_file():
         problem = "has no rounds.jsonl" if folder.is_dir() else "is not a folder"
         raise SplitbedError(f"{folder} {problem}; name the folder of a run")
@@ -27,5 +27,5 @@ def read_history(folder: Path, only: range | None = None) -> History:
             recorder.add(record)
     except _PARSE_ERRORS as error:
         raise SplitbedError(f"{location} is damaged: {one_line(error):.200}") from None
-    # The final model's accuracy says nothing of some earlier rounds.
+    # The final model's accuracy does not apply to a selection of earlier rounds.
     return recorder.history(summary | {"accuracy": None} if only else summary)

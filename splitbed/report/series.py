@@ -1,4 +1,4 @@
-"""Charts of numbers that each round has."""
+"""Charts of per-round values, such as loss, accuracy and time."""
 
 import math
 from collections import defaultdict
@@ -27,12 +27,12 @@ _FAULT = "fault", "v", palette.BLACK
 
 
 def stride(history: History) -> int:
-    """How many rounds a point stands for. More points than pixels would show only the extremes."""
+    """How many rounds a point averages. With more points than pixels, only extremes show."""
     return max(math.ceil(len(history.rounds) / _POINTS), 1)
 
 
 def means(values: Floats, stride: int) -> Floats:
-    """Of each run of `stride` values, leaving out NaN."""
+    """Average each group of `stride` consecutive values, ignoring NaN."""
     starts, known = np.arange(0, len(values), stride), np.isfinite(values)
     counts = np.add.reduceat(known.astype(float), starts)
     sums = np.add.reduceat(np.where(known, values, 0), starts)
@@ -60,7 +60,7 @@ def label_percent(axes: Axes, label: str) -> None:
 
 
 def mark_events(axes: Axes, history: History, x: str = "round") -> Legend:
-    """A hairline and a sign at each round in which a fault fell, or a node went or came."""
+    """Mark each round in which a fault occurred, or a node left or joined."""
     positions: defaultdict[tuple[str, str, str], set[float]] = defaultdict(set)
     for each in history.rounds:
         for event in each.events:
@@ -91,7 +91,7 @@ def accuracy(history: History, x: str, axes: Axes) -> Legend:
         legend.append(("majority class", axes.axhline(majority, color=palette.GREY, ls=":", lw=1)))
     label_x(axes, x)
     label_percent(axes, "test accuracy")
-    axes.update_datalim([(at, 0) for at in history.column(x)[[0, -1]]])  # as wide as the loss's
+    axes.update_datalim([(at, 0) for at in history.column(x)[[0, -1]]])  # same x range as the loss
     axes.autoscale_view()
     axes.set_ylim(0, 1.02)
     return [*(legend if len(legend) > 1 else ()), *mark_events(axes, history, x)]
@@ -106,7 +106,7 @@ def loss(history: History, x: str, axes: Axes) -> Legend:
 
 
 def stack(history: History, layers: Sequence[tuple[str, str, Floats]], axes: Axes) -> Legend:
-    """Each layer is a label, a colour and a value for each round. Empty ones are left out."""
+    """Draw a stacked area chart of (label, colour, value per round) layers. Skips empty layers."""
     numbers, each = history.column("round"), stride(history)
     borders = np.append(numbers[::each], numbers[-1] + 1) - 0.5
     legend, below = [], np.zeros(len(borders))
@@ -162,7 +162,7 @@ def estimate_errors(history: History, axes: Axes) -> Legend:
     legend = [(label, _line(axes, history, y, colour)) for label, y, colour in found]
     label_x(axes, "round")
     axes.set_ylabel("mean relative error")
-    # A first guess can be out by a factor of ten, and a good estimate by nothing at all.
+    # symlog, because errors range from about 1,000% for a first guess down to 0.
     axes.set_yscale("symlog", linthresh=0.1, linscale=0.7)
     axes.yaxis.set_major_formatter("{x:,.0%}")
     axes.yaxis.set_minor_locator(NullLocator())

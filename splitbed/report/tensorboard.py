@@ -1,4 +1,4 @@
-"""A run's figures for TensorBoard, written to its folder's tensorboard/ as the rounds end."""
+"""Writes a run's scalars for TensorBoard to its folder's tensorboard/ as the rounds end."""
 
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ _TAGS = {
 
 
 class TensorBoard(Callback):
-    """The step is the round."""
+    """The callback that writes the scalars. TensorBoard's step is the round number."""
 
     def __init__(self) -> None:
         try:

@@ -1,7 +1,7 @@
-"""Where to draw a round's nodes.
+"""Lays out the diagram of a round's nodes, in SVG coordinates.
 
-A small fleet stands in two rows, in which every node keeps its place from round to round. A large
-one has its edges on an inner ring, each facing its devices on the outer.
+A few nodes are drawn in two rows, where each keeps its position from round to round. Many nodes are
+drawn with edges on an inner ring, each facing its devices on the outer ring.
 """
 
 import math
@@ -19,10 +19,12 @@ _OUTER, _INNER = 172, 72
 _DEVICE_RADIUS, _EDGE_RADIUS = 15.0, 21.0
 _LABELLED = 24
 _MAX_EXCHANGES = 200
-"""More would be a grey blot, so none is drawn."""
+"""With more links between edges than this, none is drawn, since they would be illegible."""
 
 
 class NodeMarker(NamedTuple):
+    """A node's record, with its position and size in the diagram."""
+
     node: Record
     x: float
     y: float
@@ -31,21 +33,23 @@ class NodeMarker(NamedTuple):
 
     @property
     def colour(self) -> str:
-        """An edge's own, and a device's edge's."""
+        """The edge's colour. A device takes its edge's colour, or grey if it has no edge."""
         edge = self.node.get("edge", self.node["id"])
         return edge_colour(number_of(edge)) if edge else palette.GREY
 
 
 class TopologyLayout(NamedTuple):
+    """The positions of all nodes in the diagram."""
+
     box: str
     """An SVG viewBox."""
     edges: Sequence[NodeMarker]
     devices: Sequence[NodeMarker]
     arch: float
-    """How far a link between edges bows upwards, for its length, to clear those in between."""
+    """How far a link between edges curves up, relative to its length, to clear other edges."""
 
     def spokes(self) -> list[tuple[NodeMarker, NodeMarker, float]]:
-        """A device, its edge, and a width that grows with the uplink's rate."""
+        """Return (device, its edge, line width) triples. The width grows with the uplink rate."""
         by_id = {spot.node["id"]: spot for spot in self.edges}
         rates = [(s, s.node["uplink_bps"] or 0) for s in self.devices if s.node["edge"]]
         fastest = max((rate for _, rate in rates), default=0) or 1
@@ -93,7 +97,7 @@ def _rings(devices: Sequence[Record], edges: Sequence[Record]) -> TopologyLayout
     clusters: list[tuple[Record | None, list[Record]]] = [(e, members[e["id"]]) for e in edges]
     if members[None]:
         clusters.append((None, members[None]))
-    # A cluster takes a slot for each device, and some more to stand apart from the next.
+    # A cluster takes a slot for each device, plus a gap before the next cluster.
     usual = len(devices) / len(clusters)
     gap = 0 if len(clusters) == 1 else max(0.6, 0.15 * usual)
     slots = [max(len(cluster), 1, usual / 3) + gap for _, cluster in clusters]

@@ -1,4 +1,4 @@
-"""From a paper's name to its findings, on disk and on the terminal."""
+"""Runs a paper's reproduction, and writes and tabulates its findings."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -30,6 +30,7 @@ def folder_for(paper: str, out: Path | None) -> Iterator[Path]:
 
 
 def simulated(paper: str, settings: Sequence[str], trials: int, folder: Path) -> Findings:
+    """Reproduce the figures that need only the simulated clock."""
     module = u_psl if paper == "u-psl" else sd_hfsl
     return _publish(
         module.reproduce(PRESETS[paper], settings, trials, folder), settings, folder, "claims"
@@ -39,6 +40,7 @@ def simulated(paper: str, settings: Sequence[str], trials: int, folder: Path) ->
 def trained(
     paper: str, settings: Sequence[str], full: bool, data: Path | None, folder: Path
 ) -> Findings:
+    """Reproduce the accuracy figures, which need real training."""
     if data is not None and not data.is_dir():
         raise SplitbedError(f"--data {data}: there is no such folder")
     module = u_psl_training if paper == "u-psl" else sd_hfsl_training

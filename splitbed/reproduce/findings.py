@@ -14,13 +14,13 @@ Verdict = Literal["holds", "fails", "unclear"]
 
 
 def above_zero(trials: ArrayLike) -> Verdict:
-    """Of a difference taken trial by trial, on the same draws."""
+    """Test whether paired differences, one per trial, have a mean above 0 at 95% confidence."""
     _, low, high = interval(trials)
     return "holds" if low > 0 else "fails" if high <= 0 else "unclear"
 
 
 def clears(difference: float, margin: float) -> Verdict:
-    """Of a single difference that chance alone could make as large as the margin."""
+    """Test whether one difference is above 0, given that chance alone could reach `margin`."""
     return "holds" if difference > margin else "fails" if difference < -margin else "unclear"
 
 
@@ -34,17 +34,22 @@ def all_of(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 def listed(values: Mapping[str, ArrayLike], form: str) -> str:
+    """Format each value's mean with the format spec `form`, as "name mean, name mean"."""
     return ", ".join(f"{name} {np.mean(np.asarray(each)):{form}}" for name, each in values.items())
 
 
 class Curve(NamedTuple):
+    """One line of a chart, with its value in every trial."""
+
     x: ArrayLike
     trials: ArrayLike
-    """By trial and x."""
+    """Shape (trials, len(x))."""
 
 
 @dataclass(frozen=True)
 class LineChart:
+    """A figure of curves, each drawn as a mean with its 95% interval."""
+
     name: str
     title: str
     x_label: str
@@ -54,7 +59,7 @@ class LineChart:
 
 @dataclass(frozen=True)
 class Pictures:
-    """A row of grids of numbers, or of colour images."""
+    """A figure with a row of panels, each a grid of numbers or a colour image."""
 
     name: str
     title: str
@@ -64,6 +69,8 @@ class Pictures:
 
 
 class Claim(NamedTuple):
+    """A paper's claim: where it is made, what we measured, and whether it holds."""
+
     source: str
     claim: str
     measured: str
@@ -72,6 +79,8 @@ class Claim(NamedTuple):
 
 @dataclass
 class Findings:
+    """A reproduction's results: notes on the method, figures and claims."""
+
     method: list[str] = field(default_factory=list)
     figures: list[LineChart | Pictures] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)

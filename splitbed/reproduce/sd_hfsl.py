@@ -38,10 +38,10 @@ ALGORITHMS = {
 }
 BASELINES = [name for name in ALGORITHMS if name not in ("proposed", "oracle")]
 _NODE_COUNTS = (25, 5), (25, 10), (30, 5)
-"""Devices and edges. The first is the preset's."""
+"""(devices, edges) pairs. The first is the preset's."""
 _MEASURES = {"latency_s": "latency (s)", "participants": "participants", "throughput": "utility"}
 _SMALL = 0.05
-"""What we take the paper to mean by little, or no significant, difference."""
+"""The relative difference that we take the paper's "little" or "no significant" to mean."""
 
 
 def reproduce(preset: str, settings: Sequence[str], count: int, folder: Path) -> Findings:
@@ -115,7 +115,7 @@ def _table_4(findings: Findings, base: Scenario, profile: Profile, count: int) -
 
 def _figure_2(findings: Findings, main: Mapping[str, Trials], base: Scenario) -> None:
     rounds = np.arange(1, base.rounds + 1)
-    # Once a context is explored: the last three fifths of each.
+    # The rounds after exploration: the last 60% of each context's rounds.
     late = (rounds - 1) % base.world.context_rounds >= 0.4 * base.world.context_rounds
     for (key, words), total, gap in zip(_MEASURES.items(), "abc", "def", strict=True):
         values: dict[str, Floats] = {name: getattr(trials, key) for name, trials in main.items()}
@@ -169,20 +169,24 @@ def _figure_3a(findings: Findings, trials: Mapping[tuple[str, tuple[int, int]], 
     }
     x_label = f"devices to an edge ({', '.join(f'{d}/{e}' for d, e in sizes)})"
     findings.chart(
-        "figure-3a", "Figure 3a: participants by fleet", x_label, "participants a round", curves
+        "figure-3a",
+        "Figure 3a: participants by devices per edge",
+        x_label,
+        "participants a round",
+        curves,
     )
-    usual, roomy, crowded = _NODE_COUNTS
+    usual, more_edges, more_devices = _NODE_COUNTS
     findings.claim(
         "Figure 3a",
         "With 10 edges, the proposed algorithm and greedy differ little in participants.",
-        listed({"proposed": proposed[roomy], "greedy": greedy[roomy]}, ".2f"),
-        above_zero(_SMALL * proposed[roomy] - abs(proposed[roomy] - greedy[roomy])),
+        listed({"proposed": proposed[more_edges], "greedy": greedy[more_edges]}, ".2f"),
+        above_zero(_SMALL * proposed[more_edges] - abs(proposed[more_edges] - greedy[more_edges])),
     )
     findings.claim(
         "Figure 3a",
         "With 30 devices on 5 edges, hardly more take part than with 25.",
-        listed({"with 25": proposed[usual], "with 30": proposed[crowded]}, ".2f"),
-        above_zero(_SMALL * proposed[usual] - abs(proposed[crowded] - proposed[usual])),
+        listed({"with 25": proposed[usual], "with 30": proposed[more_devices]}, ".2f"),
+        above_zero(_SMALL * proposed[usual] - abs(proposed[more_devices] - proposed[usual])),
     )
 
 

@@ -37,11 +37,11 @@ def reproduce(
     paper = read_scenario(preset)
     size = [] if full else [*_REDUCED, *_slowed(paper)]
     live = ["clock=virtual", *data_at(data, "cifar10")]
-    usual_s, scenarios = _usual_s(paper), {}
+    median_s, scenarios = _median_s(paper), {}
     for model, options in _MODELS.items():
         chosen = [f"model={model}", *options, *size, *settings]
-        # Under the paper's 5 s nobody could finish a batch of VGG16, so each deadline binds alike.
-        deadline_s = (paper.deadline or 0) * _usual_s(read_scenario(preset, chosen)) / usual_s
+        # No device finishes a VGG16 batch in the paper's 5 s, so scale the deadline to each model.
+        deadline_s = (paper.deadline or 0) * _median_s(read_scenario(preset, chosen)) / median_s
         chosen += [f"deadline={DURATION.show(round(deadline_s, 4))}", *live]
         for name, changes in ALGORITHMS.items():
             scenarios[model, name] = read_scenario(preset, [*chosen, *changes])
@@ -58,14 +58,14 @@ def reproduce(
 
 
 def _slowed(paper: Scenario) -> list[str]:
-    """A narrower model loses FLOPs faster than bytes. Slower nodes keep the two in balance."""
+    """Scale node speeds with the width, because a narrower model loses FLOPs faster than bytes."""
     spans = {"devices": paper.devices[0].speeds, "edges": paper.edges.speeds}
     return [
         f"{key}.speed={[SPEED.show(end * _WIDTH) for end in ends]}" for key, ends in spans.items()
     ]
 
 
-def _usual_s(scenario: Scenario) -> float:
+def _median_s(scenario: Scenario) -> float:
     """The median device's time under the oracle, with no deadline."""
     oracle = read_scenario("sd-hfsl-paper", ALGORITHMS["oracle"])
     changes = {

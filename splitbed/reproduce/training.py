@@ -1,4 +1,4 @@
-"""Live runs for the figures of accuracy. Finished runs are kept, and others are redone."""
+"""Training runs for the accuracy figures. Finished runs are cached, and others are redone."""
 
 import json
 import math
@@ -17,7 +17,7 @@ from splitcore.errors import SplitbedError
 
 
 class TrainingCurve(NamedTuple):
-    """The first three are by evaluated round."""
+    """A run's test accuracy. `rounds`, `time_s` and `accuracy` have shape (evaluations,)."""
 
     rounds: Ints
     time_s: Floats
@@ -29,9 +29,11 @@ class TrainingCurve(NamedTuple):
 
     @property
     def margin(self) -> float:
-        """How far two such accuracies may differ by chance, 19 times in 20.
+        """The 95% bound on the difference between two final accuracies that is due to chance.
 
-        Chance is the test set's draw and the curve's jitter, which second differences measure.
+        margin = 1.96 sqrt(2 (p (1 - p) / test_samples + jitter)), where p is the final accuracy,
+        and jitter is the curve's noise variance, estimated from second differences of its second
+        half.
         """
         final, bends = self.accuracy[-1], np.diff(self.accuracy[len(self.accuracy) // 2 :], 2)
         jitter = np.mean(bends**2) / 6 if len(bends) else 0.0
@@ -41,14 +43,14 @@ class TrainingCurve(NamedTuple):
 def if_any_learnt(
     runs: Iterable[TrainingCurve], measured: str, verdict: Verdict
 ) -> tuple[str, Verdict]:
-    """A ranking of models that have learnt nothing is no finding."""
+    """Return the verdict unchanged, or "unclear" if no model beat the majority class."""
     if any(run.accuracy[-1] > run.majority_accuracy + run.margin for run in runs):
         return measured, verdict
     return f"{measured}; none beat the majority class", "unclear"
 
 
 def data_at(root: Path | None, name: str) -> list[str]:
-    """The setting that reads a dataset from the user's folder of them, if it is there."""
+    """Return the setting that reads dataset `name` from `root`, or [] if it is not there."""
     if root is None or not (root / name).exists():
         return []
     return [f"data.path={json.dumps(str(root / name))}"]

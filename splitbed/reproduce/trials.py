@@ -1,4 +1,4 @@
-"""Simulated trials on every core. Each is kept as it ends, so an interrupted command continues."""
+"""Runs simulated trials on every core. Each is cached, so an interrupted command can continue."""
 
 import os
 from collections.abc import Hashable, Mapping
@@ -23,7 +23,7 @@ from splitcore.schedule.profile import Profile
 
 
 class Trials(NamedTuple):
-    """Each by trial and round."""
+    """The results of one scenario's trials. Each array has shape (trials, rounds)."""
 
     latency_s: Floats
     participants: Floats
@@ -38,7 +38,7 @@ def profile_of(scenario: Scenario) -> Profile:
 def run_trials[K: Hashable](
     scenarios: Mapping[K, Scenario], profile: Profile, count: int, folder: Path
 ) -> dict[K, Trials]:
-    """Trial n has seed n under every scenario, so that they meet the same draws."""
+    """Run `count` trials of each scenario. Trial n uses seed n, so the trials are paired."""
     (folder := folder / "trials").mkdir(parents=True, exist_ok=True)
     paths = {
         key: [folder / f"{identity(scenario)}-{seed}.npy" for seed in range(count)]

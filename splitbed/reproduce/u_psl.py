@@ -1,4 +1,4 @@
-"""U-PSL's Figures 5 and 6, on the simulated clock. Nothing changes by round, so a trial is one."""
+"""U-PSL's Figures 5 and 6, on the simulated clock. Rounds are identical, so a trial has one."""
 
 import itertools
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _FLOPS_A_CYCLE = 32
 _GHZ = 10, 20, 30, 40, 50
 _CLIENTS = 5, 10, 25, 50, 75, 100
 _SWEEPS = (50, 30), (100, 10), (5, 50)
-"""The clients that Figure 5 holds fixed, and Figure 6's GHz. The first pair is the preset's."""
+"""(clients fixed in Figure 5, server GHz fixed in Figure 6) pairs. The first is the preset's."""
 
 
 def reproduce(preset: str, settings: Sequence[str], count: int, folder: Path) -> Findings:

@@ -1,4 +1,4 @@
-"""A run folder's checkpoint: one ZIP file, which is replaced whole or not at all."""
+"""A run folder's checkpoint: one ZIP file, which is replaced atomically."""
 
 import json
 import os
@@ -14,13 +14,15 @@ NAME = "checkpoint.zip"
 
 
 class CheckpointFile:
+    """Reads the current checkpoint, and writes the next to a draft file until `commit`."""
+
     def __init__(self, folder: Path) -> None:
         self.path, self._draft = folder / NAME, folder / f".{NAME}"
         self._archive: zipfile.ZipFile | None = None
         self._entry: tuple[str, IO[bytes]] | None = None
 
     def facts(self) -> dict[str, Any] | None:
-        """What the checkpoint says of itself, if there is one. All of it is checked first."""
+        """Check every file's CRC and return state.json, or None if there is no checkpoint."""
         if not self.path.exists():
             return None
         with self._reading() as archive:
@@ -35,7 +37,7 @@ class CheckpointFile:
                 yield from ((name, archive.read(name)) for name in archive.namelist())
 
     def add(self, name: str, data: bytes) -> None:
-        """A piece of one of the next checkpoint's files."""
+        """Append a chunk to the file `name` in the draft."""
         self._archive = self._archive or zipfile.ZipFile(self._draft, "w")
         if self._entry is None or self._entry[0] != name:
             self._close_entry()

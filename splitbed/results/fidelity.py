@@ -1,7 +1,7 @@
-"""How closely a run kept to the speeds and rates that its scenario states, from its records alone.
+"""How closely a run kept to its scenario's speeds and rates, computed from its records alone.
 
-Every figure is a relative error, so 0.03 is 3% more than was stated. One that the run's clock does
-not measure is None.
+Every figure is a relative error, so 0.03 is 3% more than was stated. A figure is None if the run's
+clock does not measure it.
 """
 
 import itertools
@@ -17,21 +17,23 @@ _LAG_WARNING = 0.05
 
 
 class Errors(NamedTuple):
-    """One round's."""
+    """The emulation errors of one round."""
 
     latency_s: float
     lag_s: float | None
     links: Sequence[float]
-    """Achieved over stated rate, less one, for each device and direction."""
+    """achieved rate / stated rate - 1, for each device and direction."""
     compute: Sequence[float]
-    """Emulated seconds over FLOPs / speed, less one, for each device.
+    """emulated seconds / (FLOPs / speed) - 1, for each device.
 
-    It is above 0 where a device's blocks are less efficient than the reference workload.
+    The error is positive where a device's blocks are less efficient than the reference workload.
     """
     host_flops_per_s: float | None
 
 
 class FidelityMeter:
+    """Computes each round's `Errors` from its record."""
+
     def __init__(self, scenario: Record) -> None:
         self._realtime = scenario["clock"] == "realtime"
         self._measured = (
@@ -54,16 +56,16 @@ class FidelityMeter:
     def _links(self, devices: Sequence[Record]) -> list[float]:
         errors = []
         for device, directions in zip(devices, itertools.cycle(self._constant_directions)):
-            part = device["airtime"] * len(devices) if device["airtime"] else 1
+            share = device["airtime"] * len(devices) if device["airtime"] else 1
             for direction in () if device.get("native") else directions:
                 stated = device[f"{direction}link_bps"]
                 if stated and (achieved := device[f"achieved_{direction}_bps"]):
-                    errors.append(achieved / (stated * part) - 1)
+                    errors.append(achieved / (stated * share) - 1)
         return errors
 
 
 def _constant_directions(group: Record) -> list[str]:
-    """The directions in which bytes over seconds should be the rate: no delay, and no trace."""
+    """Return the link directions with no delay and no trace, where bits / seconds is the rate."""
     delays = group["delay"] if isinstance(group["delay"], list) else [group["delay"]]
     if any(map(DELAY.read, delays)):
         return []
@@ -84,7 +86,7 @@ def _compute(devices: Sequence[Record]) -> list[float]:
 
 
 def fidelity(rounds: Sequence[Errors]) -> Record:
-    """The summary's `fidelity`."""
+    """Aggregate the rounds' errors into the `fidelity` section of summary.json."""
     lags = [each.lag_s for each in rounds if each.lag_s is not None]
     time_s = sum(each.latency_s for each in rounds)
     links = [error for each in rounds for error in each.links]
@@ -106,7 +108,7 @@ def _percentile(values: Sequence[float], percent: int) -> float | None:
 
 
 def in_words(found: Record) -> dict[str, str]:
-    """A line for each thing that was measured, by its label."""
+    """Describe each measured figure of a `fidelity` section. Returns text by label."""
     lines = {}
     if found["lag"] is not None:
         lines["lag"] = f"{found['lag']:+.1%} against the stated speeds and rates"
@@ -130,7 +132,7 @@ def in_words(found: Record) -> dict[str, str]:
 
 
 def hardware_in_words(summary: Record) -> dict[str, str]:
-    """A line for each kind of hardware whose times were predicted, by its name."""
+    """Describe the prediction error of each hardware model in the run. Returns text by name."""
     lines = {}
     for each in summary.get("hardware", ()):
         lines[each["name"]] = (

@@ -15,7 +15,10 @@ from splitcore.usercode import UserFiles, file_of, gather
 
 
 def load_model(scenario: Scenario, model_file: Path, data: Mapping[str, Any]) -> nn.Module:
-    """It needs no data but the summary's account of it, and leaves torch's generator as it was."""
+    """Rebuild the model and load its weights, leaving torch's random generator unchanged.
+
+    `data` is the `data` section of summary.json. The dataset itself is not needed.
+    """
     name, options = scenario.model.name, scenario.model.options
     files = UserFiles(gather(Path(file)) if (file := file_of(name)) else {})
     with (
@@ -26,7 +29,7 @@ def load_model(scenario: Scenario, model_file: Path, data: Mapping[str, Any]) ->
         if file:
             built = files.load(name)(**options)
         else:
-            # Only `transformer` takes token ids, and it has a row of these for each.
+            # Only `transformer` takes token ids. Its embedding has one row per token.
             tokens = len(read_state_dict(model_file).get("embedding.project.weight", ()))
             task = Task(tuple(data["shape"]), data["classes"], tokens)
             built = MODELS[name](task, **options)

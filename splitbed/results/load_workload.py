@@ -1,4 +1,4 @@
-"""A scenario's model and data in this process, just as a controller would prepare them."""
+"""Loads a scenario's model and data in this process, exactly as a controller would."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

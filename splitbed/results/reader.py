@@ -11,10 +11,11 @@ from splitcore.errors import SplitbedError
 FORMAT = 1
 
 Record = dict[str, Any]
+"""A JSON object from a run folder, such as one line of rounds.jsonl."""
 
 
 def read_summary(folder: Path) -> Record:
-    """Empty until the run has ended."""
+    """Return summary.json, or {} if the run has not ended. Refuses a newer format."""
     if not (file := folder / "summary.json").exists():
         return {}
     advice = "; delete it to go on without it"
@@ -27,10 +28,10 @@ def read_summary(folder: Path) -> Record:
 
 
 def read_rounds(folder: Path, only: Container[int] | None = None) -> Iterator[tuple[int, Record]]:
-    """Each after its line's number, which is the round's."""
+    """Yield (round number, record) for every round, or for the rounds in `only`."""
     with (folder / "rounds.jsonl").open("rb", buffering=2**20) as lines:
         for number, line in enumerate(lines, 1):
-            # A line with no end is one that is being written, or was when the run was killed.
+            # A line with no newline is incomplete: still being written, or cut off by a kill.
             if line.endswith(b"\n") and (only is None or number in only):
                 yield number, _parse(line, f"{lines.name}, line {number},")
 

@@ -1,4 +1,4 @@
-"""A run's folder as tables, a model and figures. Each is read when it is first asked for."""
+"""`Run`: a run folder as tables, a model and figures, each loaded on first use."""
 
 import json
 from collections import deque
@@ -21,12 +21,12 @@ lazy from splitcore.learning.model_file import read_state_dict
 
 
 class Run:
-    """The tables' columns are the keys of rounds.jsonl, which docs/run-folders.md explains."""
+    """A run's results. Table columns are the keys of rounds.jsonl; see docs/run-folders.md."""
 
     def __init__(self, path: Path) -> None:
         if not (path / "rounds.jsonl").is_file():
             raise SplitbedError(f"{path} is not a run's folder: it has no rounds.jsonl")
-        read_summary(path)  # which refuses a later format
+        read_summary(path)  # raises if the format is newer than this version's
         self.path = path.absolute()
 
     def __repr__(self) -> str:
@@ -38,7 +38,7 @@ class Run:
 
     @property
     def summary(self) -> Record:
-        """Empty until the run has ended."""
+        """The contents of summary.json, or {} if the run has not ended."""
         return read_summary(self.path)
 
     @cached_property
@@ -80,7 +80,6 @@ class Run:
     @cached_property
     def figures(self) -> Mapping[str, Figure]:
         """The report's charts, by name."""
-
         return figures(self.path)
 
     def weights(self, node: str | None = None) -> dict[str, Tensor]:
@@ -88,7 +87,7 @@ class Run:
         return read_state_dict(self._model_file(node))
 
     def _model_file(self, node: str | None) -> Path:
-        """The main file stands for a node only if it holds that node's model."""
+        """Return the file with `node`'s model: the main file only if it holds that model."""
         if not (main := self.path / "model.safetensors").exists():
             why = "it is a simulation" if self.scenario.clock == "simulated" else "it saved none"
             raise SplitbedError(f"{self.path} has no model: {why}")
@@ -115,13 +114,13 @@ class Run:
         )
 
     def _last_edge(self, device: str) -> str:
-        """The edge whose model a device would next have fetched. Empty if it never had one."""
+        """The edge whose model a device would fetch next, or "" if the device never had an edge."""
         own = (each for line in self._lines() for each in line["devices"] if each["id"] == device)
         edges = [each["edge"] for each in own if each["placed"]]
         return str(edges[-1]) if edges else ""
 
     def _is_stale(self, edge: str) -> bool:
-        """Whether it was lost, or had come back and not caught up, in the last round."""
+        """Whether the edge was lost in the last round, or had returned but not caught up."""
         return any(
             each["status"] == "lost" or (each.get("catching_up") and not each["received"])
             for line in deque(self._lines(), maxlen=1)
@@ -131,7 +130,6 @@ class Run:
 
     def model(self, node: str | None = None) -> nn.Module:
         """The module with those weights, in evaluation mode. This runs the folder's `code/`."""
-
         return load_model(self.scenario, self._model_file(node), self.summary["data"])
 
     def _lines(self) -> Iterator[Record]:
@@ -143,6 +141,6 @@ def _without(row: Record, *keys: str) -> Record:
 
 
 def _table(rows: Iterable[Record]) -> pd.DataFrame:
-    """A column with nothing in it is of numbers, so that arithmetic on it gives NaN."""
+    """Build a table. Empty columns are given type float, so that arithmetic on them gives NaN."""
     table = pd.json_normalize(list(rows))
     return table.astype(dict.fromkeys(table.columns[table.isna().all()], float))

@@ -26,7 +26,7 @@ from splitcore.wire.v1.worker_pb2 import Job
 
 
 class RunFolder:
-    """Nothing is created until the run has started, so a refused scenario leaves nothing behind."""
+    """Writes a run folder. Nothing is created before `open`, so a refused run leaves no files."""
 
     def __init__(self, out: Path | None, name: str, job: Job, *, resumes: bool = False) -> None:
         self.path = out or Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{name}")
@@ -35,7 +35,7 @@ class RunFolder:
         self.summary: Record = {}
         self.job, self.resumes, self._explicit_path = job, resumes, out is not None
         self.resumed_after = 0
-        """How many rounds stand from before."""
+        """The number of rounds kept from before the run was resumed."""
         self.checkpoint = CheckpointFile(self.path)
         self._records: BinaryIO
         self._kept_bytes, self._cleanup = 0, ExitStack()
@@ -63,7 +63,7 @@ class RunFolder:
         self._cleanup.close()
 
     def keep_rounds(self, count: int) -> None:
-        """Any records after these, a half-written one among them, go when the run resumes."""
+        """Check the first `count` records. `open` deletes all later ones, even a partial line."""
         with (self.path / "rounds.jsonl").open("rb") as lines:
             for number in range(1, count + 1):
                 line = lines.readline()
@@ -75,11 +75,12 @@ class RunFolder:
             self.resumed_after, self._kept_bytes = count, lines.tell()
 
     def earlier_rounds(self) -> Iterator[Record]:
-        """Once, when it has been opened."""
+        """Yield the kept records, and add them to the summary. Call once, after `open`."""
         with (self.path / "rounds.jsonl").open("rb") as lines:
             yield from map(self._accumulate, itertools.islice(lines, self.resumed_after))
 
     def open(self, started: Started) -> None:
+        """Create the folder, or rewind it to its checkpoint if the run is resuming."""
         self.scenario = json.loads(started.scenario_json)
         self._fidelity_meter = FidelityMeter(self.scenario)
         self.summary = {
@@ -108,7 +109,7 @@ class RunFolder:
                 self._replace("profile.json", started.profile_json + "\n")
 
     def add_notice(self, text: str) -> None:
-        """The summary keeps the notices that are marked as notes. The rest are progress."""
+        """Keep a notice that starts with "note: " for the summary. Others only report progress."""
         if text.startswith("note: "):
             self._notes.append(text.removeprefix("note: "))
 
@@ -128,7 +129,7 @@ class RunFolder:
         return self._accumulate(line)
 
     def add_checkpoint_piece(self, name: str, data: bytes) -> None:
-        """A nameless piece ends it. The records that it stands on reach the disk first."""
+        """Append a chunk to the checkpoint. An empty name syncs rounds.jsonl, then commits."""
         with self._writing():
             if name:
                 return self.checkpoint.add(name, data)
@@ -136,6 +137,7 @@ class RunFolder:
             return self.checkpoint.commit()
 
     def _accumulate(self, line: bytes) -> Record:
+        """Parse a record, and add it to the summary's totals."""
         record: Record = from_json(line)
         summary = self.summary
         summary.update(rounds=record["round"], time_s=record["time_s"])
@@ -151,7 +153,7 @@ class RunFolder:
         return record
 
     def _count_energy_and_memory(self, record: Record) -> None:
-        """The energy is of all rounds or of none. The memory is the most that any device needed."""
+        """Sum the energy (None if any round lacks it), and keep the peak memory of any device."""
         summary, energy_j = self.summary, record.get("energy_j")
         so_far = 0.0 if record["round"] == 1 else summary["energy_j"]
         summary["energy_j"] = None if so_far is None or energy_j is None else so_far + energy_j
@@ -162,6 +164,7 @@ class RunFolder:
                 summary["empty_batteries"][fault["node"]] = record["round"]
 
     def add_model_piece(self, owner: str, data: bytes) -> None:
+        """Append a chunk to `owner`'s model ("" is the main one). Empty data ends the file."""
         if not re.fullmatch(r"|(device|edge)-\d+", owner):
             raise SplitbedError(f"the controller sent a model for {owner!r}, which is no node")
         name = f"model.{owner}.safetensors" if owner else "model.safetensors"
@@ -195,7 +198,7 @@ class RunFolder:
         return f"{self.path} already exists, and a run is never overwritten; choose another --out"
 
     def _claim(self) -> None:
-        """Whoever creates rounds.jsonl has the folder, even if two runs start at once."""
+        """Claim the folder by creating rounds.jsonl exclusively, which is safe if two runs race."""
         wanted = self.path
         for attempt in itertools.count(2):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -209,7 +212,7 @@ class RunFolder:
                 self.path = wanted.with_name(f"{wanted.name}-{attempt}")
 
     def _open_locked(self, mode: Literal["xb", "r+b"]) -> None:
-        """The lock goes with the process, however that ends."""
+        """Open and lock rounds.jsonl. The OS releases the lock however the process ends."""
         self._records = self._cleanup.enter_context((self.path / "rounds.jsonl").open(mode, 0))
         try:
             fcntl.flock(self._records, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -218,7 +221,7 @@ class RunFolder:
             raise SplitbedError(f"{self.path} is still running") from None
 
     def _rewind(self) -> None:
-        """To the checkpoint. Whatever told of the run's earlier end goes."""
+        """Truncate the records to the checkpoint, and delete the files of the earlier end."""
         for pattern in "summary.json", "model*.safetensors", ".model*", "report.html", "trace.json":
             for file in self.path.glob(pattern):
                 file.unlink()
@@ -227,7 +230,7 @@ class RunFolder:
         self.is_open = True
 
     def _runnable_scenario(self) -> Record:
-        """The scenario, pointing at copies of the user's code as it was, and at the data."""
+        """Copy the user's code into code/, and return the scenario with paths valid from here."""
         copies: dict[str, str] = {}
         for path, name in relative_names(self.job.files).items():
             copies[path] = str(Path("code", name))

@@ -1,4 +1,4 @@
-"""Scenarios and changes to them as Python states them, turned into what a file would hold."""
+"""Converts scenarios and changes given as Python values into what a scenario file would hold."""
 
 import inspect
 import json
@@ -15,7 +15,7 @@ from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Scenario
-"""A preset, a file, or the keys themselves."""
+"""A preset's name, a file's path, a mapping of scenario keys, or a Scenario."""
 
 
 def scenario_from(source: Source, settings: Sequence[str]) -> Scenario:
@@ -29,12 +29,12 @@ def scenario_from(source: Source, settings: Sequence[str]) -> Scenario:
 
 
 def name_of(source: Source) -> str:
-    """For a folder."""
+    """A short name for the scenario, used to name its output folder."""
     return Path(source).stem if isinstance(source, str | os.PathLike) else "scenario"
 
 
 def as_settings(changes: Mapping[str, Any] | None) -> list[str]:
-    """As `--set` takes them."""
+    """Convert changes to the KEY.PATH=VALUE strings that `--set` takes."""
     if not isinstance(changes, Mapping | None):
         raise SplitbedError(f"write changes as in {{'train.lr': 0.05}}, not {changes!r:.60}")
     return [
@@ -43,7 +43,7 @@ def as_settings(changes: Mapping[str, Any] | None) -> list[str]:
 
 
 def to_builtins(value: Any) -> Any:
-    """A copy in dicts, lists, text and numbers."""
+    """Copy a value into dicts, lists, strings and numbers. Code becomes "FILE.py:NAME"."""
     match value:
         case BaseModel():
             return value.model_dump(mode="json", exclude_unset=True)

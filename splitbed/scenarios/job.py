@@ -1,4 +1,4 @@
-"""A scenario as it travels to a testbed: with the user's files, and a fingerprint of the data."""
+"""Packs a scenario for a testbed, with the user's files and a fingerprint of the data."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ def make_job(scenario: Scenario) -> Job:
 
 
 def user_files(scenario: Scenario) -> dict[str, bytes]:
-    """By absolute path."""
+    """Return the contents of the user's files that the scenario needs, by absolute path."""
     found: dict[str, bytes] = {}
     for key, file in scenario.user_files():
         try:

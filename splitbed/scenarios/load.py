@@ -32,7 +32,7 @@ _NAMED = (
     ("train", "loss"),
     ("train", "schedule"),
 )
-"""The sections that may be written as a name alone. That name may be of a file of the user's."""
+"""The sections that may be written as just a name. The name may refer to a user's file."""
 
 _INVISIBLE_CHARACTERS = {
     b"\n\t": "indent with spaces, not tabs",
@@ -42,7 +42,11 @@ _PRESETS = Path(str(files("splitbed.scenarios") / "presets"))
 
 
 def read_scenario(name: str, settings: Sequence[str] = ()) -> Scenario:
-    """Paths come out absolute: those in the file from its folder, those in `settings` from here."""
+    """Read a preset or file, and apply `settings` (KEY.PATH=VALUE).
+
+    Paths are made absolute: those in the file relative to its folder, and those in `settings`
+    relative to the working directory.
+    """
     path = _locate(name)
     raw = parse_yaml(_read(path), name)
     raw = {} if raw is None else raw
@@ -53,7 +57,7 @@ def read_scenario(name: str, settings: Sequence[str] = ()) -> Scenario:
 
 
 def validated(raw: dict[str, Any], settings: Sequence[str], name: str) -> Scenario:
-    """The scenario that this mapping states, once the settings have changed it."""
+    """Apply `settings` to `raw` in place, and validate it. `name` prefixes error messages."""
     for setting in settings:
         _apply(raw, setting)
     change_paths(raw, _anchored_at(Path.cwd()))
@@ -76,7 +80,7 @@ def change_paths(
     change_code: Callable[[str], str],
     change_data: Callable[[str], str] | None = None,
 ) -> None:
-    """Rewrite, in place, every path in a scenario that is still plain data."""
+    """Rewrite, in place, every path in an unvalidated scenario."""
     for *parents, key in _NAMED:
         if not isinstance(holder := raw.get(parents[0]) if parents else raw, dict):
             continue
@@ -139,7 +143,7 @@ def parse_yaml(text: bytes | str, source: str) -> Any:
 
 
 def _apply(raw: dict[str, Any], setting: str) -> None:
-    """`devices.count` reaches a lone group; among several, `devices.1.count` picks one."""
+    """Apply one setting. `devices.count` needs a single group; `devices.1.count` picks a group."""
     path, equals, text = setting.partition("=")
     if not (equals and path.strip()):
         raise SplitbedError(f"--set {setting}: write KEY.PATH=VALUE, as in train.lr=0.05")
@@ -151,7 +155,7 @@ def _apply(raw: dict[str, Any], setting: str) -> None:
 
 
 def _expand_name(raw: dict[str, Any], section: Sequence[str], setting: str) -> None:
-    """Turn a bare or unstated name into {name: ...}, so that a key can be set beside it."""
+    """Expand a bare or omitted name to {name: ...}, so that another key can be set beside it."""
     stated: Any = raw
     default: Any = Scenario()
     for key in section:
@@ -168,7 +172,7 @@ def _expand_name(raw: dict[str, Any], section: Sequence[str], setting: str) -> N
 
 
 def _with_value(node: Any, keys: Sequence[str], value: Any, setting: str) -> Any:
-    """A copy with one value replaced. YAML aliases share nodes, so none is changed in place."""
+    """Return a copy with one value replaced. YAML aliases share nodes, so never edit in place."""
     if not keys:
         return value
     key, *rest = keys

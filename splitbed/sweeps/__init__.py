@@ -1,1 +1,1 @@
-"""Many runs on paired seeds: making them side by side, keeping them, and comparing them."""
+"""Sweeps: running many scenarios on paired seeds in parallel, caching and comparing the runs."""

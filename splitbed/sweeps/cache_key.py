@@ -1,4 +1,4 @@
-"""What makes two runs the same, so that one may stand for the other and nothing stale is reused."""
+"""The cache key of a run. Runs with equal keys are interchangeable."""
 
 import functools
 import hashlib
@@ -15,7 +15,7 @@ lazy from splitcore.data import user_dataset
 
 
 def identity(scenario: Scenario, data: str = "") -> str:
-    """Changes with the scenario but for its name, with its files, and with splitbed's own code."""
+    """Hash the scenario (without its name), `data`, the user's files and splitbed's own code."""
     stated = scenario.model_dump_json(exclude={"name"}) + data
     digest = hashlib.sha256(_code_digest() + stated.encode())
     for _, content in sorted(user_files(scenario).items()):
@@ -24,7 +24,7 @@ def identity(scenario: Scenario, data: str = "") -> str:
 
 
 def data_digest(scenario: Scenario) -> str:
-    """Nobody knows what a user's function reads, so it is called, and known by what it returns."""
+    """Hash the dataset. A user's function could read anything, so call it and hash its result."""
     data = scenario.data
     if scenario.model_is_profile:
         return ""

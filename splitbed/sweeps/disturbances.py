@@ -5,26 +5,26 @@ from collections.abc import Iterable
 from splitbed.results.reader import Record
 
 _MAX_LAG = 0.05
-"""As a fraction of the emulated time."""
+"""The largest acceptable lag, as a fraction of the emulated time."""
 
 
 class LostNodes:
-    """Finds the nodes that were lost although no fault of the scenario took them away."""
+    """Tracks the nodes that were lost although no fault in the scenario removed them."""
 
     def __init__(self) -> None:
         self.unexpected: set[str] = set()
         self._away: set[str] = set()
 
     def add_round(self, record: Record) -> None:
-        began = False
+        fault_began = False
         for fault in record["faults"]:
             if fault["kind"] == "return":
                 self._away.discard(fault["node"])
             elif fault["kind"] not in ("join", "slow"):
                 self._away.add(fault["node"])
-                began = True
+                fault_began = True
         # A fault also costs this round's work to the scheduled devices that depend on its node.
-        devices = (each for each in record["devices"] if not (began and each["edge"]))
+        devices = (each for each in record["devices"] if not (fault_began and each["edge"]))
         self.add_nodes((*devices, *record["edges"]))
 
     def add_nodes(self, nodes: Iterable[Record]) -> None:
@@ -32,6 +32,7 @@ class LostNodes:
 
 
 def disturbance(summary: Record, losses: LostNodes) -> str | None:
+    """Describe how the host affected the run, or return None if it did not."""
     if losses.unexpected:
         return (
             f"it lost {', '.join(sorted(losses.unexpected))}, which the scenario does not ask for"

@@ -1,4 +1,4 @@
-"""A sweep's two figures: the table's means, and how the runs went. Both show 95% intervals."""
+"""A sweep's two figures, with 95% intervals: the table's means, and curves over time."""
 
 import math
 from collections.abc import Sequence
@@ -30,12 +30,12 @@ def draw(
     with settings(_STYLE):
         figures = {"means": _means(results, table, target), "curves": _curves(results, target)}
         for figure in figures.values():
-            figure.draw_without_rendering()  # makes the ticks, while the look holds
+            figure.draw_without_rendering()  # creates the ticks while _STYLE applies
     return figures
 
 
 def _means(results: Sequence[Setting], table: pd.DataFrame, target: float | None) -> Figure:
-    """The last key with numbers, or else the last of several, is the horizontal axis."""
+    """Plot the means. The x axis is the last varying numeric key, or else the last of several."""
     measures, keys = shown_measures(table, target), list(results[0].point.values)
     along = [k for k in keys if pd.api.types.is_numeric_dtype(table[k]) and table[k].nunique() > 1]
     if not (along := along or keys[1:]):
@@ -141,7 +141,7 @@ def _curves(results: Sequence[Setting], target: float | None) -> Figure:
 
 
 def _accuracy_by_time(runs: Sequence[CachedRun]) -> tuple[Floats, Floats]:
-    """At each test: its mean time, and each seed's accuracy."""
+    """Return the mean time of each evaluation, and accuracy in %, shape (seeds, evaluations)."""
     tests = [run.rounds[np.isfinite(run.rounds["accuracy"])] for run in runs]
     times_s = np.mean([each["time_s"] for each in tests], axis=0)
     return times_s, 100 * np.array([each["accuracy"] for each in tests])
@@ -153,7 +153,7 @@ def _time_by_round(runs: Sequence[CachedRun]) -> tuple[Floats, Floats]:
 
 
 def _legend(figure: Figure, lines: dict[str, Artist]) -> None:
-    """Below the axes, in room of its own."""
+    """Put the legend below the axes, and enlarge the figure to make room."""
     if not lines:
         return
     columns = max(int(figure.get_figwidth() / (0.6 + _LETTER_IN * max(map(len, lines)))), 1)

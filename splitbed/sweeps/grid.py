@@ -1,4 +1,4 @@
-"""From the keys that vary, and their values, to a scenario for each combination."""
+"""Expands the varied keys and their values into a scenario for each combination."""
 
 import itertools
 import json
@@ -18,12 +18,15 @@ _BARE = "true", "false", "none"
 _FOLDERS = r"(?<![^\s\[])/[^,:]*/"
 
 Axes = dict[str, list[Any]]
+"""The values to try, by key path."""
 Shown = str | float
 
 
 class Point(NamedTuple):
+    """One combination of the varied values, and its scenario."""
+
     values: dict[str, Shown]
-    """Of the keys that vary, as tables show them."""
+    """The value of each varied key, as tables show it."""
     scenario: Scenario
 
     @property
@@ -32,7 +35,7 @@ class Point(NamedTuple):
 
 
 def labelled(values: Mapping[str, Shown]) -> str:
-    """A planner's name speaks for itself, and a number needs its key."""
+    """Join values into a label. Names stand alone; other values are written as key=value."""
     return ", ".join(
         value
         if isinstance(value, str) and value[:1].isalpha() and value not in _BARE
@@ -42,7 +45,7 @@ def labelled(values: Mapping[str, Shown]) -> str:
 
 
 def read_axes(options: Sequence[str]) -> Axes:
-    """As `--vary` gives them. A key that is given twice has the values of both."""
+    """Parse `--vary` options. A key that is given twice has the values of both."""
     axes: Axes = {}
     for option in options:
         key, _, text = (part.strip() for part in option.partition("="))
@@ -63,7 +66,7 @@ def checked_axes(vary: Mapping[str, Iterable[Any]]) -> Axes:
 
 
 def with_planners(axes: Axes, own: Scenario, built_ins: Sequence[str]) -> Axes:
-    """The user's come first, since the first is what the rest are compared with."""
+    """Add the built-in planners after the user's, since the first value is the reference."""
     if option := next((key for key in axes if key.startswith("planner.")), None):
         raise SplitbedError(
             f"the baselines have no {option}; vary planner itself, as in "
@@ -89,7 +92,7 @@ def points(source: Source, settings: Sequence[str], axes: Axes, baselines: bool)
 
 
 def _named(values: list[Any]) -> dict[Shown, Any]:
-    """Each value once, by how it is shown. An absolute path loses its folders, if it can."""
+    """Map each distinct value's label to it. Paths lose their folders if labels stay unique."""
     whole = {_shown(value): value for value in values}
     brief = {
         re.sub(_FOLDERS, "", name) if isinstance(name, str) else name: value

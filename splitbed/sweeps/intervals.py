@@ -1,4 +1,4 @@
-"""How sure a mean over seeds is."""
+"""Confidence intervals for a mean over seeds."""
 
 from typing import NamedTuple
 
@@ -10,13 +10,15 @@ from splitcore.arrays import Floats
 
 
 class Interval(NamedTuple):
+    """A mean, and the bounds of its 95% confidence interval."""
+
     mean: Floats
     low: Floats
     high: Floats
 
 
 def interval(trials: ArrayLike) -> Interval:
-    """Student's 95% interval for the mean over the first axis. One trial has none."""
+    """Student's 95% interval for the mean over the first axis. With one trial, bounds are NaN."""
     values = np.asarray(trials, dtype=np.float64)
     mean, count = values.mean(axis=0), len(values)
     if count == 1:

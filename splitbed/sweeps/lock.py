@@ -1,4 +1,4 @@
-"""A folder that a command fills over several calls."""
+"""Locks an output folder that a command may fill over several invocations."""
 
 import fcntl
 import os
@@ -11,7 +11,7 @@ from splitcore.errors import SplitbedError
 
 @contextmanager
 def lock_folder(folder: Path, mark_name: str, purpose: str = "") -> Iterator[None]:
-    """It is new, or else was marked for the same purpose. Nobody else may claim it meanwhile."""
+    """Lock `folder`, which must be new, empty, or hold a file `mark_name` containing `purpose`."""
     mark = folder / mark_name
     ours = mark.is_file() and mark.read_text() == purpose
     if folder.exists() and not ours and (folder.is_file() or os.listdir(folder)):

@@ -1,7 +1,8 @@
-"""Processes that do task after task, and never outlive this one.
+"""A pool of worker processes that never outlive this process.
 
-multiprocessing's would run the user's script again, and find their `controller.py` before our
-package. These start afresh, in sessions of their own, where no Ctrl-C reaches them.
+multiprocessing's workers would run the user's script again, and would import the user's
+`controller.py` instead of our package. These workers start from a new interpreter, each in its own
+session, where Ctrl-C does not reach them.
 """
 
 import os
@@ -18,16 +19,19 @@ from splitcore.errors import SplitbedError
 from splitcore.runtime.process import ONE_THREAD, fork_for_user_code
 
 _WAKE_S = 0.2
-"""A signal that lands on another thread is handled only when the main one next wakes."""
+"""The polling interval. A signal sent to another thread is handled when the main thread wakes."""
 _parent: Connection
 
 
 class Pool(ExitStack):
+    """Runs picklable tasks in worker processes, which start on demand and are killed on exit."""
+
     def __init__(self) -> None:
         super().__init__()
         self._idle: list[Connection] = []
 
     def call[T](self, task: Callable[[], T]) -> T:
+        """Run one task in a worker, and return its result or raise its error."""
         ((_, outcome),) = self.outcomes({0: task}, 1)
         if isinstance(outcome, SplitbedError):
             raise outcome
@@ -40,13 +44,16 @@ class Pool(ExitStack):
         on_progress: Callable[[Any], None] = lambda _: None,
         still_wanted: Callable[[K], bool] = lambda _: True,
     ) -> Iterator[tuple[K, T | SplitbedError]]:
-        """Each task's result as it ends. They start in order, and `heard` gets what they `tell`."""
+        """Start tasks in order, `at_once` at a time, and yield (key, result or error) as each ends.
+
+        `on_progress` receives the values that tasks pass to `report_progress`.
+        """
         waiting, busy = deque(tasks), dict[Connection, K]()
         while waiting or busy:
             while waiting and len(busy) < at_once:
                 if still_wanted(key := waiting.popleft()):
                     busy[connection := self._idle.pop() if self._idle else self._start()] = key
-                    with suppress(OSError):  # the read that follows finds that it has gone
+                    with suppress(OSError):  # recv() below reports a dead worker
                         connection.send(tasks[key])
             ready = wait(list(busy), _WAKE_S if busy else 0)
             for connection in [connection for connection in busy if connection in ready]:
@@ -78,12 +85,13 @@ class Pool(ExitStack):
         return ours
 
 
-def report_progress(news: object) -> None:
-    """From a task to its pool."""
-    _parent.send((False, news))
+def report_progress(value: object) -> None:
+    """Send a value from a running task to its pool's `on_progress`."""
+    _parent.send((False, value))
 
 
 def serve(descriptor: int) -> NoReturn:
+    """A worker's main loop. It exits as soon as the parent's end of stdin closes."""
     global _parent
 
     def follow_parent() -> None:

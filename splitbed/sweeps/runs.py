@@ -1,8 +1,8 @@
-"""Many runs through real services, side by side. Each is kept as it ends, and never made twice.
+"""Runs many scenarios through real services in parallel, and caches each finished run.
 
-`results/IDENTITY.json` has a finished run's summary and the figures of its rounds. It is written
-last, so a run without one is unfinished, whatever is in `runs/`. A run that the host disturbed gets
-none either, so the next sweep makes it again.
+`results/IDENTITY.json` holds a finished run's summary and per-round values. It is written last, so
+a run without that file is unfinished, whatever is in `runs/`. A run that the host disturbed does
+not get the file either, so the next sweep repeats it.
 """
 
 import json
@@ -34,30 +34,34 @@ from splitcore.usercode import file_of
 
 _COLUMNS = "round", "time_s", "latency_s", "participants", "loss", "accuracy"
 _CORES_PER_TESTBED = 4
-"""About as many as a virtual run keeps busy. Each testbed has a torch of its own in memory."""
+"""Roughly the cores that a virtual-clock run uses. Each testbed also loads its own torch."""
 
 
 class RunSpec(NamedTuple):
+    """A run to make."""
+
     scenario: Scenario
     label: str
     """Runs with one label differ only in their seed. Once one fails, the rest are not started."""
     whole: bool = True
-    """Whether its folder is kept, besides its result."""
+    """Whether to keep the run folder as well as the cached result."""
 
 
 class CachedRun(NamedTuple):
+    """A finished run's summary and per-round values, and its folder if that was kept."""
+
     summary: dict[str, Any]
     rounds: NDArray[np.void]
-    """With a field for each of `_COLUMNS`. A figure that a round lacks is NaN."""
+    """A structured array, shape (rounds,), with a field per `_COLUMNS`. Missing values are NaN."""
     folder: Path | None
     disturbance: str | None = None
-    """How the host affected it, if it did."""
+    """How the host affected the run, if it did."""
 
 
 def run_all[K: Hashable](
     specs: Mapping[K, RunSpec], folder: Path, pool: Pool, jobs: int | None = None
 ) -> Iterator[tuple[K, CachedRun | SplitbedError]]:
-    """Those that were finished already, then each of the rest as it ends."""
+    """Yield (key, run or error): first the cached runs, then each other run as it ends."""
     folder = folder.absolute()
     data = _data_digests([each.scenario for each in specs.values()], pool)
     keys: dict[str, list[K]] = {}
@@ -81,7 +85,7 @@ def run_all[K: Hashable](
             for _ in range(rounds):
                 progress.advance()
 
-        # Runs of one fleet follow each other, so that its testbed stays warm.
+        # Make runs of the same shape consecutively, so that they reuse a running testbed.
         for shape in dict.fromkeys(_testbed_shape(runs[name].scenario) for name in missing):
             tasks = {
                 n: task for n, task in missing.items() if _testbed_shape(runs[n].scenario) == shape
@@ -98,12 +102,13 @@ def run_all[K: Hashable](
 
 
 def _testbed_shape(scenario: Scenario) -> tuple[str, int, int]:
+    """Return (clock, devices, edges). Runs with equal shapes can reuse a testbed."""
     live = scenario.clock != "simulated"
     return scenario.clock, scenario.device_count * live, scenario.edges.count * live
 
 
 def _at_once(clock: str, devices: int, jobs: int | None) -> int:
-    """The wall is a realtime run's measure, so it never shares the cores."""
+    """How many runs to make in parallel. Realtime runs measure wall time, so they run alone."""
     if clock == "realtime":
         return 1
     return jobs or math.ceil(host.cores() / min(max(devices, 1), _CORES_PER_TESTBED))
@@ -115,7 +120,7 @@ def _source(scenario: Scenario) -> str:
 
 
 def _data_digests(scenarios: list[Scenario], pool: Pool) -> dict[str, str]:
-    """The user's code runs in the pool, where it cannot disturb their own process."""
+    """Hash each data source. User code runs in the pool, so it cannot disturb this process."""
     return {
         source: pool.call(partial(data_digest, scenario))
         if file_of(scenario.data.name)
@@ -141,7 +146,7 @@ def _to_cached_run(result: Record, folder: Path) -> CachedRun:
 
 
 def _make(spec: RunSpec, folder: Path, name: str, data: str) -> CachedRun:
-    """In a process of the pool. A run that loses a node by accident is made once more."""
+    """Make and cache one run, in a pool worker. Retry once if it unexpectedly loses a node."""
     scenario, collector = spec.scenario, _RoundCollector(spec.scenario.clock != "simulated")
     words = re.findall(r"[a-z0-9][a-z0-9.]*", spec.label.lower())
     path = folder / "runs" / f"{'-'.join(words)[:80] or 'run'}-seed{scenario.seed}-{name[:8]}"
@@ -182,7 +187,7 @@ def _check_unchanged(now: str, before: str) -> None:
 
 
 class _RoundCollector(Callback):
-    """Keeps each round's figures, and tells the pool now and then how many more there are."""
+    """Collects each round's values, and reports progress to the pool every 0.25 s."""
 
     def __init__(self, is_live: bool) -> None:
         self._is_live = is_live
@@ -198,6 +203,6 @@ class _RoundCollector(Callback):
             self.flush()
 
     def flush(self) -> None:
-        """Rounds that a second attempt repeats are not counted twice."""
+        """Report the new rounds. Rounds that a retry repeats are not counted twice."""
         report_progress(more := max(len(self.rounds) - self._reported, 0))
         self._reported, self._quiet_until = self._reported + more, time.monotonic() + 0.25

@@ -19,12 +19,15 @@ _MEASURES = (
 
 
 class Setting(NamedTuple):
+    """A point of the grid, with its runs."""
+
     point: Point
     runs: Mapping[int, CachedRun]
-    """By seed. There are none if any failed, since a mean over the rest would flatter it."""
+    """The runs by seed. Empty if any failed, since a mean over the rest would be biased."""
 
 
 def run_table(settings: Sequence[Setting], target: float | None) -> pd.DataFrame:
+    """A row for each run."""
     return pd.DataFrame(
         {**point.values, "seed": seed, **_measures(run, target)}
         | {"folder": str(run.folder) if run.folder else None}
@@ -34,7 +37,10 @@ def run_table(settings: Sequence[Setting], target: float | None) -> pd.DataFrame
 
 
 def setting_table(settings: Sequence[Setting], target: float | None) -> pd.DataFrame:
-    """A measure that one seed lacks, such as the time to a target never reached, has no mean."""
+    """A row for each setting, with means, intervals and paired differences from its reference.
+
+    A measure that any seed lacks, such as the time to a target never reached, has no mean.
+    """
     measured = [_by_seed(runs, target) for _, runs in settings]
     rows = []
     for index, (point, runs) in enumerate(settings):
@@ -52,7 +58,7 @@ def setting_table(settings: Sequence[Setting], target: float | None) -> pd.DataF
 
 
 def reference(settings: Sequence[Setting], index: int) -> int:
-    """The setting that this one is compared with: the first that differs only in the first key."""
+    """The index of the setting to compare with: the first that differs only in the first key."""
     others = [list(point.values.values())[1:] for point, _ in settings]
     return others.index(others[index])
 

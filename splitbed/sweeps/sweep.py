@@ -28,6 +28,8 @@ type _Figure = Figure
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Sweep:
+    """A sweep's results. Printing it shows the table."""
+
     path: Path
     table: pd.DataFrame
     """A row for each setting: means over the seeds, and their 95% intervals."""
@@ -35,7 +37,7 @@ class Sweep:
     """A row for each run."""
     figures: Mapping[str, _Figure]
     failures: Mapping[str, str]
-    """The error of each setting that has no figures."""
+    """The error of each setting that failed, by the setting's label."""
     text: str
 
     def __repr__(self) -> str:
@@ -69,8 +71,7 @@ def run_sweep(
 
 
 def _planners() -> list[str]:
-    """In a process of the pool, where `controller` is ours."""
-
+    """List the built-in planners. Runs in the pool, where no user file shadows `controller`."""
     return list(PLANNERS)
 
 
@@ -88,7 +89,7 @@ def _check_target(target: float | None, points: Sequence[Point]) -> None:
 def _run(
     points: Sequence[Point], seeds: int, folder: Path, pool: Pool, jobs: int | None
 ) -> tuple[list[Setting], dict[str, str]]:
-    """Seed by seed, so that a setting that fails says so early."""
+    """Make the runs seed by seed, so that a failing setting is reported early."""
     specs = {}
     for turn in range(seeds):
         for index, point in enumerate(points):

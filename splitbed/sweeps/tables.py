@@ -1,4 +1,4 @@
-"""A sweep's table for people: on the terminal, in LaTeX, and in a spreadsheet."""
+"""Formats a sweep's table as text, LaTeX and CSV."""
 
 import io
 import math
@@ -26,6 +26,8 @@ _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
 
 
 class Measure(NamedTuple):
+    """A column to show. Values are multiplied by `scale`; `compared` adds a difference column."""
+
     column: str
     title: str
     scale: float = 1.0
@@ -33,7 +35,7 @@ class Measure(NamedTuple):
 
 
 def shown_measures(table: pd.DataFrame, target: float | None) -> list[Measure]:
-    """Devices stand beside the time, since a planner can shorten a round by leaving some out."""
+    """Participants are shown next to round time, since dropping devices can shorten a round."""
     measures = [
         Measure("latency_s", "round time (s)"),
         Measure("participants", "devices a round", compared=False),
@@ -50,7 +52,7 @@ def shown_measures(table: pd.DataFrame, target: float | None) -> list[Measure]:
 
 
 def format_rows(table: pd.DataFrame, keys: Sequence[str], target: float | None) -> list[list[str]]:
-    """The header, then each row."""
+    """Return the table's cells as text, with the header as the first row."""
     columns = [[key, *map(str, table[key])] for key in keys]
     for column, title, scale, compared in shown_measures(table, target):
         means = _cells(table, column, scale, "")
@@ -66,7 +68,7 @@ def format_rows(table: pd.DataFrame, keys: Sequence[str], target: float | None) 
 
 
 def _cells(table: pd.DataFrame, column: str, scale: float, sign: str) -> list[str]:
-    """With the decimals that give a usual interval two digits, or else a usual mean four."""
+    """Format "mean ± half-width". The median half-width gets 2 digits, or else the mean 4."""
     means = table[column] * scale
     halves = table[f"{column}_high"] * scale - means
     usual = halves[halves > 1e-9 * means.abs()].median()

@@ -55,7 +55,7 @@ def test_a_file_a_dict_and_an_object_state_the_same_scenario(tmp_path, monkeypat
         (3, "a preset, a path, a dict or a Scenario"),
     ],
 )
-def test_a_mistake_is_raised_in_words(run, scenario, complaint):
+def test_a_mistake_raises_a_readable_error(run, scenario, complaint):
     with pytest.raises(splitbed.SplitbedError, match=complaint):
         run(scenario)
 

@@ -121,7 +121,7 @@ def test_watching_needs_the_token(standing, monkeypatch):
         pass
 
 
-def test_a_journal_forgets_its_oldest_rounds_and_repeats_none():
+def test_the_event_log_drops_its_oldest_rounds_and_repeats_none():
     journal = EventLog(kept_bytes=3)
     journal.add(Event(started=Started(scenario_json="{}")))
     for line in b"1", b"2", b"3", b"4":

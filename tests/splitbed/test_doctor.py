@@ -46,11 +46,11 @@ def test_one_late_transfer_fails_the_links_and_sets_the_time_scale():
 
 
 @pytest.mark.parametrize(("crowded_s", "good"), [(1.04, True), (1.1, False), (0.9, False)])
-def test_compute_must_not_move_either_way_in_a_crowd(crowded_s, good):
+def test_compute_time_must_not_rise_or_fall_with_more_devices(crowded_s, good):
     assert checks.check_compute([line(8, compute_s=crowded_s), line(2)]).good == good
 
 
-def test_the_host_carries_the_largest_crowd_that_kept_time():
+def test_capacity_is_the_largest_device_count_that_kept_to_real_time():
     lags = {1: 0.2, 2: 0.01, 4: 0.04, 8: 0.1, 16: 0.38}
     finding = checks.check_capacity([line(size, lag_s) for size, lag_s in lags.items()])
     assert "carries 4 devices" in finding.measured

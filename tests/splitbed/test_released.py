@@ -35,7 +35,7 @@ def test_a_finished_run_opens_whole(released):
     assert_trained_as_plain_pytorch(Run(run.path))
 
 
-def test_a_killed_run_goes_on_to_the_weights_that_it_would_have_had(released):
+def test_a_killed_run_resumes_to_the_weights_that_it_would_have_had(released):
     resumed = splitbed.resume(released / "killed", quiet=True)
     whole = splitbed.load(released / "finished")
     assert resumed.devices["cuts"].tolist() == whole.devices["cuts"].tolist()
@@ -52,7 +52,7 @@ def test_a_later_or_unreadable_format_is_refused(released, opening, stated, mess
 
 
 @pytest.mark.parametrize("name", ["adaptive", "hypercube", "ucb", "own-planner"])
-def test_a_killed_simulation_goes_on_with_its_plug_ins_state(released, standing, monkeypatch, name):
+def test_a_killed_simulation_resumes_with_its_plug_ins_state(released, standing, monkeypatch, name):
     monkeypatch.setenv("SPLITBED_TOKEN", standing.token)
     folder = released / "simulated" / name
     assert resume(folder, standing.address, Callback()).resumed_after == 6

@@ -15,8 +15,8 @@ from harness import NETS, Run
 from splitbed.cli import app
 from splitbed.report import figures, write_pages
 from splitbed.report.history import Recorder
+from splitbed.report.perfetto import perfetto_trace
 from splitbed.report.reading import read_history
-from splitbed.report.trace import trace
 from splitbed.results.fidelity import FidelityMeter, fidelity
 
 
@@ -148,7 +148,7 @@ def test_overlapping_steps_get_lanes_and_arrows_keep_to_their_micro_batch(traine
     ]
     recorder = Recorder("", read_history(trained.path).scenario)
     recorder.add(record)
-    _, arrows = slices_and_arrows(json.loads(trace(recorder.history({})))["traceEvents"])
+    _, arrows = slices_and_arrows(json.loads(perfetto_trace(recorder.history({})))["traceEvents"])
     ends = [(a["s"]["ts"], a["f"]["ts"]) for a in arrows if a["s"]["name"] == "send"]
     assert ends == [(0, 3000), (1000, 5000)]
 

@@ -77,7 +77,7 @@ def test_a_sweep_agrees_with_single_runs_and_remakes_only_what_changed(simulate,
     assert len(results(found.path)) == len(before) + 3
 
 
-def test_data_is_known_by_its_contents_even_when_a_function_reads_it():
+def test_data_is_identified_by_its_contents_even_when_a_function_reads_it():
     Path("d.py").write_text(
         "import numpy\ndef make():\n"
         "    return [[(row, 0) for row in numpy.load('x.npz')['x_train']]] * 2"

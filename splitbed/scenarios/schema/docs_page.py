@@ -17,6 +17,7 @@ _MARK = f"<!-- The rest is generated from the scenario's fields by: {COMMAND} --
 
 
 def renewed(page: str) -> str:
+    """Return the page with everything after the mark regenerated."""
     return page.partition(_MARK)[0] + _MARK + "\n## Keys\n" + "".join(_tables(Scenario, "", set()))
 
 
@@ -25,9 +26,9 @@ def _tables(section: type[BaseModel], path: str, documented: set[type]) -> Itera
     yield "\n| Key | Default | Meaning |\n| --- | --- | --- |\n"
     yield from (_row(key, path) for key in keys)
     for key in keys:
-        for place, inner in enumerate(each for each in key.sections if each not in documented):
+        for index, inner in enumerate(each for each in key.sections if each not in documented):
             documented.add(inner)
-            yield "" if place else f"\n### `{path}{key.name}`\n"
+            yield "" if index else f"\n### `{path}{key.name}`\n"
             yield f"\n{' '.join(inner.__doc__.split())}\n" if inner.__doc__ else ""
             yield from _tables(inner, f"{path}{key.name}.", documented)
 

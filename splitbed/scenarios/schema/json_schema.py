@@ -11,7 +11,7 @@ from splitbed.scenarios.schema.keys import BUILT_INS, keys_of
 from splitcore.config.fields import Named, PluginSpec, Schema
 from splitcore.config.scenario import Scenario
 
-_OWN = {"type": "string", "pattern": r"\.py:\w+$"}
+_USER_PLUGIN = {"type": "string", "pattern": r"\.py:\w+$"}
 
 
 def schema_text() -> str:
@@ -22,12 +22,14 @@ def schema_text() -> str:
     for key, built_ins in BUILT_INS.items():
         del schema["properties"][key]["allOf"]
         schema["properties"][key] |= _plug_in(built_ins)
-    # The draft that most editors know.
+    # Draft 7 is the one that most editors support.
     whole = {"$schema": "http://json-schema.org/draft-07/schema#", **schema}
     return json.dumps(whole, indent=2) + "\n"
 
 
 class _AsWritten(GenerateJsonSchema):
+    """Generates a draft-07 schema that accepts the short forms that scenario files allow."""
+
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> Schema:
         """Defaults are added later, with their units."""
         return self.generate_inner(schema["schema"])
@@ -43,7 +45,7 @@ class _AsWritten(GenerateJsonSchema):
         section, found = schema["cls"], super().model_schema(schema)
         for key in keys_of(section):
             entry = found["properties"][key.name]
-            if "$ref" in entry:  # this draft ignores whatever stands beside one
+            if "$ref" in entry:  # draft 7 ignores keywords beside a $ref
                 entry["allOf"] = [{"$ref": entry.pop("$ref")}]
             entry["description"] = key.text_description
             if not key.required and key.written is not None:
@@ -60,7 +62,8 @@ class _AsWritten(GenerateJsonSchema):
 
 
 def _plug_in(built_ins: dict[str, type]) -> Schema:
-    name = {"anyOf": [{"enum": list(built_ins)}, _OWN]}
+    """The schema of a plug-in: a built-in's name or FILE.py:NAME, alone or with options."""
+    name = {"anyOf": [{"enum": list(built_ins)}, _USER_PLUGIN]}
     options = [
         {
             "if": {"properties": {"name": {"const": each}}},

@@ -12,10 +12,12 @@ from splitcore.config.fields import Named, PluginSpec, sections_in
 from splitcore.config.scenario import Scenario
 
 BUILT_INS = {"planner": PLANNERS, "estimator": ESTIMATORS}
-"""A key with any other built-ins lists them as its `examples`, since their dicts need torch."""
+"""Other keys list their built-ins as the field's `examples`, because their dicts import torch."""
 
 
 class ScenarioKey(NamedTuple):
+    """One key of a scenario section, as the docs, the schema and the starter file show it."""
+
     name: str
     description: str
     """In Markdown."""
@@ -23,17 +25,17 @@ class ScenarioKey(NamedTuple):
     default: Any
     built_ins: list[str]
     sections: list[type[BaseModel]]
-    """The mappings that it may hold."""
+    """The config classes that the key's value may be."""
 
     @property
     def text_description(self) -> str:
-        """Without the links, which lead nowhere outside the docs."""
+        """The description without Markdown, whose links work only inside the docs."""
         text = re.sub(r" See \[[^]]*\]\([^)]*\)\.", "", self.description)
         return re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", text).replace("`", "")
 
     @property
     def written(self) -> str | None:
-        """The default in YAML, unless that takes a whole section."""
+        """The default in YAML, or None if the default is a whole section."""
         if not self.is_section:
             return _flow(self.default)
         return self.default["name"] if issubclass(self.sections[0], Named) else None
@@ -66,6 +68,7 @@ def keys_of(section: type[BaseModel]) -> list[ScenarioKey]:
 
 
 def _flow(value: Any) -> str:
+    """Format a value in YAML's flow style."""
     if isinstance(value, list):
         return f"[{', '.join(map(_flow, value))}]"
     if isinstance(value, float):

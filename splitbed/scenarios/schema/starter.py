@@ -19,12 +19,12 @@ _HEADER = f"""\
 
 """
 _STATED = "rounds", "clock", "scheme", "model", "data.name", "devices.count", "edges.count"
-"""Few, since some defaults follow other keys: `lr` the optimizer, and `uplink` the radio."""
+"""The uncommented keys. Few, since defaults such as `lr` and `uplink` depend on other keys."""
 _COMMENT_COLUMN = 36
 
 
 def write_starter(path: Path) -> None:
-    """The scenario, and beside it the schema unless that is there already."""
+    """Write the scenario, and the JSON Schema beside it unless that file exists."""
     text, schema = _HEADER + "\n".join(_lines()) + "\n", schema_text()
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

@@ -120,7 +120,7 @@ def test_gradients_give_away_the_labels_of_a_run_that_sent_none(live):
     assert (done.exit_code, "does not fit the model" in done.stderr) == (1, True)
 
 
-def test_the_view_shows_what_the_privacy_section_hides_and_forbids(tmp_path):
+def test_the_audit_shows_what_the_privacy_section_hides_and_forbids(tmp_path):
     section = {"least_head": 2, "clip_activations": 1, "clip_gradients": 1, "noise": 10}
     bare = viewed(tmp_path, clock="simulated", privacy=section)
     assert (list(bare[CORRELATION]), list(bare[FROM_GRADIENTS])) == ([2, 3], [3, 4])
@@ -146,7 +146,7 @@ def test_token_ids_with_a_label_for_each_are_attacked_token_by_token(tmp_path):
 
 
 @pytest.mark.parametrize("model", ["Masked", "awkward"])
-def test_tuples_masks_and_in_place_blocks_are_viewed(tmp_path, model):
+def test_tuples_masks_and_in_place_blocks_can_be_audited(tmp_path, model):
     assert min(viewed(tmp_path, model=f"{NETS}:{model}")[FROM_GRADIENTS].values()) > 0.5
 
 
@@ -159,7 +159,7 @@ def test_tuples_masks_and_in_place_blocks_are_viewed(tmp_path, model):
         ([ROOT / "docs"], "no run's folder"),
     ],
 )
-def test_what_cannot_be_viewed_is_refused_in_a_line(tmp_path, arguments, words):
+def test_what_cannot_be_audited_is_refused_in_one_line(tmp_path, arguments, words):
     done = privacy(*arguments, "--out", tmp_path / "view")
     assert (done.exit_code, done.stderr.count("\n")) == (1, 1)
     assert words in done.stderr

@@ -1,7 +1,8 @@
 """A run's timeline in the Trace Event format, which Perfetto opens.
 
-Each node is a process. A transfer is a slice of its sender's, with an arrow to the step that it
-feeds. Times are whole emulated microseconds, since slices that overlap by a rounding are dropped.
+Each node is a process. A transfer is a slice in its sender's process, with an arrow to the step
+that consumes it. Times are whole emulated microseconds, because Perfetto drops slices that overlap
+by a rounding error.
 """
 
 import itertools
@@ -31,7 +32,8 @@ class _Tracks:
         self.events: list[Record] = []
         self._pids: dict[str, int] = {}
         self._lanes: defaultdict[tuple[str, str], list[_Slice]] = defaultdict(list)
-        """The last slice on each thread of a track. A track has more where slices overlap."""
+        """The last slice on each thread of a (node, track). Overlapping slices get extra threads.
+        """
         self._ids = itertools.count(1)
 
     def process(self, node: str) -> int:
@@ -57,7 +59,7 @@ class _Tracks:
         return new
 
     def arrow(self, source: _Slice, target: _Slice) -> None:
-        """An end binds to the slice that encloses it, so each is put in the middle of one."""
+        """Add a flow arrow. Each end binds to the slice that encloses it, so use the midpoints."""
         if source.start < source.end and target.start < target.end:
             flow = {"name": "transfer", "cat": "transfer", "id": next(self._ids), "bp": "e"}
             for phase, (pid, tid, start, end) in ("s", source), ("f", target):
@@ -66,14 +68,14 @@ class _Tracks:
                 )
 
     def arrival(self, transfer: _Slice, node: str, name: str) -> None:
-        """For a transfer that feeds no step: its arrow needs a slice to end in."""
+        """End the arrow of a transfer that no step consumes in a 1 µs slice on the receiver."""
         self.arrow(transfer, self.add(node, "arrivals", name, (transfer.end, transfer.end + 1), {}))
 
     def _describe(self, kind: str, pid: int, tid: int, **args: object) -> None:
         self.events.append({"ph": "M", "name": kind, "pid": pid, "tid": tid, "args": args})
 
 
-def trace(history: History) -> bytes:
+def perfetto_trace(history: History) -> bytes:
     tracks = _Tracks()
     tracks.process("run")
     shown = [(record, slowest_devices(record, MAX_DEVICES)) for record in history.whole]
@@ -129,7 +131,7 @@ def _add_device(tracks: _Tracks, device: Record, began_s: float) -> None:
 
 
 def _consumer_of(steps: Sequence[Record], transfer: int) -> int | None:
-    """The receiver's next step on the same micro-batch."""
+    """The index of the receiver's next step on the same micro-batch, if it uses the transfer."""
     sent = steps[transfer]
     receiver, batch = _RECEIVER[sent["resource"]], sent.get("micro_batch")
     for index in range(transfer + 1, len(steps)):
