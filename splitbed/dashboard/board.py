@@ -85,7 +85,11 @@ class Board:
                 "stamp": self._stamp,
                 "parts": {} if stamp == str(self._stamp) else self._parts,
                 "layout": [[name, chart.wide] for name, chart in self._charts.items()],
-                "charts": {n: each for n, each in drawn.items() if str(each.stamp) != in_view[n]},
+                "charts": {
+                    n: rendered
+                    for n, rendered in drawn.items()
+                    if str(rendered.stamp) != in_view[n]
+                },
             }
 
     def _refresh(self) -> None:

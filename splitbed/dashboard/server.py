@@ -69,7 +69,7 @@ def _app(board: Board, token: str) -> Starlette:
 
     def update(request: Request) -> Response:
         query = request.query_params
-        in_view = dict(each.partition(":")[::2] for each in query.getlist("chart"))
+        in_view = dict(entry.partition(":")[::2] for entry in query.getlist("chart"))
         return JSONResponse(board.update(query.get("stamp"), in_view))
 
     return Starlette(

@@ -119,7 +119,10 @@ def _distribution(runs: Runs, axes: Axes) -> Legend:
 
 def _time(runs: Runs, axes: Axes) -> Legend:
     parts = {
-        label: (palette.SPENT_COLOURS[part], [each.spent(part).sum() for each in runs.values()])
+        label: (
+            palette.SPENT_COLOURS[part],
+            [history.spent(part).sum() for history in runs.values()],
+        )
         for part, label in SPENT.items()
     }
     axes.set_xlabel("seconds")
@@ -127,17 +130,19 @@ def _time(runs: Runs, axes: Axes) -> Legend:
 
 
 def _bytes(runs: Runs, axes: Axes) -> Legend:
-    most = max(each.sent_bytes.total() / max(len(each.rounds), 1) for each in runs.values())
+    most = max(
+        history.sent_bytes.total() / max(len(history.rounds), 1) for history in runs.values()
+    )
     size, unit = formatting.scale(most, "B")
-    transfer_names = formatting.TRANSFER_LABELS | {
-        name: "" for each in runs.values() for name in each.sent_bytes
+    names = formatting.TRANSFER_LABELS | {
+        name: "" for history in runs.values() for name in history.sent_bytes
     }
     parts = {
         formatting.transfer_label(name): (
             colour,
-            [each.sent_bytes[name] / size for each in runs.values()],
+            [history.sent_bytes[name] / size for history in runs.values()],
         )
-        for name, colour in zip(transfer_names, itertools.cycle(palette.KINDS))
+        for name, colour in zip(names, itertools.cycle(palette.KINDS))
     }
     axes.set_xlabel(unit)
     return _stacked(runs, parts, axes)
@@ -163,9 +168,9 @@ def _stacked(runs: Runs, totals: Mapping[str, tuple[str, Sequence[float]]], axes
 def _differences(runs: Runs) -> dict[str, list[str]]:
     """Each key whose value is not the same in all the scenarios."""
     settings = [dict(_flat(history.scenario)) for history in runs.values()]
-    keys = dict.fromkeys(key for each in settings for key in each if key != "name")
-    values = {key: [each.get(key, formatting.NOTHING) for each in settings] for key in keys}
-    return {key: each for key, each in values.items() if len(set(each)) > 1}
+    keys = dict.fromkeys(key for entry in settings for key in entry if key != "name")
+    values = {key: [entry.get(key, formatting.NOTHING) for entry in settings] for key in keys}
+    return {key: entry for key, entry in values.items() if len(set(entry)) > 1}
 
 
 def _flat(value: Any, *path: str) -> Iterator[tuple[str, str]]:

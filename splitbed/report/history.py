@@ -69,41 +69,41 @@ class History:
 
     def column(self, key: str) -> Floats:
         """A record key's value in each round, or NaN where it is missing. Shape (rounds,)."""
-        return np.array([each.scalars.get(key) for each in self.rounds], float)
+        return np.array([digest.scalars.get(key) for digest in self.rounds], float)
 
     def has(self, key: str) -> bool:
-        return any(each.scalars.get(key) is not None for each in self.rounds)
+        return any(digest.scalars.get(key) is not None for digest in self.rounds)
 
     @property
     def has_energy(self) -> bool:
         return bool(self.rounds) and bool(np.isfinite(self.column("energy_j")).all())
 
     def spent(self, key: str) -> Floats:
-        return np.array([each.scalars["spent"][key] for each in self.rounds], float)
+        return np.array([digest.scalars["spent"][key] for digest in self.rounds], float)
 
     @cached_property
     def device_speeds(self) -> Floats:
         """True and estimated FLOP/s, NaN before a device joins. Shape (rounds, devices, 2)."""
-        return _padded([each.device_speeds for each in self.rounds])
+        return _padded([digest.device_speeds for digest in self.rounds])
 
     @cached_property
     def edge_speeds(self) -> Floats:
-        return _padded([each.edge_speeds for each in self.rounds])
+        return _padded([digest.edge_speeds for digest in self.rounds])
 
     @cached_property
     def sent_bytes(self) -> Counter[str]:
         total: Counter[str] = Counter()
-        for each in self.rounds:
-            total.update(each.sent_bytes)
+        for digest in self.rounds:
+            total.update(digest.sent_bytes)
         return total
 
     @cached_property
     def events(self) -> list[Event]:
-        return [event for each in self.rounds for event in each.events]
+        return [event for digest in self.rounds for event in digest.events]
 
     @cached_property
     def fidelity(self) -> Record:
-        return fidelity([each.errors for each in self.rounds])
+        return fidelity([digest.errors for digest in self.rounds])
 
     @cached_property
     def slowest(self) -> Record:
@@ -112,7 +112,7 @@ class History:
     @property
     def accuracy(self) -> float | None:
         """The final model's accuracy, or else the latest one measured."""
-        known = self.summary, *(each.scalars for each in reversed(self.rounds))
+        known = self.summary, *(digest.scalars for digest in reversed(self.rounds))
         return next((k["accuracy"] for k in known if k.get("accuracy") is not None), None)
 
     @cached_property
@@ -172,7 +172,9 @@ class Recorder:
 
     def _events(self, record: Record) -> Iterator[Event]:
         number, before = record["round"], self._lost
-        faults = [Event(number, each["kind"], each["node"]) for each in record.get("faults") or ()]
+        faults = [
+            Event(number, fault["kind"], fault["node"]) for fault in record.get("faults") or ()
+        ]
         yield from faults
         nodes = *record["devices"], *record["edges"]
         self._lost = {node["id"]: node["status"] == "lost" for node in nodes}

@@ -80,7 +80,7 @@ def parts(history: History, unless_ended: str) -> dict[str, Markup]:
             last=last,
             topology=last and topology(last),
             groups=history.group_names,
-            straggled=Counter(each.scalars["straggler"] for each in history.rounds),
+            straggled=Counter(digest.scalars["straggler"] for digest in history.rounds),
         ),
         "notes": render(
             "notes",
@@ -95,7 +95,7 @@ def parts(history: History, unless_ended: str) -> dict[str, Markup]:
 def tiles(history: History) -> dict[str, str]:
     """The headline figures at the top of the page, by label."""
     latencies = history.column("latency_s")
-    device_rounds = sum(len(each.states) for each in history.rounds)
+    device_rounds = sum(len(digest.states) for digest in history.rounds)
     took_part = history.column("participants").sum()
     return {
         "accuracy": formatting.percent(history.accuracy),

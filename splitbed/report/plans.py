@@ -27,9 +27,9 @@ def cuts(history: History, axes: Axes) -> Legend:
     for state, count in Counter(*row for row in states).items():
         if state.status == "ok":
             used[state.cuts] += count
-    usual = sorted(each for each, _ in used.most_common(len(palette.KINDS)))
+    usual = sorted(pair for pair, _ in used.most_common(len(palette.KINDS)))
     styles = {
-        each: (formatting.cuts(each), palette.KINDS[index]) for index, each in enumerate(usual)
+        pair: (formatting.cuts(pair), palette.KINDS[index]) for index, pair in enumerate(usual)
     }
     left_out = _paint(history, axes, lambda state: styles.get(state.cuts, _OTHER)[1])
     shown = [*styles.values(), *([_OTHER] if len(used) > len(styles) else [])]
@@ -43,7 +43,7 @@ def association(history: History, axes: Axes) -> Legend:
 
 def edge_loads(history: History, axes: Axes) -> Legend:
     """Draw each edge's device count, for runs with too many devices to give each a row."""
-    styles, rounds = _edge_styles(history), [Counter(each.states) for each in history.rounds]
+    styles, rounds = _edge_styles(history), [Counter(digest.states) for digest in history.rounds]
     styles += _LEFT_OUT.items()
     colours = [colour for _, colour in styles]
     layer_of = {
@@ -75,7 +75,7 @@ def _edge_styles(history: History) -> list[tuple[str, str]]:
 def _sample(history: History) -> list[list[DeviceState]]:
     rounds = history.rounds[:: math.ceil(len(history.rounds) / _CELLS)]
     every = math.ceil(len(history.rounds[-1].states) / _CELLS)
-    return [list(each.states[::every]) for each in rounds]
+    return [list(digest.states[::every]) for digest in rounds]
 
 
 def _paint(history: History, axes: Axes, colour_of: Callable[[DeviceState], str]) -> Legend:

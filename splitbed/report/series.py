@@ -62,9 +62,9 @@ def label_percent(axes: Axes, label: str) -> None:
 def mark_events(axes: Axes, history: History, x: str = "round") -> Legend:
     """Mark each round in which a fault occurred, or a node left or joined."""
     positions: defaultdict[tuple[str, str, str], set[float]] = defaultdict(set)
-    for each in history.rounds:
-        for event in each.events:
-            positions[_MARKS.get(event.kind, _FAULT)].add(each.scalars[x])
+    for digest in history.rounds:
+        for event in digest.events:
+            positions[_MARKS.get(event.kind, _FAULT)].add(digest.scalars[x])
     legend, across = [], axes.get_xaxis_transform()
     for (label, marker, colour), found in positions.items():
         at, height = sorted(found), 0.95 if label == _FAULT[0] else 1
@@ -107,11 +107,11 @@ def loss(history: History, x: str, axes: Axes) -> Legend:
 
 def stack(history: History, layers: Sequence[tuple[str, str, Floats]], axes: Axes) -> Legend:
     """Draw a stacked area chart of (label, colour, value per round) layers. Skips empty layers."""
-    numbers, each = history.column("round"), stride(history)
-    borders = np.append(numbers[::each], numbers[-1] + 1) - 0.5
+    numbers, every = history.column("round"), stride(history)
+    borders = np.append(numbers[::every], numbers[-1] + 1) - 0.5
     legend, below = [], np.zeros(len(borders))
     for label, colour, values in layers:
-        if (heights := means(values, each)).max() > 1e-9:
+        if (heights := means(values, every)).max() > 1e-9:
             above = below + np.append(heights, heights[-1])
             axes.fill_between(borders, below, above, step="post", color=colour, linewidth=0)
             legend.append(swatch(label, colour))
@@ -138,11 +138,13 @@ def estimates(history: History, axes: Axes) -> Legend:
     ranked = np.argsort(true.sum(0) / np.maximum((true > 0).sum(0), 1))
     shown = dict.fromkeys(ranked[[0, len(ranked) // 2, -1]].tolist())
     size, unit = formatting.scale(true.max(), "FLOP/s")
-    legend, each = [], stride(history)
+    legend, every = [], stride(history)
     for device, colour in zip(shown, (palette.ORANGE, palette.GREEN, palette.BLUE), strict=False):
-        actual, estimated = speeds[::each, device].T / size
-        axes.plot(numbers[::each], actual, "o", color=colour, markersize=2.6, alpha=0.45, mew=0)
-        (line,) = axes.plot(numbers[::each], estimated, color=colour, lw=1.1, drawstyle="steps-mid")
+        actual, estimated = speeds[::every, device].T / size
+        axes.plot(numbers[::every], actual, "o", color=colour, markersize=2.6, alpha=0.45, mew=0)
+        (line,) = axes.plot(
+            numbers[::every], estimated, color=colour, lw=1.1, drawstyle="steps-mid"
+        )
         legend.append((f"device-{device}", line))
     label_x(axes, "round")
     axes.set(ylabel=f"speed ({unit})", ylim=(0, None))
@@ -198,7 +200,7 @@ def bytes_per_transfer(history: History, axes: Axes) -> None:
     by_direction = {"up": palette.AMBER, "down": palette.SKY}
     colours = [by_direction.get(label.split()[-1], palette.PINK) for label in labels]
     bars = axes.barh(labels, sent / size, 0.65, color=colours)
-    axes.bar_label(bars, [formatting.quantity(each, "B") for each in sent], padding=3)
+    axes.bar_label(bars, [formatting.quantity(amount, "B") for amount in sent], padding=3)
     axes.set(xlabel=f"mean over rounds, all devices ({unit})", xlim=(0, 1.18 * sent.max() / size))
     axes.invert_yaxis()
     axes.grid(False, axis="y")
@@ -208,13 +210,13 @@ def fidelity(history: History, axes: Axes) -> Legend:
     def median(values: Sequence[float]) -> float:
         return sorted(values)[len(values) // 2] if values else math.nan
 
-    rounds = [each.errors for each in history.rounds]
-    hosts = np.array([each.host_flops_per_s for each in rounds], float)
+    rounds = [entry.errors for entry in history.rounds]
+    hosts = np.array([entry.host_flops_per_s for entry in rounds], float)
     latencies = history.column("latency_s")
     found = [
-        ("device compute", np.array([median(each.compute) for each in rounds]), palette.BLUE),
+        ("device compute", np.array([median(entry.compute) for entry in rounds]), palette.BLUE),
         ("host speed", hosts / hosts[0] - 1, palette.GREY),
-        ("link rates", np.array([median(each.links) for each in rounds]), palette.AMBER),
+        ("link rates", np.array([median(entry.links) for entry in rounds]), palette.AMBER),
         ("lag", history.column("lag_s") / np.where(latencies, latencies, np.nan), palette.ORANGE),
     ]
     axes.axhline(0, color=palette.BLACK, linewidth=0.6)

@@ -35,7 +35,9 @@ def all_of(verdicts: Iterable[Verdict]) -> Verdict:
 
 def listed(values: Mapping[str, ArrayLike], form: str) -> str:
     """Format each value's mean with the format spec `form`, as "name mean, name mean"."""
-    return ", ".join(f"{name} {np.mean(np.asarray(each)):{form}}" for name, each in values.items())
+    return ", ".join(
+        f"{name} {np.mean(np.asarray(trials)):{form}}" for name, trials in values.items()
+    )
 
 
 class Curve(NamedTuple):

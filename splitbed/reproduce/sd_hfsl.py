@@ -84,9 +84,9 @@ def _table_4(findings: Findings, base: Scenario, profile: Profile, count: int) -
         seconds.append(situation.seconds().min(axis=1))
     by_device, last = np.concatenate(seconds), len(profile.blocks) - 1
     table = np.full((last - 1, last), np.nan)
-    for cuts, each in zip(situation.cuts, by_device.T, strict=True):
+    for cuts, latencies in zip(situation.cuts, by_device.T, strict=True):
         if cuts:
-            table[cuts[0] - 1, cuts[1] - 1] = np.median(each)
+            table[cuts[0] - 1, cuts[1] - 1] = np.median(latencies)
     panel = {"median device's latency (s)": table}
     findings.figures.append(
         Pictures("table-4", "Table 4: latency by cuts", panel, ("first cut", "second cut"))
@@ -120,9 +120,15 @@ def _figure_2(findings: Findings, main: Mapping[str, Trials], base: Scenario) ->
     for (key, words), total, gap in zip(_MEASURES.items(), "abc", "def", strict=True):
         values: dict[str, Floats] = {name: getattr(trials, key) for name, trials in main.items()}
         worse = 1 if key == "latency_s" else -1
-        gaps = {n: worse * (each - values["oracle"]) for n, each in values.items() if n != "oracle"}
+        gaps = {
+            n: worse * (by_trial - values["oracle"])
+            for n, by_trial in values.items()
+            if n != "oracle"
+        }
         for panel, label, series in (total, words, values), (gap, f"gap in {words}", gaps):
-            curves = {name: Curve(rounds, each.cumsum(axis=1)) for name, each in series.items()}
+            curves = {
+                name: Curve(rounds, by_trial.cumsum(axis=1)) for name, by_trial in series.items()
+            }
             title = f"Figure 2{panel}: {words if panel == total else 'distance from the oracle'}"
             findings.chart(f"figure-2{panel}", title, "round", f"cumulative {label}", curves)
 
@@ -134,7 +140,7 @@ def _figure_2(findings: Findings, main: Mapping[str, Trials], base: Scenario) ->
             f"a round: {listed(values, '.2f')}",
             all_of(above_zero((gaps[name] - gaps["proposed"]).mean(axis=1)) for name in rivals),
         )
-        settled = {name: each[:, late].mean(axis=1) for name, each in gaps.items()}
+        settled = {name: by_trial[:, late].mean(axis=1) for name, by_trial in gaps.items()}
         if key == "participants":
             claim = "After exploration, almost as many take part as under the oracle."
             verdict = above_zero(
@@ -148,7 +154,7 @@ def _figure_2(findings: Findings, main: Mapping[str, Trials], base: Scenario) ->
     totals = {
         _MEASURES[k]: getattr(main["proposed"], k).sum(axis=1) for k in ("latency_s", "throughput")
     }
-    spreads = {name: each.std() / each.mean() for name, each in totals.items()}
+    spreads = {name: by_trial.std() / by_trial.mean() for name, by_trial in totals.items()}
     findings.claim(
         "Section 5.1",
         "Trials differ by a relative standard deviation of about 2.5% at most.",
@@ -164,8 +170,8 @@ def _figure_3a(findings: Findings, trials: Mapping[tuple[str, tuple[int, int]], 
         for name in ("proposed", "greedy")
     )
     curves = {
-        name: Curve([d / e for d, e in sizes], np.stack(list(each.values()), axis=1))
-        for name, each in (("proposed", proposed), ("greedy", greedy))
+        name: Curve([d / e for d, e in sizes], np.stack(list(by_trial.values()), axis=1))
+        for name, by_trial in (("proposed", proposed), ("greedy", greedy))
     }
     x_label = f"devices to an edge ({', '.join(f'{d}/{e}' for d, e in sizes)})"
     findings.chart(
@@ -200,7 +206,7 @@ def _figure_3b(findings: Findings, main: Mapping[str, Trials], base: Scenario) -
         )
         for name in ("proposed", "UCB")
     }
-    curves = {name: Curve(counts, each) for name, each in means.items()}
+    curves = {name: Curve(counts, by_trial) for name, by_trial in means.items()}
     findings.chart(
         "figure-3b", "Figure 3b: latency by contexts", "contexts", "mean latency (s)", curves
     )

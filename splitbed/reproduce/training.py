@@ -59,7 +59,7 @@ def data_at(root: Path | None, name: str) -> list[str]:
 def train[K: tuple[Hashable, ...]](
     scenarios: Mapping[K, Scenario], folder: Path
 ) -> dict[K, TrainingCurve]:
-    specs = {key: RunSpec(each, " ".join(map(str, key))) for key, each in scenarios.items()}
+    specs = {key: RunSpec(scenario, " ".join(map(str, key))) for key, scenario in scenarios.items()}
     trained = {}
     with Pool() as pool:
         for key, outcome in run_all(specs, folder / "training", pool):

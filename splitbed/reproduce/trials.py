@@ -50,7 +50,7 @@ def run_trials[K: Hashable](
         for seed, path in enumerate(paths[key])
         if not path.exists()
     }
-    total = len({*each for each in paths.values()})
+    total = len({*files for files in paths.values()})
     tasks = {path: partial(_trial, scenario, profile, path) for path, scenario in missing.items()}
     with Pool() as pool, ProgressBar("simulating trials", total, total - len(missing)) as progress:
         for _, outcome in pool.outcomes(tasks, host.cores()):

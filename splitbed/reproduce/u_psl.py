@@ -43,14 +43,14 @@ def reproduce(preset: str, settings: Sequence[str], count: int, folder: Path) ->
 
     findings = Findings([f"{preset}: {count} trials, on the simulated clock."])
     for index, (clients, ghz) in enumerate(_SWEEPS):
-        by_server = latencies([(clients, each) for each in _GHZ])
-        by_clients = latencies([(each, ghz) for each in _CLIENTS])
+        by_server = latencies([(clients, value) for value in _GHZ])
+        by_clients = latencies([(value, ghz) for value in _CLIENTS])
         for number, fixed, x_label, x, series in (
             (5, f"{clients} clients", "server's clock (GHz)", _GHZ, by_server),
             (6, f"{ghz} GHz", "clients", _CLIENTS, by_clients),
         ):
             name = f"figure-{number}" + (f"-{fixed.lower().replace(' ', '-')}" if index else "")
-            curves = {label: Curve(x, each) for label, each in series.items()}
+            curves = {label: Curve(x, value) for label, value in series.items()}
             findings.chart(
                 name, f"Figure {number}: {fixed}", x_label, "latency a round (s)", curves
             )

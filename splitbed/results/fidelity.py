@@ -87,11 +87,11 @@ def _compute(devices: Sequence[Record]) -> list[float]:
 
 def fidelity(rounds: Sequence[Errors]) -> Record:
     """Aggregate the rounds' errors into the `fidelity` section of summary.json."""
-    lags = [each.lag_s for each in rounds if each.lag_s is not None]
-    time_s = sum(each.latency_s for each in rounds)
-    links = [error for each in rounds for error in each.links]
-    compute = [error for each in rounds for error in each.compute]
-    hosts = [each.host_flops_per_s for each in rounds if each.host_flops_per_s]
+    lags = [errors.lag_s for errors in rounds if errors.lag_s is not None]
+    time_s = sum(errors.latency_s for errors in rounds)
+    links = [error for errors in rounds for error in errors.links]
+    compute = [error for errors in rounds for error in errors.compute]
+    hosts = [errors.host_flops_per_s for errors in rounds if errors.host_flops_per_s]
     return {
         "lag": sum(lags) / time_s if lags and time_s else None,
         "link_error_median": _percentile(links, 50),
@@ -134,12 +134,13 @@ def in_words(found: Record) -> dict[str, str]:
 def hardware_in_words(summary: Record) -> dict[str, str]:
     """Describe the prediction error of each hardware model in the run. Returns text by name."""
     lines = {}
-    for each in summary.get("hardware", ()):
-        lines[each["name"]] = (
+    for hardware in summary.get("hardware", ()):
+        lines[hardware["name"]] = (
             f"times are predicted, not measured; on other models the error was "
-            f"{each['median_error']:.0%} at the median and {each['worst_error']:.0%} at worst"
+            f"{hardware['median_error']:.0%} at the median "
+            f"and {hardware['worst_error']:.0%} at worst"
         )
-        if each["outside_range"]:
-            outside = "; ".join(each["outside_range"])
-            lines[each["name"]] += f". This run is far outside the range checked: {outside}"
+        if hardware["outside_range"]:
+            outside = "; ".join(hardware["outside_range"])
+            lines[hardware["name"]] += f". This run is far outside the range checked: {outside}"
     return lines

@@ -115,17 +115,17 @@ class Run:
 
     def _last_edge(self, device: str) -> str:
         """The edge whose model a device would fetch next, or "" if the device never had an edge."""
-        own = (each for line in self._lines() for each in line["devices"] if each["id"] == device)
-        edges = [each["edge"] for each in own if each["placed"]]
+        own = (row for line in self._lines() for row in line["devices"] if row["id"] == device)
+        edges = [row["edge"] for row in own if row["placed"]]
         return str(edges[-1]) if edges else ""
 
     def _is_stale(self, edge: str) -> bool:
         """Whether the edge was lost in the last round, or had returned but not caught up."""
         return any(
-            each["status"] == "lost" or (each.get("catching_up") and not each["received"])
+            row["status"] == "lost" or (row.get("catching_up") and not row["received"])
             for line in deque(self._lines(), maxlen=1)
-            for each in line["edges"]
-            if each["id"] == edge
+            for row in line["edges"]
+            if row["id"] == edge
         )
 
     def model(self, node: str | None = None) -> nn.Module:

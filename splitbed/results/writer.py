@@ -157,7 +157,10 @@ class RunFolder:
         summary, energy_j = self.summary, record.get("energy_j")
         so_far = 0.0 if record["round"] == 1 else summary["energy_j"]
         summary["energy_j"] = None if so_far is None or energy_j is None else so_far + energy_j
-        peaks = summary["memory_bytes"], *(each.get("memory_bytes") for each in record["devices"])
+        peaks = (
+            summary["memory_bytes"],
+            *(device.get("memory_bytes") for device in record["devices"]),
+        )
         summary["memory_bytes"] = max(filter(None, peaks), default=None)
         for fault in record.get("faults", ()):
             if fault["kind"] == "battery":
@@ -240,7 +243,7 @@ class RunFolder:
         def to_data(path: str) -> str:
             # Relative within a project, which a container and its host see at different paths.
             folder = self.path.resolve()
-            together = all(each.is_relative_to(Path.cwd()) for each in (folder, Path(path)))
+            together = all(location.is_relative_to(Path.cwd()) for location in (folder, Path(path)))
             return os.path.relpath(path, folder) if together else path
 
         scenario: Record = json.loads(json.dumps(self.scenario))

@@ -54,7 +54,7 @@ def to_builtins(value: Any) -> Any:
         case os.PathLike():
             return os.fspath(value)
         case Mapping():
-            return {key: to_builtins(each) for key, each in value.items()}
+            return {key: to_builtins(item) for key, item in value.items()}
         case _ if inspect.isclass(value) or inspect.isfunction(value):
             return _reference(value)
         case Iterable() if not callable(value):

@@ -24,11 +24,11 @@ class LostNodes:
                 self._away.add(fault["node"])
                 fault_began = True
         # A fault also costs this round's work to the scheduled devices that depend on its node.
-        devices = (each for each in record["devices"] if not (fault_began and each["edge"]))
+        devices = (node for node in record["devices"] if not (fault_began and node["edge"]))
         self.add_nodes((*devices, *record["edges"]))
 
     def add_nodes(self, nodes: Iterable[Record]) -> None:
-        self.unexpected |= {each["id"] for each in nodes if each["status"] == "lost"} - self._away
+        self.unexpected |= {node["id"] for node in nodes if node["status"] == "lost"} - self._away
 
 
 def disturbance(summary: Record, losses: LostNodes) -> str | None:

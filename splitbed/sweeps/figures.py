@@ -123,7 +123,9 @@ def _curves(results: Sequence[Setting], target: float | None) -> Figure:
         if runs and all(np.isfinite(run.rounds["accuracy"]).any() for run in runs.values())
     ]
     lines: dict[str, Artist] = {}
-    for index, (point, runs) in enumerate(tested or [each for each in results if each.runs]):
+    for index, (point, runs) in enumerate(
+        tested or [setting for setting in results if setting.runs]
+    ):
         x, by_seed = (_accuracy_by_time if tested else _time_by_round)(list(runs.values()))
         mean, low, high = interval(by_seed)
         look = line_style(index, len(x))
@@ -143,8 +145,8 @@ def _curves(results: Sequence[Setting], target: float | None) -> Figure:
 def _accuracy_by_time(runs: Sequence[CachedRun]) -> tuple[Floats, Floats]:
     """Return the mean time of each evaluation, and accuracy in %, shape (seeds, evaluations)."""
     tests = [run.rounds[np.isfinite(run.rounds["accuracy"])] for run in runs]
-    times_s = np.mean([each["time_s"] for each in tests], axis=0)
-    return times_s, 100 * np.array([each["accuracy"] for each in tests])
+    times_s = np.mean([rows["time_s"] for rows in tests], axis=0)
+    return times_s, 100 * np.array([rows["accuracy"] for rows in tests])
 
 
 def _time_by_round(runs: Sequence[CachedRun]) -> tuple[Floats, Floats]:

@@ -63,17 +63,17 @@ def run_all[K: Hashable](
 ) -> Iterator[tuple[K, CachedRun | SplitbedError]]:
     """Yield (key, run or error): first the cached runs, then each other run as it ends."""
     folder = folder.absolute()
-    data = _data_digests([each.scenario for each in specs.values()], pool)
+    data = _data_digests([spec.scenario for spec in specs.values()], pool)
     keys: dict[str, list[K]] = {}
-    for key, each in specs.items():
-        keys.setdefault(identity(each.scenario, data[_source(each.scenario)]), []).append(key)
+    for key, spec in specs.items():
+        keys.setdefault(identity(spec.scenario, data[_source(spec.scenario)]), []).append(key)
     runs = {name: specs[same[0]] for name, same in keys.items()}
     missing = {}
-    for name, each in runs.items():
-        if (cached := _read_cached(folder, name)) and (cached.folder or not each.whole):
+    for name, spec in runs.items():
+        if (cached := _read_cached(folder, name)) and (cached.folder or not spec.whole):
             yield from ((key, cached) for key in keys[name])
         else:
-            missing[name] = partial(_make, each, folder, name, data[_source(each.scenario)])
+            missing[name] = partial(_make, spec, folder, name, data[_source(spec.scenario)])
     print(f"runs: {len(runs) - len(missing):,} of {len(runs):,} are done already", flush=True)
     if not missing:
         return
@@ -125,7 +125,7 @@ def _data_digests(scenarios: list[Scenario], pool: Pool) -> dict[str, str]:
         source: pool.call(partial(data_digest, scenario))
         if file_of(scenario.data.name)
         else data_digest(scenario)
-        for source, scenario in {_source(each): each for each in scenarios}.items()
+        for source, scenario in {_source(config): config for config in scenarios}.items()
     }
 
 

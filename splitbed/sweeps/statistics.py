@@ -69,9 +69,9 @@ def _columns(name: str, values: Floats) -> dict[str, float]:
 
 
 def _by_seed(runs: Mapping[int, CachedRun], target: float | None) -> dict[str, Floats]:
-    each = [_measures(run, target) for run in runs.values()]
+    measures = [_measures(run, target) for run in runs.values()]
     names = _MEASURES[:-1] if target is None else _MEASURES
-    return {name: np.array([run[name] for run in each]) for name in names}
+    return {name: np.array([run[name] for run in measures]) for name in names}
 
 
 def _measures(run: CachedRun, target: float | None) -> dict[str, float]:

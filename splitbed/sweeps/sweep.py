@@ -80,9 +80,9 @@ def _check_target(target: float | None, points: Sequence[Point]) -> None:
         return
     if not 0 < target <= 1:
         raise SplitbedError(f"target: write an accuracy from 0 to 1, such as 0.9, not {target:g}")
-    if any(each.scenario.clock == "simulated" for each in points):
+    if any(point.scenario.clock == "simulated" for point in points):
         raise SplitbedError("target: a simulation has no accuracy; set clock: virtual")
-    if not all(each.scenario.train.eval_every for each in points):
+    if not all(point.scenario.train.eval_every for point in points):
         raise SplitbedError("target: accuracy is never tested; set train.eval_every")
 
 
@@ -110,8 +110,8 @@ def _run(
     if all(point.label in failures for point in points):
         raise SplitbedError("every setting has a run that failed, so there is nothing to compare")
     return [
-        Setting(point, dict(sorted(each.items())) if len(each) == seeds else {})
-        for point, each in zip(points, runs, strict=True)
+        Setting(point, dict(sorted(by_seed.items())) if len(by_seed) == seeds else {})
+        for point, by_seed in zip(points, runs, strict=True)
     ], failures
 
 

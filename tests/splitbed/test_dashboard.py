@@ -122,13 +122,13 @@ def test_watching_needs_the_token(standing, monkeypatch):
 
 
 def test_the_event_log_drops_its_oldest_rounds_and_repeats_none():
-    journal = EventLog(kept_bytes=3)
-    journal.add(Event(started=Started(scenario_json="{}")))
+    log = EventLog(kept_bytes=3)
+    log.add(Event(started=Started(scenario_json="{}")))
     for line in b"1", b"2", b"3", b"4":
-        journal.add(Event(round_json=line))
-    first = journal.since(Seen())
-    journal.add(Event(round_json=b"5"))
-    second = journal.since(first.seen)
+        log.add(Event(round_json=line))
+    first = log.since(Seen())
+    log.add(Event(round_json=b"5"))
+    second = log.since(first.seen)
     assert (first.rounds_json, first.HasField("started")) == ([b"2", b"3", b"4"], True)
     assert (second.rounds_json, second.HasField("started")) == ([b"5"], False)
 

@@ -26,7 +26,9 @@ def _tables(section: type[BaseModel], path: str, documented: set[type]) -> Itera
     yield "\n| Key | Default | Meaning |\n| --- | --- | --- |\n"
     yield from (_row(key, path) for key in keys)
     for key in keys:
-        for index, inner in enumerate(each for each in key.sections if each not in documented):
+        for index, inner in enumerate(
+            config for config in key.sections if config not in documented
+        ):
             documented.add(inner)
             yield "" if index else f"\n### `{path}{key.name}`\n"
             yield f"\n{' '.join(inner.__doc__.split())}\n" if inner.__doc__ else ""

@@ -39,7 +39,7 @@ class _AsWritten(GenerateJsonSchema):
 
     def tuple_schema(self, schema: core_schema.TupleSchema) -> Schema:
         found = super().tuple_schema(schema)
-        return {"items" if key == "prefixItems" else key: each for key, each in found.items()}
+        return {"items" if key == "prefixItems" else key: value for key, value in found.items()}
 
     def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
         section, found = schema["cls"], super().model_schema(schema)
@@ -66,13 +66,13 @@ def _plug_in(built_ins: dict[str, type]) -> Schema:
     name = {"anyOf": [{"enum": list(built_ins)}, _USER_PLUGIN]}
     options = [
         {
-            "if": {"properties": {"name": {"const": each}}},
+            "if": {"properties": {"name": {"const": built_in}}},
             "then": {
                 "properties": {"name": {}} | TypeAdapter(made).json_schema()["properties"],
                 "additionalProperties": False,
             },
         }
-        for each, made in built_ins.items()
+        for built_in, made in built_ins.items()
     ]
     spelt_out = {"type": "object", "properties": {"name": name}, "required": ["name"]}
     return {"anyOf": [name, spelt_out | {"allOf": options}]}

@@ -43,7 +43,7 @@ class ScenarioKey(NamedTuple):
     @property
     def is_section(self) -> bool:
         held = self.default if isinstance(self.default, list) else [self.default]
-        return bool(self.sections) and any(isinstance(each, dict) for each in held)
+        return bool(self.sections) and any(isinstance(item, dict) for item in held)
 
 
 def keys_of(section: type[BaseModel]) -> list[ScenarioKey]:
