@@ -1,7 +1,8 @@
-"""What to send a page next, within a fixed share of the host's processors.
+"""Decides what to send each browser next, within a fixed share of the host's CPU time.
 
-A page says what it has, by stamps, and which charts are in view. All pages share one set of
-drawings, so many cost little more than one.
+Each rendering has a version number, its stamp. A browser sends the stamps that it holds and the
+charts that are in view. All browsers share one set of renderings, so many cost little more than
+one.
 """
 
 import itertools
@@ -18,105 +19,114 @@ from splitbed.report.live import Snapshot
 from splitcore.runtime import host
 
 PAUSE_S = 1.0 if host.cores() > 4 else 3.0
-"""Between updates. The browser is often on the same host, and each costs it some 30 ms."""
+"""Seconds between updates. An update costs the browser, often on this host, about 30 ms."""
 _PARTS_SHARE, _CHARTS_SHARE = 0.003, 0.007
-_MOST_CORES = 16
-"""The dashboard shares an interpreter with the run's writer, however large the host."""
+_MAX_CORES = 16
+"""Caps the budget, because the dashboard shares an interpreter with the run folder's writer."""
 
 
-class Allowance:
-    """Work that is followed by enough rest to keep it to a share of the processors."""
+class CpuBudget:
+    """Limits work to `share` of the host's cores, by requiring a pause after each piece of work."""
 
     def __init__(self, share: float) -> None:
-        self._cores = share * min(host.cores(), _MOST_CORES)
-        self._rested_at = 0.0
+        self._cores = share * min(host.cores(), _MAX_CORES)
+        self._ready_at = 0.0
 
     @property
-    def is_due(self) -> bool:
-        return time.monotonic() >= self._rested_at
+    def is_available(self) -> bool:
+        return time.monotonic() >= self._ready_at
 
     @contextmanager
-    def spent(self) -> Iterator[None]:
+    def charge(self) -> Iterator[None]:
         began, began_cpu = time.monotonic(), time.thread_time()
         yield
-        self._rested_at = began + (time.thread_time() - began_cpu) / self._cores
+        self._ready_at = began + (time.thread_time() - began_cpu) / self._cores
 
 
-class _Drawn(NamedTuple):
+class _RenderedChart(NamedTuple):
     stamp: int
     round: int
     html: str
 
 
 class Board:
+    """The latest rendered page sections ("parts") and charts, shared by all browsers."""
+
     def __init__(self, source: Callable[[], Snapshot], closing: threading.Event) -> None:
         self._source, self._closing, self._lock = source, closing, threading.Lock()
-        self._for_parts, self._for_charts = Allowance(_PARTS_SHARE), Allowance(_CHARTS_SHARE)
-        self._showing = Snapshot("", None, "")
-        self._stamps = itertools.count(time.time_ns() // 1000)  # unlike an earlier server's
+        self._parts_budget, self._charts_budget = CpuBudget(_PARTS_SHARE), CpuBudget(_CHARTS_SHARE)
+        self._snapshot = Snapshot("", None, "")
+        self._stamps = itertools.count(time.time_ns() // 1000)  # distinct across servers
         self._stamp = next(self._stamps)
         self._parts: Mapping[str, str] = {}
         self._charts: Mapping[str, Chart] = {}
-        self._drawn: dict[str, _Drawn] = {}
+        self._drawn: dict[str, _RenderedChart] = {}
 
     def update(self, stamp: str | None, in_view: Mapping[str, str]) -> dict[str, Any]:
-        """A page that has something of all that it shows is first kept waiting a moment."""
+        """Return what has changed for a browser. `in_view` maps chart names to the stamps it holds.
+
+        If the browser already has some version of everything it shows, wait `PAUSE_S` first.
+        """
         if stamp and all(has for name, has in in_view.items() if name in self._charts):
             self._closing.wait(PAUSE_S)
         with self._lock:
             closing = self._closing.is_set()
-            self._look()
-            if closing:  # the page's last chance at those that are out of view
+            self._refresh()
+            if closing:  # the last update includes the charts that are out of view
                 in_view = dict.fromkeys(self._charts, "")
             names = [name for name in in_view if name in self._charts]
             self._draw(names)
-            drawn, history = {name: self._drawn[name] for name in names}, self._showing.history
+            drawn, history = {name: self._drawn[name] for name in names}, self._snapshot.history
             return {
-                "run": self._showing.run,
+                "run": self._snapshot.run,
                 "title": history and history.name,
-                "notice": self._showing.notice,
+                "notice": self._snapshot.notice,
                 "closing": closing,
                 "stamp": self._stamp,
                 "parts": {} if stamp == str(self._stamp) else self._parts,
                 "layout": [[name, chart.wide] for name, chart in self._charts.items()],
-                "charts": {n: each for n, each in drawn.items() if str(each.stamp) != in_view[n]},
+                "charts": {
+                    n: rendered
+                    for n, rendered in drawn.items()
+                    if str(rendered.stamp) != in_view[n]
+                },
             }
 
-    def _look(self) -> None:
-        """A run's start and its end are shown at once, and the rest as the allowance lets."""
-        before, now = self._showing, self._source()
-        self._showing = before._replace(notice=now.notice)
+    def _refresh(self) -> None:
+        """Take a new snapshot. Render a run's start and end at once, and the rest within budget."""
+        before, now = self._snapshot, self._source()
+        self._snapshot = before._replace(notice=now.notice)
         if now.history is before.history:
             return
         if now.run != before.run:
             self._drawn = {}
         if now.run != before.run or _has_ended(now) or not self._charts:
-            self._show(now)
-        elif self._for_parts.is_due:
-            with self._for_parts.spent():
-                self._show(now)
+            self._render_parts(now)
+        elif self._parts_budget.is_available:
+            with self._parts_budget.charge():
+                self._render_parts(now)
 
-    def _show(self, showing: Snapshot) -> None:
-        self._showing, self._stamp = showing, next(self._stamps)
-        self._parts = page.parts(showing.history, "running") if showing.history else {}
-        self._charts = charts_of(showing.history) if showing.history else {}
+    def _render_parts(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._stamp = snapshot, next(self._stamps)
+        self._parts = page.parts(snapshot.history, "running") if snapshot.history else {}
+        self._charts = charts_of(snapshot.history) if snapshot.history else {}
 
     def _draw(self, names: list[str]) -> None:
-        """At once whatever has never been drawn. Otherwise the stalest, if the allowance lets."""
+        """Draw new charts, and all after the run ends. Otherwise draw the oldest, within budget."""
         stale = [n for n in names if n not in self._drawn or self._drawn[n].stamp != self._stamp]
-        urgent = [name for name in stale if _has_ended(self._showing) or name not in self._drawn]
+        urgent = [name for name in stale if _has_ended(self._snapshot) or name not in self._drawn]
         for name in urgent:
             self._draw_one(name)
-        if stale and not urgent and self._for_charts.is_due:
-            with self._for_charts.spent():
+        if stale and not urgent and self._charts_budget.is_available:
+            with self._charts_budget.charge():
                 self._draw_one(min(stale, key=lambda name: self._drawn[name].stamp))
 
     def _draw_one(self, name: str) -> None:
-        history = self._showing.history
+        history = self._snapshot.history
         assert history
         html = page.card_of(history, name, self._charts[name])
-        self._drawn[name] = _Drawn(self._stamp, history.whole[-1]["round"], html)
+        self._drawn[name] = _RenderedChart(self._stamp, history.whole[-1]["round"], html)
 
 
-def _has_ended(showing: Snapshot) -> bool:
-    return bool(showing.history and showing.history.summary.get("status"))
+def _has_ended(snapshot: Snapshot) -> bool:
+    return bool(snapshot.history and snapshot.history.summary.get("status"))

@@ -1,4 +1,4 @@
-"""What a person sees of a run: a line for each round, a bar on a terminal, and the conclusion."""
+"""A run's console output: a line for each round, a progress bar, and a final summary."""
 
 import shlex
 import time
@@ -18,7 +18,7 @@ from splitcore.runtime.output import discard_stdout
 
 
 class _Bar:
-    """On a terminal, a bar that goes when it is done. Elsewhere there are only lines."""
+    """A progress bar that is erased when done. Without a terminal, only lines are printed."""
 
     def __init__(self, description: str = "", total: int | None = None, done: int = 0) -> None:
         self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -46,8 +46,8 @@ class _Bar:
             except OSError:
                 discard_stdout()
 
-    def _say(self, line: str) -> None:
-        """Once output fails it is discarded. A closed pipe is raised, once, to stop the work."""
+    def _print(self, line: str) -> None:
+        """Print a line. After a failure, discard output. A broken pipe also raises, once."""
         try:
             if self._console.is_terminal:
                 self._console.print(line)
@@ -60,12 +60,12 @@ class _Bar:
 
 
 class ProgressBar(_Bar):
-    """Progress through many pieces of work. Without a terminal, a line for each twentieth."""
+    """Shows progress through `total` tasks. Without a terminal, prints a line every 5%."""
 
     def __init__(self, what: str, total: int, done: int) -> None:
         super().__init__(what, total, done)
         self._what, self._total, self._done = what, total, done
-        self._say(
+        self._print(
             f"{what}: {done:,} of {total:,} are done already" if done else f"{what}: {total:,}"
         )
 
@@ -76,46 +76,48 @@ class ProgressBar(_Bar):
         self._bar.advance(self._task)
         self._done += 1
         if not self._console.is_terminal and self._done % max(self._total // 20, 1) == 0:
-            self._say(f"{self._what}: {self._done:,} of {self._total:,}")
+            self._print(f"{self._what}: {self._done:,} of {self._total:,}")
 
 
 class Progress(_Bar, Callback):
+    """The callback that prints a run's progress."""
+
     _rounds, _every_round, _quiet_until, _resumed_after = 0, True, 0.0, 0
 
     def notice(self, text: str) -> None:
         self._bar.update(self._task, description=text)
         if not self._console.is_terminal or text.startswith("note: "):
-            self._say(text)
+            self._print(text)
 
     def started(self, folder: RunFolder) -> None:
         scenario, scale = folder.scenario, folder.summary["time_scale"]
         self._rounds, self._every_round = scenario["rounds"], scenario["clock"] != "simulated"
         devices = sum(group["count"] for group in scenario["devices"])
-        fleet = f"{counted(devices, 'device')} and {counted(scenario['edges']['count'], 'edge')}"
+        nodes = f"{counted(devices, 'device')} and {counted(scenario['edges']['count'], 'edge')}"
         slowed = f", {scale:g} wall seconds to an emulated one" if scale not in (None, 1) else ""
-        self._say(f"{scenario['scheme']} with {fleet} on the {scenario['clock']} clock{slowed}")
+        self._print(f"{scenario['scheme']} with {nodes} on the {scenario['clock']} clock{slowed}")
         if folder.resumes:
             self._resumed_after = folder.resumed_after
-            self._say(f"resuming after round {folder.resumed_after}")
+            self._print(f"resuming after round {folder.resumed_after}")
         for note in (folder.summary["data"] or {}).get("left_out", ()):
-            self._say(f"left out: {note}")
+            self._print(f"left out: {note}")
         for note in folder.summary.get("notes", ()):
-            self._say(f"note: {note}")
+            self._print(f"note: {note}")
         self._bar.reset(self._task, description="training", total=self._rounds)
 
     def round(self, record: Record) -> None:
         self._bar.update(self._task, completed=record["round"])
         if record["round"] <= self._resumed_after:
             return
-        # A simulation plays hundreds of rounds a second, which nobody could read.
+        # A simulation runs hundreds of rounds a second, so print at most two lines a second.
         now, last = time.monotonic(), record["round"] == self._rounds
         if self._every_round or last or now >= self._quiet_until:
             self._quiet_until = now + 0.5
-            self._say(_round_line(record, self._rounds))
+            self._print(_round_line(record, self._rounds))
 
     def conclude(self, folder: RunFolder) -> None:
         summary = folder.summary
-        self._say(f"\n{summary['status']} after {counted(summary['rounds'], 'round')}")
+        self._print(f"\n{summary['status']} after {counted(summary['rounds'], 'round')}")
         rows = {"accuracy": "not evaluated"}
         if summary["accuracy"] is not None:
             for label, key in ("accuracy", "accuracy"), ("balanced", "balanced_accuracy"):
@@ -150,7 +152,7 @@ class Progress(_Bar, Callback):
             self.state(label, text)
 
     def state(self, label: str, text: str) -> None:
-        self._say(f"  {label:<16}{text}")
+        self._print(f"  {label:<16}{text}")
 
 
 def _round_line(record: Record, rounds: int) -> str:

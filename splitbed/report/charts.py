@@ -1,4 +1,4 @@
-"""The charts of one run, by name, in the order of its page. A run gets those it has data for."""
+"""Lists one run's charts by name, in page order. Charts with no data are left out."""
 
 from functools import partial
 
@@ -8,8 +8,8 @@ from splitbed.report.history import History
 from splitbed.results.fidelity import in_words
 from splitbed.results.reader import Record
 
-AGAINST = {"": ("round", "rounds"), "_time": ("time_s", "time")}
-"""By the ending of a chart's name, the key that it is drawn against, and a word for that."""
+X_AXES = {"": ("round", "rounds"), "_time": ("time_s", "time")}
+"""For each suffix of a chart's name: the record key on its x axis, and the word for its title."""
 
 
 def charts_of(history: History) -> dict[str, Chart]:
@@ -20,9 +20,9 @@ def charts_of(history: History) -> dict[str, Chart]:
     charts: dict[str, Chart] = {}
     learning = (
         ("accuracy", series.accuracy, "On the test set."),
-        ("loss", series.loss, f"Of the devices that took part.{smoothed}"),
+        ("loss", series.loss, f"Over the devices that took part.{smoothed}"),
     )
-    for ending, (x, word) in AGAINST.items():
+    for ending, (x, word) in X_AXES.items():
         for name, draw, caption in learning:
             if history.has(name):
                 title = f"{name.title()} against {word}"
@@ -45,7 +45,7 @@ def charts_of(history: History) -> dict[str, Chart]:
         Chart(
             "Association", "The edge that served each device.", partial(plans.association, history)
         )
-        if len(last["devices"]) <= plans.FOLLOWED_DEVICES
+        if len(last["devices"]) <= plans.MAX_DEVICE_ROWS
         else Chart(
             "Association", "How many devices each edge served.", partial(plans.edge_loads, history)
         )
@@ -56,7 +56,7 @@ def charts_of(history: History) -> dict[str, Chart]:
         partial(series.estimates, history),
     )
     charts["estimate_errors"] = Chart(
-        "How wrong the planner's picture was",
+        "Estimation and prediction errors",
         f"Estimated against true speeds, and devices' predicted against real times.{smoothed}",
         partial(series.estimate_errors, history),
     )
@@ -66,11 +66,11 @@ def charts_of(history: History) -> dict[str, Chart]:
             "What matching on the oracle's speeds would have gained, in the sum of 1 / time.",
             partial(series.regret, history),
         )
-    if series.legs(history):
+    if series.transfer_names(history):
         charts["bytes"] = Chart(
-            "Bytes per leg",
+            "Bytes by transfer",
             "Tensor bytes in a round's finished transfers.",
-            partial(series.bytes_per_leg, history),
+            partial(series.bytes_per_transfer, history),
         )
     if in_words(history.fidelity):
         charts["fidelity"] = Chart(
@@ -82,8 +82,8 @@ def charts_of(history: History) -> dict[str, Chart]:
 
 
 def _gantt(which: str, record: Record) -> Chart:
-    many = sum(bool(device["edge"]) for device in record["devices"]) > gantt.MOST_ROWS
-    whose = f"the slowest {gantt.MOST_ROWS} devices" if many else "each scheduled device"
+    many = sum(bool(device["edge"]) for device in record["devices"]) > gantt.MAX_ROWS
+    whose = f"the slowest {gantt.MAX_ROWS} devices" if many else "each scheduled device"
     return Chart(
         f"Round {record['round']}, {which}",
         f"The steps of {whose}, grouped by edge.",

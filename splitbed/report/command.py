@@ -12,8 +12,8 @@ from splitcore.runtime.atomic_write import replace
 
 
 def report_on(folders: Sequence[Path], out: Path | None, rounds: str | None) -> Iterator[str]:
-    """Yields a line about each thing that it has written."""
-    only = None if rounds is None else _numbers(rounds)
+    """Write one run's report or a comparison of several, and yield a line about each output."""
+    only = None if rounds is None else _parse_rounds(rounds)
     if out is None and len(folders) > 1:
         out = Path("comparison")
     elif out is None and only:
@@ -32,23 +32,23 @@ def report_on(folders: Sequence[Path], out: Path | None, rounds: str | None) -> 
     if only and (empty := [folder for folder in folders if not histories[folder].rounds]):
         raise SplitbedError(f"--rounds {rounds}: {empty[0]} has no such round")
 
-    place = out or folders[0]
-    place.mkdir(parents=True, exist_ok=True)
+    location = out or folders[0]
+    location.mkdir(parents=True, exist_ok=True)
     if len(folders) == 1:
-        write_history(history := histories[folders[0]], place)
+        write_history(history := histories[folders[0]], location)
         found = charts.charts_of(history)
-        yield f"trace    {place / TRACE}"
+        yield f"trace    {location / TRACE}"
     else:
         runs = comparison.labelled(histories)
-        replace(place / REPORT, comparison.comparison(runs).encode())
+        replace(location / REPORT, comparison.comparison(runs).encode())
         found = comparison.charts_of(runs)
-    yield f"report   {place / REPORT}"
+    yield f"report   {location / REPORT}"
     if out and found:
         Figures(found).export(out)
         yield f"figures  {', '.join(found)}, as PDF and SVG in {out}"
 
 
-def _numbers(text: str) -> range:
+def _parse_rounds(text: str) -> range:
     if match := re.fullmatch(r"(\d{1,12})(?:-(\d{1,12}))?", text.strip()):
         first, last = int(match[1]), int(match[2] or match[1])
         if 1 <= first <= last:

@@ -12,22 +12,22 @@ from matplotlib.axes import Axes
 
 from splitbed.display import formatting, palette
 from splitbed.display.formatting import SPENT
-from splitbed.display.plotting import line_look
+from splitbed.display.plotting import line_style
 from splitbed.report import series
-from splitbed.report.charts import AGAINST
-from splitbed.report.drawing import Chart, Key, swatch
+from splitbed.report.charts import X_AXES
+from splitbed.report.drawing import Chart, Legend, swatch
 from splitbed.report.history import History
 from splitbed.report.page import card, render, tiles
 from splitcore.arrays import Floats
 
 Runs = Mapping[str, History]
-"""By label."""
+"""The runs' histories, by label."""
 
 _LABEL_LETTERS = 26
 
 
 def labelled(histories: Mapping[Path, History]) -> Runs:
-    """By their names, or by their paths where names are shared."""
+    """Label each run by its name, adding its path if names collide."""
     uses = Counter(history.name for history in histories.values())
     return {
         history.name if uses[history.name] == 1 else f"{history.name} ({folder})": history
@@ -41,7 +41,7 @@ def comparison(runs: Runs) -> str:
         title=" / ".join(runs),
         runs=runs,
         tiles={label: tiles(history) for label, history in runs.items()},
-        colours=[line_look(index, 0)["color"] for index in range(len(runs))],
+        colours=[line_style(index, 0)["color"] for index in range(len(runs))],
         differences=_differences(runs),
         cards=[card(name, chart) for name, chart in charts_of(runs).items()],
     )
@@ -59,7 +59,7 @@ def charts_of(runs: Runs) -> dict[str, Chart]:
         ("accuracy", "test accuracy", "On the test set."),
         ("loss", "training loss", smoothed),
     ):
-        for ending, (x, word) in AGAINST.items() if any_has(name) else ():
+        for ending, (x, word) in X_AXES.items() if any_has(name) else ():
             draw = partial(_curves, runs, x, label, partial(History.column, key=name))
             charts[name + ending] = Chart(f"{name.title()} against {word}", caption, draw)
     latency = partial(History.column, key="latency_s")
@@ -71,7 +71,7 @@ def charts_of(runs: Runs) -> dict[str, Chart]:
     )
     for name, title, bars in (
         ("time", "Where the time went", _time),
-        ("bytes", "Bytes per leg", _bytes),
+        ("bytes", "Bytes by transfer", _bytes),
     ):
         charts[name] = Chart(
             title,
@@ -89,80 +89,92 @@ def _regret(history: History) -> Floats:
     return series.cumulative_regret(history) if history.has("regret") else history.column("regret")
 
 
-def _curves(runs: Runs, x: str, label: str, values: Callable[[History], Floats], axes: Axes) -> Key:
-    key = []
+def _curves(
+    runs: Runs, x: str, label: str, values: Callable[[History], Floats], axes: Axes
+) -> Legend:
+    legend = []
     for index, (name, history) in enumerate(runs.items()):
         at, y = series.points(history, x, values(history))
         if len(y):
-            (line,) = axes.plot(at, y, **line_look(index, len(y)))
+            (line,) = axes.plot(at, y, **line_style(index, len(y)))
             line.set_linewidth(1 if len(y) > 50 else 1.5)
-            key.append((name, line))
+            legend.append((name, line))
     series.label_x(axes, x)
     axes.set_ylabel(label)
     if label.endswith("accuracy"):
         series.label_percent(axes, label)
-    return key
+    return legend
 
 
-def _distribution(runs: Runs, axes: Axes) -> Key:
-    key = [
-        (name, axes.ecdf(history.column("latency_s"), **line_look(index, 1000)))
+def _distribution(runs: Runs, axes: Axes) -> Legend:
+    legend = [
+        (name, axes.ecdf(history.column("latency_s"), **line_style(index, 1000)))
         for index, (name, history) in enumerate(runs.items())
         if history.rounds
     ]
     axes.set_xlabel("round time (s)")
     series.label_percent(axes, "share of rounds")
-    return key
+    return legend
 
 
-def _time(runs: Runs, axes: Axes) -> Key:
+def _time(runs: Runs, axes: Axes) -> Legend:
     parts = {
-        label: (palette.SPENT_COLOURS[part], [each.spent(part).sum() for each in runs.values()])
+        label: (
+            palette.SPENT_COLOURS[part],
+            [history.spent(part).sum() for history in runs.values()],
+        )
         for part, label in SPENT.items()
     }
     axes.set_xlabel("seconds")
     return _stacked(runs, parts, axes)
 
 
-def _bytes(runs: Runs, axes: Axes) -> Key:
-    most = max(each.sent_bytes.total() / max(len(each.rounds), 1) for each in runs.values())
+def _bytes(runs: Runs, axes: Axes) -> Legend:
+    most = max(
+        history.sent_bytes.total() / max(len(history.rounds), 1) for history in runs.values()
+    )
     size, unit = formatting.scale(most, "B")
-    legs = formatting.LEGS | {leg: "" for each in runs.values() for leg in each.sent_bytes}
+    names = formatting.TRANSFER_LABELS | {
+        name: "" for history in runs.values() for name in history.sent_bytes
+    }
     parts = {
-        formatting.leg(leg): (colour, [each.sent_bytes[leg] / size for each in runs.values()])
-        for leg, colour in zip(legs, itertools.cycle(palette.KINDS))
+        formatting.transfer_label(name): (
+            colour,
+            [history.sent_bytes[name] / size for history in runs.values()],
+        )
+        for name, colour in zip(names, itertools.cycle(palette.KINDS))
     }
     axes.set_xlabel(unit)
     return _stacked(runs, parts, axes)
 
 
-def _stacked(runs: Runs, totals: Mapping[str, tuple[str, Sequence[float]]], axes: Axes) -> Key:
-    """A bar for each run, of its totals over its number of rounds."""
+def _stacked(runs: Runs, totals: Mapping[str, tuple[str, Sequence[float]]], axes: Axes) -> Legend:
+    """Draw a stacked bar for each run, of its totals divided by its number of rounds."""
     rounds = np.array([max(len(history.rounds), 1) for history in runs.values()])
-    key, left = [], np.zeros(len(runs))
+    legend, left = [], np.zeros(len(runs))
     for label, (colour, total) in totals.items():
         if (widths := np.array(total) / rounds).max() > 1e-9:
             axes.barh(range(len(runs)), widths, 0.6, left, color=colour)
-            key.append(swatch(label, colour))
+            legend.append(swatch(label, colour))
             left = left + widths
     labels = [formatting.printable(name, _LABEL_LETTERS) for name in runs]
     axes.set_yticks(range(len(runs)), labels, parse_math=False)
     axes.set_xlim(0, 1.03 * left.max() or 1)
     axes.invert_yaxis()
     axes.grid(False, axis="y")
-    return key
+    return legend
 
 
 def _differences(runs: Runs) -> dict[str, list[str]]:
     """Each key whose value is not the same in all the scenarios."""
     settings = [dict(_flat(history.scenario)) for history in runs.values()]
-    keys = dict.fromkeys(key for each in settings for key in each if key != "name")
-    values = {key: [each.get(key, formatting.NOTHING) for each in settings] for key in keys}
-    return {key: each for key, each in values.items() if len(set(each)) > 1}
+    keys = dict.fromkeys(key for entry in settings for key in entry if key != "name")
+    values = {key: [entry.get(key, formatting.NOTHING) for entry in settings] for key in keys}
+    return {key: entry for key, entry in values.items() if len(set(entry)) > 1}
 
 
 def _flat(value: Any, *path: str) -> Iterator[tuple[str, str]]:
-    """Keys as `--set` spells them."""
+    """Yield (key path, value) pairs, with key paths as `--set` writes them."""
     if path in (("model",), ("planner",), ("estimator",), ("codec",)) and isinstance(value, str):
         value = {"name": value}
     if isinstance(value, list) and value and isinstance(value[0], dict):

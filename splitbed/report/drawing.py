@@ -1,6 +1,7 @@
-"""From a chart's description to a figure, and from that to a page or to print.
+"""Renders a `Chart` as SVG for a page, or as a matplotlib figure for print.
 
-A page's figures have fixed margins, because fitting a layout costs more than drawing does.
+A page's figures have fixed margins, because fitting a layout costs more than drawing does. Names
+that end in `_in` are in inches.
 """
 
 import io
@@ -18,11 +19,11 @@ from matplotlib.patches import Patch
 from splitbed.display.formatting import printable
 from splitbed.display.plotting import save, settings, tidy
 
-Key = Sequence[tuple[str, Artist]]
+Legend = Sequence[tuple[str, Artist]]
 """The entries of a legend."""
 
 _INK = "#3B4350"
-_LOOK: dict[Any, Any] = {
+_STYLE: dict[Any, Any] = {
     **{key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"},
     "font.size": 8.5,
     "axes.edgecolor": "#9AA1AB",
@@ -42,36 +43,41 @@ _LETTER_IN, _ENTRY_IN, _ROW_IN = 0.066, 0.42, 0.19
 
 
 class Chart(NamedTuple):
+    """A chart that has not been drawn yet. `draw` fills the axes, and returns the legend if any."""
+
     title: str
     caption: str
-    draw: Callable[[Axes], Key | None]
+    draw: Callable[[Axes], Legend | None]
     wide: bool = False
     height_in: float = 2.9
 
 
 def swatch(label: str, colour: str) -> tuple[str, Artist]:
+    """A legend entry that is a patch of colour."""
     return label, Patch(facecolor=colour)
 
 
 def svg(chart: Chart) -> str:
-    """An element for a page. Its text stays text."""
+    """Render an <svg> element for a page, with its text kept as text."""
     text = io.StringIO()
-    with settings(_LOOK):
+    with settings(_STYLE):
         _figure(chart).savefig(text, format="svg", metadata=_NO_METADATA)
     return "<svg" + text.getvalue().partition("<svg")[2]
 
 
 class Figures(Mapping[str, Figure]):
+    """The charts as matplotlib figures, by name. Each is drawn on first access."""
+
     def __init__(self, charts: Mapping[str, Chart]) -> None:
         self._charts = charts
         self._drawn: dict[str, Figure] = {}
 
     def __getitem__(self, name: str) -> Figure:
         if name not in self._drawn:
-            with settings(_LOOK):
+            with settings(_STYLE):
                 self._drawn[name] = figure = _figure(self._charts[name])
                 figure.set_layout_engine("constrained")
-                figure.draw_without_rendering()  # makes the ticks, while the look holds
+                figure.draw_without_rendering()  # creates the ticks while _STYLE applies
         return self._drawn[name]
 
     def __contains__(self, name: object) -> bool:
@@ -98,8 +104,10 @@ def _figure(chart: Chart) -> Figure:
     axes = figure.add_subplot()
     tidy(axes)
     axes.locator_params(nbins=5)
-    key = chart.draw(axes)
-    height_in = max(chart.height_in, 1.5 + _ROW_IN * (rows := _legend(figure, key) if key else 0))
+    legend = chart.draw(axes)
+    height_in = max(
+        chart.height_in, 1.5 + _ROW_IN * (rows := _legend(figure, legend) if legend else 0)
+    )
     figure.set_figheight(height_in)
     figure.subplots_adjust(
         left=_room_for_labels_in(axes) / width_in,
@@ -116,16 +124,16 @@ def _room_for_labels_in(axes: Axes) -> float:
     return 0.1 + 0.25 * bool(axes.get_ylabel()) + 0.075 * max(letters, 4)
 
 
-def _legend(figure: Figure, key: Key) -> int:
-    """Above the axes, in as few rows as fit. Returns how many."""
-    labels = [printable(label, 64) for label, _ in key]
+def _legend(figure: Figure, legend: Legend) -> int:
+    """Put the legend above the axes in as few rows as fit, and return the number of rows."""
+    labels = [printable(label, 64) for label, _ in legend]
     widths_in = [_ENTRY_IN + _LETTER_IN * len(label) for label in labels]
-    for rows in range(1, len(key) + 1):
-        columns = [widths_in[start : start + rows] for start in range(0, len(key), rows)]
+    for rows in range(1, len(legend) + 1):
+        columns = [widths_in[start : start + rows] for start in range(0, len(legend), rows)]
         if sum(map(max, columns)) < figure.get_figwidth() - 0.2:
             break
     figure.legend(
-        [artist for _, artist in key],
+        [artist for _, artist in legend],
         labels,
         loc="outside upper right",
         ncols=len(columns),
@@ -135,4 +143,4 @@ def _legend(figure: Figure, key: Key) -> int:
         handlelength=1.6,
         handletextpad=0.5,
     )
-    return math.ceil(len(key) / len(columns))
+    return math.ceil(len(legend) / len(columns))

@@ -9,7 +9,7 @@ from controller.run.in_process import simulate
 from controller.run.workload import without_data
 from splitbed.reproduce.findings import Curve, Findings, all_of, clears, listed
 from splitbed.reproduce.sd_hfsl import ALGORITHMS, BASELINES
-from splitbed.reproduce.training import Trained, data_at, if_any_learnt, train
+from splitbed.reproduce.training import TrainingCurve, data_at, if_any_learnt, train
 from splitbed.reproduce.trials import profile_of
 from splitbed.scenarios.load import read_scenario
 from splitcore.config.scenario import Scenario
@@ -37,35 +37,35 @@ def reproduce(
     paper = read_scenario(preset)
     size = [] if full else [*_REDUCED, *_slowed(paper)]
     live = ["clock=virtual", *data_at(data, "cifar10")]
-    usual_s, scenarios = _usual_s(paper), {}
+    median_s, scenarios = _median_s(paper), {}
     for model, options in _MODELS.items():
         chosen = [f"model={model}", *options, *size, *settings]
-        # Under the paper's 5 s nobody could finish a batch of VGG16, so each deadline binds alike.
-        deadline_s = (paper.deadline or 0) * _usual_s(read_scenario(preset, chosen)) / usual_s
+        # No device finishes a VGG16 batch in the paper's 5 s, so scale the deadline to each model.
+        deadline_s = (paper.deadline or 0) * _median_s(read_scenario(preset, chosen)) / median_s
         chosen += [f"deadline={DURATION.show(round(deadline_s, 4))}", *live]
         for name, changes in ALGORITHMS.items():
             scenarios[model, name] = read_scenario(preset, [*chosen, *changes])
     runs = train(scenarios, folder)
 
-    found = Findings(["Full size." if full else _REDUCTION])
+    findings = Findings(["Full size." if full else _REDUCTION])
     deadlines = listed(
         {model: scenarios[model, "proposed"].deadline or 0 for model in _MODELS}, ".2f"
     )
-    found.method.append(f"One seed, on the virtual clock. Deadlines in seconds: {deadlines}.")
+    findings.method.append(f"One seed, on the virtual clock. Deadlines in seconds: {deadlines}.")
     for model in _MODELS:
-        _figures(found, model, {name: runs[model, name] for name in ALGORITHMS})
-    return found
+        _figures(findings, model, {name: runs[model, name] for name in ALGORITHMS})
+    return findings
 
 
 def _slowed(paper: Scenario) -> list[str]:
-    """A narrower model loses FLOPs faster than bytes. Slower nodes keep the two in balance."""
+    """Scale node speeds with the width, because a narrower model loses FLOPs faster than bytes."""
     spans = {"devices": paper.devices[0].speeds, "edges": paper.edges.speeds}
     return [
         f"{key}.speed={[SPEED.show(end * _WIDTH) for end in ends]}" for key, ends in spans.items()
     ]
 
 
-def _usual_s(scenario: Scenario) -> float:
+def _median_s(scenario: Scenario) -> float:
     """The median device's time under the oracle, with no deadline."""
     oracle = read_scenario("sd-hfsl-paper", ALGORITHMS["oracle"])
     changes = {
@@ -79,16 +79,16 @@ def _usual_s(scenario: Scenario) -> float:
     return float(np.median(simulate(scenario, workload, lambda p: list(p.participants.values()))))
 
 
-def _figures(found: Findings, model: str, runs: Mapping[str, Trained]) -> None:
+def _figures(findings: Findings, model: str, runs: Mapping[str, TrainingCurve]) -> None:
     for number, x_label, key in (4, "round", "rounds"), (5, "emulated time (s)", "time_s"):
         curves = {name: Curve(getattr(run, key), [run.accuracy]) for name, run in runs.items()}
         title = f"Figure {number}: {model} on CIFAR-10"
-        found.chart(f"figure-{number}-{model}", title, x_label, "test accuracy", curves)
+        findings.chart(f"figure-{number}-{model}", title, x_label, "test accuracy", curves)
 
     margin = runs["proposed"].margin
     final = {name: run.accuracy[-1] for name, run in runs.items()}
     fewer = [name for name in runs if runs[name].participants < runs["proposed"].participants - 1]
-    found.claim(
+    findings.claim(
         f"Figure 4, {model}",
         "Final accuracy is higher where more devices take part.",
         *if_any_learnt(
@@ -101,7 +101,7 @@ def _figures(found: Findings, model: str, runs: Mapping[str, Trained]) -> None:
     )
     time_s = min(run.time_s[-1] for run in runs.values())
     then = {name: float(np.interp(time_s, run.time_s, run.accuracy)) for name, run in runs.items()}
-    found.claim(
+    findings.claim(
         f"Figure 5, {model}",
         "In the same time, the proposed algorithm is the most accurate besides the oracle.",
         *if_any_learnt(

@@ -1,4 +1,4 @@
-"""Simulated trials on every core. Each is kept as it ends, so an interrupted command continues."""
+"""Runs simulated trials on every core. Each is cached, so an interrupted command can continue."""
 
 import os
 from collections.abc import Hashable, Mapping
@@ -23,7 +23,7 @@ from splitcore.schedule.profile import Profile
 
 
 class Trials(NamedTuple):
-    """Each by trial and round."""
+    """The results of one scenario's trials. Each array has shape (trials, rounds)."""
 
     latency_s: Floats
     participants: Floats
@@ -35,10 +35,10 @@ def profile_of(scenario: Scenario) -> Profile:
         return workload.profile
 
 
-def run_trials[Key: Hashable](
-    scenarios: Mapping[Key, Scenario], profile: Profile, count: int, folder: Path
-) -> dict[Key, Trials]:
-    """Trial n has seed n under every scenario, so that they meet the same draws."""
+def run_trials[K: Hashable](
+    scenarios: Mapping[K, Scenario], profile: Profile, count: int, folder: Path
+) -> dict[K, Trials]:
+    """Run `count` trials of each scenario. Trial n uses seed n, so the trials are paired."""
     (folder := folder / "trials").mkdir(parents=True, exist_ok=True)
     paths = {
         key: [folder / f"{identity(scenario)}-{seed}.npy" for seed in range(count)]
@@ -50,19 +50,19 @@ def run_trials[Key: Hashable](
         for seed, path in enumerate(paths[key])
         if not path.exists()
     }
-    total = len({*each for each in paths.values()})
+    total = len({*files for files in paths.values()})
     tasks = {path: partial(_trial, scenario, profile, path) for path, scenario in missing.items()}
-    with Pool() as pool, ProgressBar("simulating trials", total, total - len(missing)) as tally:
+    with Pool() as pool, ProgressBar("simulating trials", total, total - len(missing)) as progress:
         for _, outcome in pool.outcomes(tasks, host.cores()):
             if isinstance(outcome, SplitbedError):
                 raise outcome
-            tally.advance()
+            progress.advance()
     return {key: Trials(*np.stack([np.load(path) for path in paths[key]], axis=1)) for key in paths}
 
 
 def _trial(scenario: Scenario, profile: Profile, path: Path) -> None:
-    def keep(played: RoundResult) -> tuple[float, int, float]:
-        return played.latency_s, len(played.participants), played.throughput
+    def keep(result: RoundResult) -> tuple[float, int, float]:
+        return result.latency_s, len(result.participants), result.throughput
 
     draft = path.with_suffix(f".{os.getpid()}.npy")
     np.save(draft, np.array(simulate(scenario, without_data(scenario, profile), keep)).T)

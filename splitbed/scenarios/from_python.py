@@ -1,4 +1,4 @@
-"""Scenarios and changes to them as Python states them, turned into what a file would hold."""
+"""Converts scenarios and changes given as Python values into what a scenario file would hold."""
 
 import inspect
 import json
@@ -15,7 +15,7 @@ from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Scenario
-"""A preset, a file, or the keys themselves."""
+"""A preset's name, a file's path, a mapping of scenario keys, or a Scenario."""
 
 
 def scenario_from(source: Source, settings: Sequence[str]) -> Scenario:
@@ -25,23 +25,25 @@ def scenario_from(source: Source, settings: Sequence[str]) -> Scenario:
         raise SplitbedError(
             f"a scenario is a preset, a path, a dict or a Scenario, not {type(source).__name__}"
         )
-    return validated(plain(source), settings, "scenario")
+    return validated(to_builtins(source), settings, "scenario")
 
 
 def name_of(source: Source) -> str:
-    """For a folder."""
+    """A short name for the scenario, used to name its output folder."""
     return Path(source).stem if isinstance(source, str | os.PathLike) else "scenario"
 
 
 def as_settings(changes: Mapping[str, Any] | None) -> list[str]:
-    """As `--set` takes them."""
+    """Convert changes to the KEY.PATH=VALUE strings that `--set` takes."""
     if not isinstance(changes, Mapping | None):
         raise SplitbedError(f"write changes as in {{'train.lr': 0.05}}, not {changes!r:.60}")
-    return [f"{k}={json.dumps(plain(v), ensure_ascii=False)}" for k, v in (changes or {}).items()]
+    return [
+        f"{k}={json.dumps(to_builtins(v), ensure_ascii=False)}" for k, v in (changes or {}).items()
+    ]
 
 
-def plain(value: Any) -> Any:
-    """A copy in dicts, lists, text and numbers."""
+def to_builtins(value: Any) -> Any:
+    """Copy a value into dicts, lists, strings and numbers. Code becomes "FILE.py:NAME"."""
     match value:
         case BaseModel():
             return value.model_dump(mode="json", exclude_unset=True)
@@ -52,11 +54,11 @@ def plain(value: Any) -> Any:
         case os.PathLike():
             return os.fspath(value)
         case Mapping():
-            return {key: plain(each) for key, each in value.items()}
+            return {key: to_builtins(item) for key, item in value.items()}
         case _ if inspect.isclass(value) or inspect.isfunction(value):
             return _reference(value)
         case Iterable() if not callable(value):
-            return list(map(plain, value))
+            return list(map(to_builtins, value))
     raise SplitbedError(
         f"a scenario cannot hold a {type(value).__name__}, since the nodes are other processes; "
         "name the class or function that makes it, as in mine.py:NAME"

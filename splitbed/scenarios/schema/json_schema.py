@@ -11,7 +11,7 @@ from splitbed.scenarios.schema.keys import BUILT_INS, keys_of
 from splitcore.config.fields import Named, PluginSpec, Schema
 from splitcore.config.scenario import Scenario
 
-_OWN = {"type": "string", "pattern": r"\.py:\w+$"}
+_USER_PLUGIN = {"type": "string", "pattern": r"\.py:\w+$"}
 
 
 def schema_text() -> str:
@@ -22,12 +22,14 @@ def schema_text() -> str:
     for key, built_ins in BUILT_INS.items():
         del schema["properties"][key]["allOf"]
         schema["properties"][key] |= _plug_in(built_ins)
-    # The draft that most editors know.
+    # Draft 7 is the one that most editors support.
     whole = {"$schema": "http://json-schema.org/draft-07/schema#", **schema}
     return json.dumps(whole, indent=2) + "\n"
 
 
 class _AsWritten(GenerateJsonSchema):
+    """Generates a draft-07 schema that accepts the short forms that scenario files allow."""
+
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> Schema:
         """Defaults are added later, with their units."""
         return self.generate_inner(schema["schema"])
@@ -37,15 +39,15 @@ class _AsWritten(GenerateJsonSchema):
 
     def tuple_schema(self, schema: core_schema.TupleSchema) -> Schema:
         found = super().tuple_schema(schema)
-        return {"items" if key == "prefixItems" else key: each for key, each in found.items()}
+        return {"items" if key == "prefixItems" else key: value for key, value in found.items()}
 
     def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
         section, found = schema["cls"], super().model_schema(schema)
         for key in keys_of(section):
             entry = found["properties"][key.name]
-            if "$ref" in entry:  # this draft ignores whatever stands beside one
+            if "$ref" in entry:  # draft 7 ignores keywords beside a $ref
                 entry["allOf"] = [{"$ref": entry.pop("$ref")}]
-            entry["description"] = key.plain_description
+            entry["description"] = key.text_description
             if not key.required and key.written is not None:
                 entry["default"] = key.written if key.is_section else key.default
         if issubclass(section, PluginSpec):
@@ -60,16 +62,17 @@ class _AsWritten(GenerateJsonSchema):
 
 
 def _plug_in(built_ins: dict[str, type]) -> Schema:
-    name = {"anyOf": [{"enum": list(built_ins)}, _OWN]}
+    """The schema of a plug-in: a built-in's name or FILE.py:NAME, alone or with options."""
+    name = {"anyOf": [{"enum": list(built_ins)}, _USER_PLUGIN]}
     options = [
         {
-            "if": {"properties": {"name": {"const": each}}},
+            "if": {"properties": {"name": {"const": built_in}}},
             "then": {
                 "properties": {"name": {}} | TypeAdapter(made).json_schema()["properties"],
                 "additionalProperties": False,
             },
         }
-        for each, made in built_ins.items()
+        for built_in, made in built_ins.items()
     ]
     spelt_out = {"type": "object", "properties": {"name": name}, "required": ["name"]}
     return {"anyOf": [name, spelt_out | {"allOf": options}]}

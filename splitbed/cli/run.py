@@ -1,4 +1,4 @@
-"""Commands that train."""
+"""`splitbed run` and `splitbed resume`: train a scenario into a run folder."""
 
 from functools import partial
 from pathlib import Path
@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from splitbed.cli.program import (
+from splitbed.cli.app import (
     Address,
     ScenarioName,
     Settings,
     app,
+    exit_on_error,
     exit_unless_finished,
-    plain_errors,
 )
 lazy from splitbed.launch import resumption
 lazy from splitbed.launch.interactive import run_interactively
@@ -20,7 +20,7 @@ lazy from splitbed.launch.launch import launch
 lazy from splitbed.scenarios.load import read_scenario
 
 Dashboard = Annotated[bool, typer.Option(help="Serve a live dashboard on 127.0.0.1.")]
-Port = Annotated[int, typer.Option(metavar="PORT", min=0, max=65535, help="0 is any that is free.")]
+Port = Annotated[int, typer.Option(metavar="PORT", min=0, max=65535, help="0 picks a free port.")]
 Report = Annotated[bool, typer.Option(help="Write report.html and trace.json.")]
 TensorBoard = Annotated[
     bool, typer.Option("--tensorboard", help="Write scalars to the folder's tensorboard/.")
@@ -41,16 +41,16 @@ def run(
     tensorboard: TensorBoard = False,
 ) -> None:
     """Train a scenario, and write its records and model to a run folder."""
-    with plain_errors():
-        chosen = read_scenario(scenario, settings or [])
-        start = partial(launch, chosen, Path(scenario).stem, out, attach)
+    with exit_on_error():
+        config = read_scenario(scenario, settings or [])
+        start = partial(launch, config, Path(scenario).stem, out, attach)
         folder = run_interactively(
             start, dashboard_port if dashboard else None, report, tensorboard
         )
         exit_unless_finished(folder.summary)
 
 
-@app.command(short_help="Go on with a run from its last checkpoint.")
+@app.command(short_help="Continue a run from its last checkpoint.")
 def resume(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The run's folder.")],
     attach: Address = None,
@@ -60,7 +60,7 @@ def resume(
     tensorboard: TensorBoard = False,
 ) -> None:
     """Go back to a stopped run's last checkpoint, redo the rounds since, and finish it."""
-    with plain_errors():
+    with exit_on_error():
         start = partial(resumption.resume, folder, attach)
         done = run_interactively(start, dashboard_port if dashboard else None, report, tensorboard)
         exit_unless_finished(done.summary)

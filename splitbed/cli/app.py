@@ -1,4 +1,4 @@
-"""The program that the commands belong to, the options they share, and how they fail."""
+"""The Typer application, the options that commands share, and their error handling."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,6 +46,7 @@ def main(
 
 
 def exit_unless_finished(summary: dict[str, Any]) -> None:
+    """Exit with status 1 if the run failed, or 130 if it was interrupted."""
     if summary["status"] == "failed":
         fail(summary["error"])
     if summary["status"] == "interrupted":
@@ -58,7 +59,8 @@ def fail(message: str) -> None:
 
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
+def exit_on_error() -> Iterator[None]:
+    """Turn expected errors into one line on stderr and an exit status, with no traceback."""
     try:
         yield
     except SplitbedError as error:

@@ -1,7 +1,8 @@
 """A run's timeline in the Trace Event format, which Perfetto opens.
 
-Each node is a process. A transfer is a slice of its sender's, with an arrow to the step that it
-feeds. Times are whole emulated microseconds, since slices that overlap by a rounding are dropped.
+Each node is a process. A transfer is a slice in its sender's process, with an arrow to the step
+that consumes it. Times are whole emulated microseconds, because Perfetto drops slices that overlap
+by a rounding error.
 """
 
 import itertools
@@ -14,8 +15,8 @@ from pydantic_core import to_json
 from splitbed.report.history import History, number_of, slowest_devices
 from splitbed.results.reader import Record
 
-MOST_DEVICES = 1000
-_PLACING = {"name", "resource", "start_s", "duration_s"}
+MAX_DEVICES = 1000
+_POSITION_KEYS = {"name", "resource", "start_s", "duration_s"}
 _RECEIVER = {"up": "edge", "down": "device"}
 
 
@@ -31,7 +32,8 @@ class _Tracks:
         self.events: list[Record] = []
         self._pids: dict[str, int] = {}
         self._lanes: defaultdict[tuple[str, str], list[_Slice]] = defaultdict(list)
-        """The last slice on each thread of a track. A track has more where slices overlap."""
+        """The last slice on each thread of a (node, track). Overlapping slices get extra threads.
+        """
         self._ids = itertools.count(1)
 
     def process(self, node: str) -> int:
@@ -57,7 +59,7 @@ class _Tracks:
         return new
 
     def arrow(self, source: _Slice, target: _Slice) -> None:
-        """An end binds to the slice that encloses it, so each is put in the middle of one."""
+        """Add a flow arrow. Each end binds to the slice that encloses it, so use the midpoints."""
         if source.start < source.end and target.start < target.end:
             flow = {"name": "transfer", "cat": "transfer", "id": next(self._ids), "bp": "e"}
             for phase, (pid, tid, start, end) in ("s", source), ("f", target):
@@ -66,32 +68,32 @@ class _Tracks:
                 )
 
     def arrival(self, transfer: _Slice, node: str, name: str) -> None:
-        """For a transfer that feeds no step: its arrow needs a slice to end in."""
+        """End the arrow of a transfer that no step consumes in a 1 µs slice on the receiver."""
         self.arrow(transfer, self.add(node, "arrivals", name, (transfer.end, transfer.end + 1), {}))
 
     def _describe(self, kind: str, pid: int, tid: int, **args: object) -> None:
         self.events.append({"ph": "M", "name": kind, "pid": pid, "tid": tid, "args": args})
 
 
-def trace(history: History) -> bytes:
+def perfetto_trace(history: History) -> bytes:
     tracks = _Tracks()
     tracks.process("run")
-    shown = [(record, slowest_devices(record, MOST_DEVICES)) for record in history.whole]
+    shown = [(record, slowest_devices(record, MAX_DEVICES)) for record in history.whole]
     edges = {edge["id"] for record in history.whole for edge in record["edges"]}
-    devices = {device["id"] for _, some in shown for device in some}
+    devices = {device["id"] for _, shown_devices in shown for device in shown_devices}
     for node in *sorted(edges, key=number_of), *sorted(devices, key=number_of):
         tracks.process(node)
     detailed = {record["round"] for record in history.whole}
-    for each in history.rounds:
-        line = each.scalars
+    for digest in history.rounds:
+        line = digest.scalars
         span = _span(line["time_s"] - line["latency_s"], line["latency_s"])
         args = {key: line[key] for key in ("straggler", "context", "loss", "accuracy")}
         args["has_steps"] = line["round"] in detailed
         tracks.add("run", "rounds", f"round {line['round']}", span, args)
-        for _, kind, node in each.events:
+        for _, kind, node in digest.events:
             tracks.add("run", "events", f"{kind} {node}", span, {})
-    for record, some in shown:
-        for device in sorted(some, key=lambda device: number_of(device["id"])):
+    for record, shown_devices in shown:
+        for device in sorted(shown_devices, key=lambda device: number_of(device["id"])):
             _add_device(tracks, device, record["time_s"] - record["latency_s"])
         _add_exchange(tracks, record)
     about = {"run": history.name, "clock": history.scenario["clock"]}
@@ -104,7 +106,7 @@ def _span(start_s: float, duration_s: float) -> tuple[int, int]:
 
 def _add_device(tracks: _Tracks, device: Record, began_s: float) -> None:
     own, edge, steps = device["id"], device["edge"], device["steps"]
-    places = {
+    tracks_by_resource = {
         "device": (own, "compute"),
         "up": (own, "uplink"),
         "edge": (edge, f"compute for {own}"),
@@ -112,24 +114,24 @@ def _add_device(tracks: _Tracks, device: Record, began_s: float) -> None:
     }
     slices = [
         tracks.add(
-            *places[step["resource"]],
+            *tracks_by_resource[step["resource"]],
             step["name"],
             _span(began_s + step["start_s"], step["duration_s"]),
-            {key: value for key, value in step.items() if key not in _PLACING},
+            {key: value for key, value in step.items() if key not in _POSITION_KEYS},
         )
         for step in steps
     ]
     for index, step in enumerate(steps):
         if step["resource"] in _RECEIVER and not step.get("cut_short"):
-            if (fed := _fed_by(steps, index)) is not None:
+            if (fed := _consumer_of(steps, index)) is not None:
                 tracks.arrow(slices[index], slices[fed])
             else:
-                receiver, _ = places[_RECEIVER[step["resource"]]]
+                receiver, _ = tracks_by_resource[_RECEIVER[step["resource"]]]
                 tracks.arrival(slices[index], receiver, f"{step['name']} ({own})")
 
 
-def _fed_by(steps: Sequence[Record], transfer: int) -> int | None:
-    """The receiver's next step on the same micro-batch."""
+def _consumer_of(steps: Sequence[Record], transfer: int) -> int | None:
+    """The index of the receiver's next step on the same micro-batch, if it uses the transfer."""
     sent = steps[transfer]
     receiver, batch = _RECEIVER[sent["resource"]], sent.get("micro_batch")
     for index in range(transfer + 1, len(steps)):
