@@ -1,6 +1,6 @@
 """Names for the arrays that pass between the world, the estimators and the planners."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,3 +13,13 @@ Mask = NDArray[np.bool_]
 class ByRole[T](NamedTuple):
     devices: T
     edges: T
+
+
+def read_only[T](value: T) -> T:
+    """An array as a view that cannot be written, and likewise the arrays in a named tuple."""
+    result: Any = value
+    if isinstance(value, np.ndarray):
+        (result := value.view()).flags.writeable = False
+    elif hasattr(value, "_make"):
+        result = result._make(map(read_only, result))
+    return cast(T, result)

@@ -9,21 +9,18 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from splitcore.arrays import ByRole, Floats, Ints, Mask
+from splitcore.arrays import ByRole, Floats, Ints, Mask, read_only
+from splitcore.schedule.array_times import ResourceSeconds, Term, resource_seconds, time_table
 from splitcore.schedule.memory import edge_bytes
 from splitcore.schedule.schemes import Cuts
 from splitcore.schedule.steps import Assignment, Plan
 from splitcore.seeds import Purpose, generator
 
 __all__ = ["Assignment", "Costs", "Estimates", "Estimator", "Plan", "Planner", "Situation"]
-
-
-_Term = tuple[Floats, Floats]
-"""Amounts by device and cuts, and the seconds that a unit takes by device and edge."""
 
 
 _UNKNOWN = np.zeros((0, 0))
@@ -76,18 +73,8 @@ class Past(NamedTuple):
     waited: Ints
 
 
-def _read_only[T](value: T) -> T:
-    """An array as a view that cannot be written, and likewise the arrays in a named tuple."""
-    frozen: Any = value
-    if isinstance(value, np.ndarray):
-        (frozen := value.view()).flags.writeable = False
-    elif hasattr(value, "_make"):
-        frozen = frozen._make(map(_read_only, frozen))
-    return cast(T, frozen)
-
-
 def _cached[T](compute: Callable[[Situation], T]) -> cached_property[T]:
-    return cached_property(wraps(compute)(lambda situation: _read_only(compute(situation))))
+    return cached_property(wraps(compute)(lambda situation: read_only(compute(situation))))
 
 
 @dataclass(frozen=True)
@@ -126,7 +113,7 @@ class Situation:
     """By device: what is left in it, or NaN for one without a battery."""
 
     def __post_init__(self) -> None:
-        vars(self).update({name: _read_only(value) for name, value in vars(self).items()})
+        vars(self).update({name: read_only(value) for name, value in vars(self).items()})
 
     @_cached
     def fits(self) -> Mask:
@@ -190,29 +177,42 @@ class Situation:
         if self.shared:
             uses = self.costs.edge_flops[devices, options] > 0
             left = 1 - np.bincount(edges, shares * uses)
-            takers = np.bincount(edges, uses & (shares == 0))
-            shares = np.where(shares > 0, shares, (left / np.maximum(takers, 1))[edges])
+            open_shares = np.bincount(edges, uses & (shares == 0))
+            shares = np.where(shares > 0, shares, (left / np.maximum(open_shares, 1))[edges])
             shares = np.where(uses, np.maximum(shares, 1e-100), 1)
         else:
             shares[shares == 0] = 1
         even = self.even_airtime or 1.0
-        slowed = 8 * even / np.array([plan[d].airtime or even for d in devices])
-        prices = np.array(
-            [
-                1 / self.devices.flops_per_s[devices],
-                1 / (self.edges.flops_per_s[edges] * shares),
-                slowed / self.uplink_bps[devices, edges],
-                slowed / self.downlink_bps[devices, edges],
-                0.0 * devices if self.delay_s is None else self.delay_s[devices],
-            ]
-        )
-        seconds = (self.routes[:, :, devices, options] * prices[:, None]).sum(axis=0).max(axis=0)
-        seconds += self.switch_s[devices, edges]
+        slowdown = even / np.array([plan[d].airtime or even for d in devices])
+        paths = self.resource_seconds(self.routes[:, :, devices, options], devices, edges)
+        seconds = (paths.unshared + paths.edge / shares + paths.link * slowdown).max(axis=0)
         for edge in np.unique(edges) if self.takes_turns else ():
             seconds[edges == edge] = seconds[edges == edge].cumsum()
-        moves = np.array([each[devices, options] for each in self.costs[5:7]])
-        moved_s = (moves * prices[2:4] + np.sign(moves) * prices[4]).sum(axis=0)
-        return moved_s.max(initial=0.0), seconds, self.exchange_s[options].max(initial=0.0)
+        give, take = (cost[devices, options] for cost in self.costs[5:7])
+        amounts = np.array([0 * give, 0 * give, give, take, np.sign(give) + np.sign(take)])
+        migration = self.resource_seconds(amounts, devices, edges, switches=False)
+        migration_s = (migration.unshared + migration.link * slowdown).max(initial=0.0)
+        return migration_s, seconds, self.exchange_s[options].max(initial=0.0)
+
+    def resource_seconds(
+        self, amounts: Floats, devices: Ints, edges: Ints | None, *, switches: bool = True
+    ) -> ResourceSeconds:
+        """Time `amounts`, laid out as `routes`, for these devices on these edges.
+
+        If `edges` is None, the result gains a last axis over all edges.
+        """
+        every_edge = edges is None
+        rows = (devices, None) if every_edge else (devices,)
+        columns = slice(None) if edges is None else edges
+        return resource_seconds(
+            amounts[..., None] if every_edge else amounts,
+            self.devices.flops_per_s[rows],
+            self.edges.flops_per_s[columns],
+            self.uplink_bps[devices, columns],
+            self.downlink_bps[devices, columns],
+            None if self.delay_s is None else self.delay_s[rows],
+            self.switch_s[devices, columns] if switches else 0.0,
+        )
 
     @cached_property
     def draws(self) -> np.random.Generator:
@@ -221,14 +221,14 @@ class Situation:
 
     def among(self, options: Sequence[int]) -> Situation:
         """The same situation with only some of its cuts."""
-        costs = Costs(*(each[:, options] if each.size else each for each in self.costs))
-        places = np.full(len(self.cuts) + 1, -1)
-        places[list(options)] = range(len(options))
+        costs = Costs(*(cost[:, options] if cost.size else cost for cost in self.costs))
+        new_index = np.full(len(self.cuts) + 1, -1)
+        new_index[list(options)] = range(len(options))
         return dataclasses.replace(
             self,
             cuts=tuple(self.cuts[option] for option in options),
             costs=costs,
-            known_past=self.past._replace(options=places[self.past.options]),
+            known_past=self.past._replace(options=new_index[self.past.options]),
             overlapped=None if self.overlapped is None else self.overlapped[..., options],
             known_exchange_s=self.exchange_s[list(options)],
             memory=self.memory
@@ -280,19 +280,12 @@ class Situation:
         """
         return self.local_s + (self.edge_s if sharers == 1 else self.edge_s * sharers)
 
-    def _link_terms(self, up_bytes: Floats, down_bytes: Floats, transfers: Floats) -> list[_Term]:
+    def _link_terms(self, up_bytes: Floats, down_bytes: Floats, transfers: Floats) -> list[Term]:
         terms = [(up_bytes, 8 / self.uplink_bps), (down_bytes, 8 / self.downlink_bps)]
         return terms if self.delay_s is None else [*terms, (transfers, self.delay_s[:, None])]
 
-    def _time(self, terms: list[_Term]) -> Floats:
-        """The sum of amounts times their prices. In memory the cuts lie outermost, since planners
-        mostly reduce over them or take one."""
-        (amounts, prices), *others = terms
-        total = np.empty((len(self.cuts), *self.uplink_bps.shape))
-        np.multiply(amounts.T[:, :, None], prices, out=total)
-        for amounts, prices in others:
-            total += amounts.T[:, :, None] * prices
-        return total.transpose(1, 2, 0)
+    def _time(self, terms: list[Term]) -> Floats:
+        return time_table(terms, len(self.capacity))
 
 
 class Planner(Protocol):

@@ -16,7 +16,7 @@ from splitcore.arrays import ByRole, Floats, Ints
 from splitcore.config.fields import Count, Positive
 from splitcore.planning import Estimates
 
-_LEAST_NOISE = 0.005
+_MIN_NOISE = 0.005
 _SLACK = 1.0
 """Errors within this many standard deviations add nothing to the CUSUM."""
 _FIRST_SPREAD = 0.3
@@ -35,10 +35,10 @@ class Adaptive:
     """Of the CUSUM, in standard deviations. The lower, the sooner a change is believed."""
 
     def __post_init__(self) -> None:
-        self._roles = ByRole(*(_Role(self, 1 / guess) for guess in FIRST_GUESS))
+        self._roles = ByRole(*(_RoleModel(self, 1 / guess) for guess in FIRST_GUESS))
 
     def estimate(self, round_number: int, context: ByRole[Floats]) -> ByRole[Estimates]:
-        return ByRole(*map(_Role.estimate, self._roles, context, strict=True))
+        return ByRole(*map(_RoleModel.estimate, self._roles, context, strict=True))
 
     def observe(self, context: ByRole[Floats], flops_per_s: ByRole[Mapping[int, float]]) -> None:
         for role, own_context, speeds in zip(self._roles, context, flops_per_s, strict=True):
@@ -67,7 +67,7 @@ class _Average:
             self.value += (samples.sum() - len(samples) * self.value) / self.count
 
 
-class _Role:
+class _RoleModel:
     def __init__(self, settings: Adaptive, first_guess: float) -> None:
         self._settings, self._first_guess = settings, first_guess
         self._rows: dict[tuple[int, ...], int] = {}
@@ -108,7 +108,7 @@ class _Role:
         self.doubts, self._located = state["doubts"].copy(), (b"", self._last)
 
     def estimate(self, context: Floats) -> Estimates:
-        means, weights = self._beliefs(self._locate(context))
+        means, weights = self._expected_means(self._locate(context))
         doubts = np.sqrt(self._noise.value * (1 + 1 / np.maximum(weights, 1)))
         self.doubts = np.where(weights > 0, doubts, np.sqrt(self._noise.value + self._spread.value))
         passed = 1 - 0.5 ** (self._unseen / _HALF_LIFE)
@@ -121,7 +121,7 @@ class _Role:
         if not flops_per_s:
             return
         nodes, seconds = np.array(list(flops_per_s)), 1 / np.array(list(flops_per_s.values()))
-        means, weights = (each[nodes] for each in self._beliefs(rows))
+        means, weights = (each[nodes] for each in self._expected_means(rows))
         errors = np.log(seconds / (means * self._shift[nodes]))
         if (known := weights > 0).any():
             changed, ratios, runs = self._changes(nodes[known], errors[known], weights[known])
@@ -131,8 +131,8 @@ class _Role:
             self._weights[:, changed] = np.minimum(self._weights[:, changed], runs - 0.99)
             weights = self._weights[rows[nodes], nodes]
         if (moved := ~known & (self._counts[nodes] > 0)).any():
-            strays = errors[moved] - (np.median(errors[moved]) if moved.sum() > 2 else 0)
-            self._spread.add(np.maximum(strays**2 - self._noise.value, 1e-4))
+            deviations = errors[moved] - (np.median(errors[moved]) if moved.sum() > 2 else 0)
+            self._spread.add(np.maximum(deviations**2 - self._noise.value, 1e-4))
             weights = np.where(moved, min(self._noise.value / self._spread.value, 5), weights)
         weights = np.minimum(weights + 1, self._settings.memory)
         self._means[rows[nodes], nodes] = means + (seconds / self._shift[nodes] - means) / weights
@@ -144,7 +144,7 @@ class _Role:
         """The nodes that have changed, by what ratio, and how many observations say so."""
         squares = errors**2 / (1 + 1 / weights)
         settled = self._noise.count >= 10
-        variance = max(self._noise.value, _LEAST_NOISE**2)
+        variance = max(self._noise.value, _MIN_NOISE**2)
         # A change must not pass for noise, and noise that has grown must still get through.
         self._noise.add(np.minimum(squares, 9 * (variance if settled else 2 * np.median(squares))))
         scores = errors / np.sqrt(variance * (1 + 1 / weights)) * settled
@@ -153,16 +153,16 @@ class _Role:
         sums[1] += errors
         sums[2] += 1
         sums *= sums[0] > 0
-        ways, changed = (sums[0] > self._settings.threshold).nonzero()
+        directions, changed = (sums[0] > self._settings.threshold).nonzero()
         # One error that is enough by itself marks the moment of the change.
         sudden = abs(scores[changed]) > self._settings.threshold / 2 + _SLACK
-        runs = np.where(sudden, 1, sums[2, ways, changed])
-        ratios = np.exp(np.where(sudden, errors[changed], sums[1, ways, changed]) / runs)
+        runs = np.where(sudden, 1, sums[2, directions, changed])
+        ratios = np.exp(np.where(sudden, errors[changed], sums[1, directions, changed]) / runs)
         sums[:, :, changed] = 0
         self._sums[:, :, nodes] = sums
         return nodes[changed], ratios, runs
 
-    def _beliefs(self, rows: Ints) -> tuple[Floats, Floats]:
+    def _expected_means(self, rows: Ints) -> tuple[Floats, Floats]:
         """Each node's mean in its context, or the best guess at it, and its weight there."""
         nodes = np.arange(len(rows))
         means, weights = self._means[rows, nodes], self._weights[rows, nodes]

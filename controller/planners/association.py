@@ -31,27 +31,27 @@ def greedy(
     # Among equally quick edges, the emptiest wins. Where devices take turns, each adds to the wait.
     crowding = 1.0 if situation.takes_turns else 1e-12
 
-    def seat(edge: int) -> None:
+    def assign(edge: int) -> None:
         load[edge] += 1
         sharers[edge] += situation.shared
         penalty[edge] = 1 + crowding * load[edge] if load[edge] < capacity[edge] else np.inf
 
     for edge in placed:
         if edge != IDLE:
-            seat(edge)
+            assign(edge)
     for device in devices:
         if placed[device] == IDLE:
             time = seconds(device, sharers) * penalty
             if time[best := int(time.argmin())] < np.inf:
                 placed[device] = best
-                seat(best)
+                assign(best)
     return np.array(placed)
 
 
-def check_matchable(devices: int, asker: str) -> None:
+def check_matchable(devices: int, subject: str) -> None:
     if devices > MAX_MATCHED:
         raise SplitbedError(
-            f"{asker} solves an assignment, which takes at most {MAX_MATCHED:,} devices, not "
+            f"{subject} solves an assignment, which takes at most {MAX_MATCHED:,} devices, not "
             f"{devices:,}; use joint, greedy or lscra, with no regret"
         )
 
@@ -70,14 +70,14 @@ def kuhn_munkres(situation: Situation, utility: Callable[[float], Floats]) -> In
         ranks = np.arange(len(slot_edges)) - np.repeat(np.cumsum(slots) - slots, slots)
         if situation.shared:
             by_rank = np.stack([utility(rank + 1.0) for rank in range(slots.max())], axis=1)
-            worth = by_rank[:, ranks, slot_edges]
+            utilities = by_rank[:, ranks, slot_edges]
         else:
-            worth = utility(1.0)[:, slot_edges] / (1 + ranks * situation.takes_turns)
+            utilities = utility(1.0)[:, slot_edges] / (1 + ranks * situation.takes_turns)
         # The solver seats one row after another. Those worth most are seldom unseated again.
-        order = np.argsort(-worth.max(axis=1), kind="stable")
-        rows, taken = scipy.optimize.linear_sum_assignment(worth[order], maximize=True)
+        order = np.argsort(-utilities.max(axis=1), kind="stable")
+        rows, taken = scipy.optimize.linear_sum_assignment(utilities[order], maximize=True)
         devices = order[rows]
-        useful = worth[devices, taken] > 0
+        useful = utilities[devices, taken] > 0
         edges = np.full(count, IDLE)
         edges[devices[useful]] = slot_edges[taken[useful]]
         full = np.bincount(edges[edges != IDLE], minlength=len(slots)) == slots

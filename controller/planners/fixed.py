@@ -22,5 +22,5 @@ class Fixed:
         cuts = situation.cuts[situation.widest] if self.cuts is None else self.cuts
         devices = range(len(situation.devices.counts))
         room = situation.capacity.tolist()
-        seats = (edge for turn in devices for edge in range(len(room)) if turn < room[edge])
-        return {d: Assignment(edge, cuts) for d, edge in zip(devices, seats, strict=False)}
+        slots = (edge for turn in devices for edge in range(len(room)) if turn < room[edge])
+        return {d: Assignment(edge, cuts) for d, edge in zip(devices, slots, strict=False)}

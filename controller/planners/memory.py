@@ -24,7 +24,7 @@ def plan_within_memory(planner: Planner, situation: Situation) -> Plan:
     fits = situation.fits
     stated_cuts = isinstance(planner, Fixed) and planner.cuts is not None
     keeps_cuts = stated_cuts or isinstance(planner, Local)
-    plan = planner.plan(situation if keeps_cuts else _priced_out(situation, fits))
+    plan = planner.plan(situation if keeps_cuts else _with_penalties(situation, fits))
     options = {device: situation.option.get(each.cuts) for device, each in plan.items()}
     if None in options.values() or (stated_cuts and not all(fits[at] for at in options.items())):
         return plan  # validation names the cause
@@ -33,10 +33,10 @@ def plan_within_memory(planner: Planner, situation: Situation) -> Plan:
         own[list(options), np.array(list(options.values()), int)] = True
         fits = fits & own
     # If nobody is left, validation names what did not fit.
-    return _Repair(situation, plan, fits).repaired() or plan
+    return _Repair(situation, plan, fits).repair() or plan
 
 
-def _priced_out(situation: Situation, fits: Mask) -> Situation:
+def _with_penalties(situation: Situation, fits: Mask) -> Situation:
     penalty, routes = np.where(fits, 0, _PROHIBITIVE_FLOPS), situation.overlapped
     if routes is not None:
         routes = np.concatenate([routes[:1] + penalty, routes[1:]])
@@ -54,7 +54,7 @@ class _Repair:
         self._leanest: Ints = self._needs.argmin(axis=1)
         self._clusters: list[list[int]] = [[] for _ in situation.capacity]
 
-    def repaired(self) -> Plan:
+    def repair(self) -> Plan:
         # Those that have waited longest keep their places, so that sitting out goes in turn.
         order = sorted(self._plan, key=lambda device: -self._situation.past.waited[device])
         able = [device for device in order if self._allowed[device].any()]
@@ -84,7 +84,7 @@ class _Repair:
         seconds[~self._allowed[devices]] = np.inf
         wanted = np.array([situation.option[each.cuts] for each in planned])
         options = np.where(np.isfinite(seconds[rows, wanted]), wanted, seconds.argmin(axis=1))
-        options = self._shrunk(devices, options, seconds)
+        options = self._shrink(devices, options, seconds)
         shares: list[float | None] = [each.share for each in planned]
         if any(shares) and ((options != wanted).any() or any(a.edge != edge for a in planned)):
             found = equalise(local_s[rows, options, None], edge_s[rows, options, None])[1]
@@ -96,13 +96,13 @@ class _Repair:
             )
         }
 
-    def _shrunk(self, devices: Ints, options: Ints, seconds: Floats) -> Ints:
+    def _shrink(self, devices: Ints, options: Ints, seconds: Floats) -> Ints:
         """Change one device's cuts at a time until the edge has room."""
         situation, rows, options = self._situation, np.arange(len(devices)), options.copy()
         assert situation.memory is not None
-        depends_on = self._needs[devices] + situation.memory.shared_bytes.sum(axis=1)
+        needed_bytes = self._needs[devices] + situation.memory.shared_bytes.sum(axis=1)
         while situation.edge_memory_bytes(devices, options) > self._limit:
-            saved = depends_on[rows, options, None] - depends_on
+            saved = needed_bytes[rows, options, None] - needed_bytes
             lost_s = seconds - seconds[rows, options, None]
             if not (saved > 0).any():
                 return self._leanest[devices]

@@ -8,9 +8,11 @@ from splitcore.arrays import Floats
 from splitcore.schedule.builder import DeviceKind, ScheduleBuilder
 from splitcore.schedule.schemes import Cuts
 from splitcore.schedule.steps import LINKS, StepList
+from splitcore.schedule.timeline import earliest_start
 
 _COLUMNS = {"device": 0, "edge": 1, "up": 2, "down": 3}
 """The last column counts the transfers that pay the link's delay."""
+_DELAY_COLUMN = np.array([0, 0, 0, 0, 1])
 _PRICES = 10 ** np.random.default_rng(0).uniform([-1.5] * 4 + [-3], 0, (256, 5))
 """How dear each resource might be, relative to its total in a chain."""
 _TOLERANCE = 0.005
@@ -35,7 +37,7 @@ def routes(
     """
     count = builder.scenario.train.local_steps
     found = [
-        whole[:, row, column] + count * (_longest(step) - _amounts(step).sum(axis=0))
+        whole[:, row, column] + count * (_critical_paths(step) - _amounts(step).sum(axis=0))
         for row, kind in enumerate(kinds)
         for column, cuts in enumerate(options)
         for step in [builder.local_step(cuts, kind)]
@@ -55,27 +57,22 @@ def _amounts(step_list: StepList) -> Floats:
     return amounts
 
 
-def _longest(step_list: StepList) -> Floats:
+def _critical_paths(step_list: StepList) -> Floats:
     """The longest way at each of many prices, and of those the few that stand in for the rest."""
     amounts = _amounts(step_list)
     prices = _PRICES / np.maximum(amounts.sum(axis=0), 1e-100) * amounts.any(axis=0)
-    ways = np.zeros((len(step_list), *prices.shape))
-    for index, step in enumerate(step_list):
-        if 0 < step.depends_on <= index:
-            ways[index] = ways[index - step.depends_on]
-        if step.resource_after:
-            # The link is free while the last bytes are on their way.
-            other = ways[index - step.resource_after] - amounts[index - step.resource_after] * (
-                0,
-                0,
-                0,
-                0,
-                1,
-            )
-            longer = np.einsum("pr,pr->p", other - ways[index], prices) > 0
-            ways[index, longer] = other[longer]
-        ways[index] += amounts[index]
-    distinct = np.unique(ways[-1], axis=0)
+
+    def longer(one: Floats, other: Floats) -> Floats:
+        return np.where((np.einsum("pr,pr->p", other - one, prices) > 0)[:, None], other, one)
+
+    origin = np.zeros(prices.shape)
+    ends: list[Floats] = []
+    releases: list[Floats] = []
+    for step, amount in zip(step_list, amounts, strict=True):
+        ends.append(earliest_start(step, ends, releases, origin, longer) + amount)
+        # A transfer frees its link one propagation delay before it ends.
+        releases.append(ends[-1] - amount * _DELAY_COLUMN)
+    distinct = np.unique(ends[-1], axis=0)
     lengths = distinct @ prices.T
     lengths /= lengths.max(axis=0)
     kept, reached = [], np.zeros(len(prices))

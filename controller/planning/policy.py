@@ -54,7 +54,7 @@ class Decision(NamedTuple):
 class Policy:
     def __init__(self, planner: Planner, estimator: Estimator, files: UserFiles) -> None:
         self._planner, self._estimator, self._files = planner, estimator, files
-        self._discerning = estimator if isinstance(estimator, EstimatorWithErrors) else None
+        self._error_estimator = estimator if isinstance(estimator, EstimatorWithErrors) else None
         self._waited = np.zeros(0, int)
         self._overruns: list[float] = []
         """The slowest of several devices that are planned to end together is later than planned."""
@@ -83,7 +83,7 @@ class Policy:
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._planner, self._estimator = state["planner"], state["estimator"]
-        self._discerning = (
+        self._error_estimator = (
             self._estimator if isinstance(self._estimator, EstimatorWithErrors) else None
         )
         self._waited, self._overruns = state["waited"], state["overruns"]
@@ -95,10 +95,10 @@ class Policy:
         )
         with self._files.wrap_user_errors(f"planning round {number}"):
             estimates = self._estimator.estimate(number, self._world.context(number))
-            estimates = self._checked(estimates, number)
+            estimates = self._check(estimates, number)
             if not all(present):
                 return Decision(estimates, {}, {})
-            doubts = self._discerning.doubts() if self._discerning else None
+            doubts = self._error_estimator.doubts() if self._error_estimator else None
             situation = situation_builder.situation(
                 number, present, seen, estimates, placed, self._waited, doubts, battery_j
             )
@@ -126,12 +126,14 @@ class Policy:
         ends = (
             _forecast(self._builder, each, placed, truth, link_dynamics) for each in (best, plan)
         )
-        theirs, ours = (inverse_time(s for s in each.values() if s <= deadline_s) for each in ends)
-        return theirs - ours
+        oracle_utility, utility = (
+            inverse_time(s for s in each.values() if s <= deadline_s) for each in ends
+        )
+        return oracle_utility - utility
 
     def learn(self, number: int, decision: Decision, trained: Mapping[int, Outcome]) -> None:
         plan, statuses = decision.plan, {each.status for each in trained.values()}
-        if self._discerning and statuses == {"ok"} and decision.estimates.devices.counts.any():
+        if self._error_estimator and statuses == {"ok"} and decision.estimates.devices.counts.any():
             ended_s = max(each.end_s for each in trained.values())
             overrun = ended_s / max(decision.predicted_s.values())
             self._overruns = [*self._overruns, overrun][-_OVERRUNS:]
@@ -141,7 +143,7 @@ class Policy:
             speeds = observed_speeds(plan, trained)
             self._estimator.observe(self._world.context(number), speeds)
 
-    def _checked(self, estimates: ByRole[Estimates], number: int) -> ByRole[Estimates]:
+    def _check(self, estimates: ByRole[Estimates], number: int) -> ByRole[Estimates]:
         scenario = self._scenario
         checked = ByRole(*(Estimates(*(np.asarray(x, float) for x in each)) for each in estimates))
         for role, count, (speeds, counts) in zip(

@@ -23,8 +23,8 @@ class SituationBuilder:
     def __init__(self, scenario: Scenario, builder: ScheduleBuilder, delay_s: Floats) -> None:
         self._scenario, self._builder = scenario, builder
         self._delay_s = delay_s if delay_s.any() else None
-        self._rules = rules = PlanValidator(scenario, builder)
-        self._cuts, self._option = rules.cuts, rules.option
+        self._validator = validator = PlanValidator(scenario, builder)
+        self._cuts, self._option = validator.cuts, validator.option
 
         rows = {kind: row for row, kind in enumerate(dict.fromkeys(builder.kinds))}
         kinds, of_device = list(rows), np.array([rows[kind] for kind in builder.kinds])
@@ -48,7 +48,7 @@ class SituationBuilder:
         """The planner's plan, by device id and edge id, with every share filled in."""
         built_in = type(planner) in PLANNERS.values()
         plan = plan_within_memory(planner, situation) if built_in else planner.plan(situation)
-        return self._rules.validate(plan, present, situation.round)
+        return self._validator.validate(plan, present, situation.round)
 
     def situation(
         self,
@@ -76,7 +76,7 @@ class SituationBuilder:
             uplink_bps=conditions.uplink_bps[devices][:, edges],
             downlink_bps=conditions.downlink_bps[devices][:, edges],
             capacity=np.full(len(present.edges), min(scenario.edges.capacity or count, count)),
-            shared=self._rules.shared,
+            shared=self._validator.shared,
             deadline_s=scenario.deadline or math.inf,
             takes_turns=self._builder.scheme.takes_turns,
             delay_s=None if self._delay_s is None else self._delay_s[devices],

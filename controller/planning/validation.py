@@ -21,7 +21,7 @@ class PlanValidator:
         self.shared = scenario.edges.shared and not builder.scheme.takes_turns
         self.cuts = tuple(builder.legal_cuts())
         if not self.cuts:
-            raise SplitbedError(f"model: it has no legal cuts; {self._rule()}")
+            raise SplitbedError(f"model: it has no legal cuts; {self._cut_rule()}")
         self.option = {cuts: option for option, cuts in enumerate(self.cuts)}
         groups = scenario.device_groups()
         self._memory = {d: group.memory for d, group in enumerate(groups) if group.memory}
@@ -32,14 +32,14 @@ class PlanValidator:
     def validate(self, proposed: Plan, present: ByRole[list[int]], round_number: int) -> Plan:
         """From the rows and columns of those present to their ids."""
         try:
-            return self._with_shares(self._checked(proposed, present))
+            return self._with_shares(self._check(proposed, present))
         except (ValueError, TypeError) as problem:
             name = self._scenario.planner.name
             kinds = "devices and edges are whole numbers, and cuts a tuple such as (1, 4)"
-            said = kinds if isinstance(problem, TypeError) else problem
-            raise SplitbedError(f"planner {name}, round {round_number}: {said}") from None
+            reason = kinds if isinstance(problem, TypeError) else problem
+            raise SplitbedError(f"planner {name}, round {round_number}: {reason}") from None
 
-    def _checked(self, proposed: Plan, present: ByRole[list[int]]) -> Plan:
+    def _check(self, proposed: Plan, present: ByRole[list[int]]) -> Plan:
         plan, (devices, edges) = {}, present
         # A scheme that never cuts takes any planner's association, and ignores its cuts.
         never_cuts = not any(self._builder.scheme.cut_counts)
@@ -51,7 +51,9 @@ class PlanValidator:
             if not (0 <= index(row) < len(devices) and 0 <= index(column) < len(edges)):
                 raise ValueError(f"there is no device {row} or no edge {column} to put it on")
             if (option := self.option.get(() if never_cuts else tuple(cuts))) is None:
-                raise ValueError(f"cuts {np.asarray(cuts).tolist()} are not legal; {self._rule()}")
+                raise ValueError(
+                    f"cuts {np.asarray(cuts).tolist()} are not legal; {self._cut_rule()}"
+                )
             plan[devices[row]] = Assignment(
                 edges[column], self.cuts[option], _fraction(share), _fraction(airtime)
             )
@@ -104,15 +106,15 @@ class PlanValidator:
         """What the planner has not allocated goes evenly to the others that use the edge."""
         decodes = self._builder.decodes_updates
         left: dict[int, float] = {}
-        takers: Counter[int] = Counter()
+        open_shares: Counter[int] = Counter()
         for edge, cuts, share, _ in plan.values() if self.shared else ():
             if cuts or decodes:
                 left[edge] = left.get(edge, 1.0) - (share or 0.0)
-                takers[edge] += share is None
+                open_shares[edge] += share is None
         for edge, rest in left.items():
-            if rest < (1e-9 if takers[edge] else -1e-9):
+            if rest < (1e-9 if open_shares[edge] else -1e-9):
                 raise ValueError(f"the shares of edge-{edge} add up to more than all of it")
-        even = {edge: left[edge] / count for edge, count in takers.items() if count}
+        even = {edge: left[edge] / count for edge, count in open_shares.items() if count}
         return {
             device: Assignment(
                 edge, cuts, (share or even.get(edge, 1.0)) if cuts or decodes else None, airtime
@@ -120,7 +122,7 @@ class PlanValidator:
             for device, (edge, cuts, share, airtime) in plan.items()
         }
 
-    def _rule(self) -> str:
+    def _cut_rule(self) -> str:
         profile = self._builder.profile
         length = len(profile.blocks)
         form = (

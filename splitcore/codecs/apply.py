@@ -31,34 +31,29 @@ _TOO_LARGE = 1e30
 class CodecSet:
     def __init__(self, scenario: Scenario, files: UserFiles) -> None:
         self._files = files
-        made = {
-            tensor_kind: plugins.make("codec", choice, CODECS, files)
-            for tensor_kind, choice in scenario.codec.by_tensor_kind.items()
+        codecs = {
+            kind: plugins.make("codec", choice, CODECS, files)
+            for kind, choice in scenario.codec.by_tensor_kind.items()
         }
         self._codecs: dict[str, Codec] = {
-            tensor_kind: codec
-            for tensor_kind, codec in made.items()
-            if not isinstance(codec, Lossless)
+            kind: codec for kind, codec in codecs.items() if not isinstance(codec, Lossless)
         }
         by_tensor_kind = scenario.codec.by_tensor_kind
-        self.identities = {
-            tensor_kind: _identity(by_tensor_kind[tensor_kind], files)
-            for tensor_kind in self._codecs
-        }
+        self.identities = {kind: _identity(by_tensor_kind[kind], files) for kind in self._codecs}
         """By lossy leg: its codec's name and options, and a hash of its code."""
 
-    def encode(self, tensor_kind: str, tensors: Tensors) -> Tensors:
+    def encode(self, kind: str, tensors: Tensors) -> Tensors:
         """Codes those that need a gradient or, if none does, every float. Never labels."""
         floats = [n for n, t in tensors.items() if t.is_floating_point() and n not in _EXACT]
-        return self._encoded(
-            tensor_kind, tensors, [n for n in floats if tensors[n].requires_grad] or floats
+        return self._encode_tensors(
+            kind, tensors, [n for n in floats if tensors[n].requires_grad] or floats
         )
 
-    def decode(self, tensor_kind: str, arrived: Tensors) -> Tensors:
+    def decode(self, kind: str, received: Tensors) -> Tensors:
         tensors = {}
-        for name, tensor in arrived.items():
-            if f"{name}@0" in arrived:
-                tensors[name] = self._decoded(tensor_kind, name, arrived)
+        for name, tensor in received.items():
+            if f"{name}@0" in received:
+                tensors[name] = self._decode_tensor(kind, name, received)
             elif "@" not in name:
                 tensors[name] = tensor
         return tensors
@@ -73,40 +68,38 @@ class CodecSet:
             for n in new
             if n in trainable
         }
-        coded = self._encoded("updates", new | changes, changes)
+        coded = self._encode_tensors("updates", new | changes, changes)
         if not getattr(self._codecs["updates"], "feedback", False):
             return coded, {}
-        heard = self.decode("updates", coded)
-        return coded, {name + RESIDUAL: change - heard[name] for name, change in changes.items()}
+        decoded = self.decode("updates", coded)
+        return coded, {name + RESIDUAL: change - decoded[name] for name, change in changes.items()}
 
-    def decode_update(self, arrived: Tensors, old: Weights, trainable: Collection[str]) -> Weights:
-        heard = self.decode("updates", arrived)
-        return {name: old[name] + t if name in trainable else t for name, t in heard.items()}
+    def decode_update(self, received: Tensors, old: Weights, trainable: Collection[str]) -> Weights:
+        decoded = self.decode("updates", received)
+        return {name: old[name] + t if name in trainable else t for name, t in decoded.items()}
 
     def codings(self, device: torch.device | None = None) -> Mapping[str, CodecCost]:
         """What each lossy leg costs, found by trying its codec. That also warms it up."""
         trial = torch.randn(16, 16, 16, 16, generator=torch.Generator().manual_seed(0)).to(device)
         found = {}
-        for tensor_kind, codec in self._codecs.items():
+        for kind, codec in self._codecs.items():
             with (
-                self._files.wrap_user_errors(f"trying the codec for {tensor_kind}"),
+                self._files.wrap_user_errors(f"trying the codec for {kind}"),
                 torch.random.fork_rng([]),
             ):
-                coded = self.encode(tensor_kind, {"": trial})
-                self.decode(tensor_kind, coded)
+                coded = self.encode(kind, {"": trial})
+                self.decode(kind, coded)
                 size = sum(part.nbytes for part in coded.values()) / trial.numel()
                 encode, decode = map(float, getattr(codec, "work", Int8.work))
-                found[tensor_kind] = CodecCost(
-                    size, encode, decode, self.identities[tensor_kind][0]
-                )
+                found[kind] = CodecCost(size, encode, decode, self.identities[kind][0])
         return found
 
-    def _encoded(self, tensor_kind: str, tensors: Tensors, chosen: Collection[str]) -> Tensors:
+    def _encode_tensors(self, kind: str, tensors: Tensors, chosen: Collection[str]) -> Tensors:
         coded = dict(tensors)
         for name in chosen:
-            if not _fits(values := (tensor := tensors[name]).detach()):
+            if not _is_encodable(values := (tensor := tensors[name]).detach()):
                 continue
-            parts = self._codecs[tensor_kind].encode(values.float())
+            parts = self._codecs[kind].encode(values.float())
             if not (
                 isinstance(parts, list | tuple)
                 and parts
@@ -119,13 +112,13 @@ class CodecSet:
             coded.update((f"{name}@{i}", part.detach()) for i, part in enumerate(parts))
         return coded
 
-    def _decoded(self, tensor_kind: str, name: str, arrived: Tensors) -> Tensor:
-        stand_in, keys = arrived[name], (f"{name}@{index}" for index in itertools.count())
-        parts = [arrived[key] for key in itertools.takewhile(arrived.__contains__, keys)]
-        tensor = self._codecs[tensor_kind].decode(parts, shape := stand_in.shape[1:])
+    def _decode_tensor(self, kind: str, name: str, received: Tensors) -> Tensor:
+        placeholder, keys = received[name], (f"{name}@{index}" for index in itertools.count())
+        parts = [received[key] for key in itertools.takewhile(received.__contains__, keys)]
+        tensor = self._codecs[kind].decode(parts, shape := placeholder.shape[1:])
         if not isinstance(tensor, Tensor) or tensor.shape != shape:
             raise SplitbedError(f"codec: decode must return a tensor of shape {tuple(shape)}")
-        return tensor.to(stand_in).detach().requires_grad_(stand_in.requires_grad)
+        return tensor.to(placeholder).detach().requires_grad_(placeholder.requires_grad)
 
 
 _EXACT = LABELS, PORTION
@@ -136,7 +129,7 @@ def _identity(choice: PluginSpec, files: UserFiles) -> tuple[str, str]:
     return " ".join([Path(choice.name).name, *options]), files.digest(choice.name)
 
 
-def _fits(values: Tensor) -> bool:
+def _is_encodable(values: Tensor) -> bool:
     if values.is_complex() or not values.numel():
         return False
     low, high = values.aminmax()

@@ -112,19 +112,19 @@ class TopK:
     def encode(self, tensor: Tensor) -> Sequence[Tensor]:
         values = tensor.flatten().cpu()
         sizes, count = values.abs().numpy(), math.ceil(self.keep * len(values))
-        least = np.sort(sizes)[-count]  # partitioning is slow where most values are zero
-        kept = sizes > least
-        kept[np.flatnonzero(sizes == least)[: count - np.count_nonzero(kept)]] = True
-        places = np.flatnonzero(kept)
-        listed = places.astype(np.int32) if 32 * count < len(values) else np.packbits(kept)
-        return [values[places].bfloat16(), torch.from_numpy(listed)]
+        threshold = np.sort(sizes)[-count]  # partitioning is slow where most values are zero
+        kept = sizes > threshold
+        kept[np.flatnonzero(sizes == threshold)[: count - np.count_nonzero(kept)]] = True
+        indices = np.flatnonzero(kept)
+        listed = indices.astype(np.int32) if 32 * count < len(values) else np.packbits(kept)
+        return [values[indices].bfloat16(), torch.from_numpy(listed)]
 
     def decode(self, parts: Sequence[Tensor], shape: torch.Size) -> Tensor:
-        values, places = parts[0], parts[1].cpu().numpy()
-        if places.dtype == np.uint8:
-            places = np.flatnonzero(np.unpackbits(places).view(bool))
+        values, indices = parts[0], parts[1].cpu().numpy()
+        if indices.dtype == np.uint8:
+            indices = np.flatnonzero(np.unpackbits(indices).view(bool))
         whole = values.new_zeros(shape.numel(), dtype=torch.float32)
-        whole[places] = values.float()
+        whole[indices] = values.float()
         return whole.view(shape)
 
 

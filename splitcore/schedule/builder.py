@@ -27,7 +27,7 @@ from splitcore.schedule.steps import (
     pipelined,
 )
 
-_PORTION_BYTES = 4
+_LOSS_FRACTION_BYTES = 4
 """With a micro-batch's labels goes its part in the batch's loss."""
 
 _OPERATIONS: Mapping[Action, tuple[Operation, ...]] = {
@@ -61,7 +61,7 @@ class StageMemory(NamedTuple):
     """Without what the edge's devices share."""
 
 
-class _Piece(NamedTuple):
+class _MicroBatch(NamedTuple):
     """A micro-batch, and its place in the batch."""
 
     samples: int
@@ -145,9 +145,9 @@ class ScheduleBuilder:
         steps_by_device = {d: self.step_list(plan[d].cuts, self.kinds[d]) for d in plan}
         waits: dict[Position, list[Position]] = {}
         if self.scheme.takes_turns:
-            waits = _turns(plan, steps_by_device)
+            waits = _sequential_waits(plan, steps_by_device)
         elif self.scheme.shared_body and self.scenario.train.local_steps > 1:
-            waits = _lockstep(plan, steps_by_device)
+            waits = _shared_body_waits(plan, steps_by_device)
         switch_s = {}
         if seconds := self.scenario.edges.switch:
             switch_s = {d: seconds for d, a in plan.items() if placed.get(d, a).edge != a.edge}
@@ -185,10 +185,16 @@ class ScheduleBuilder:
     def _local_step(self, cuts: Cuts, kind: DeviceKind) -> StepList:
         """One batch, forward and backward."""
         sizes = micro_sizes(kind.batch_size, self.scenario.train.micro_batches if cuts else 1)
-        pieces = [_Piece(size, i == 0, i == len(sizes) - 1) for i, size in enumerate(sizes)]
-        passes = {piece: self._pass(cuts, kind, piece) for piece in set(pieces)}
+        micro_batches = [
+            _MicroBatch(size, i == 0, i == len(sizes) - 1) for i, size in enumerate(sizes)
+        ]
+        passes = {
+            micro_batch: self._pass(cuts, kind, micro_batch) for micro_batch in set(micro_batches)
+        }
         full_duplex = self.scenario.world.duplex == "full"
-        return pipelined([passes[piece] for piece in pieces], full_duplex=full_duplex)
+        return pipelined(
+            [passes[micro_batch] for micro_batch in micro_batches], full_duplex=full_duplex
+        )
 
     def _step_list(self, cuts: Cuts, kind: DeviceKind) -> StepList:
         one, count = self.local_step(cuts, kind), self.scenario.train.local_steps
@@ -201,31 +207,33 @@ class ScheduleBuilder:
         return [
             self._weights("fetch_weights", "down", head + tail),
             *steps,
-            *self._coded(push, kind, "updates", trainable, head + tail, 0),
+            *self._with_codec(push, kind, "updates", trainable, head + tail, 0),
         ]
 
-    def _pass(self, cuts: Cuts, kind: DeviceKind, piece: _Piece) -> StepList:
-        (head, body, tail), samples = self.parts(cuts), piece.samples
+    def _pass(self, cuts: Cuts, kind: DeviceKind, micro_batch: _MicroBatch) -> StepList:
+        (head, body, tail), samples = self.parts(cuts), micro_batch.samples
 
         def compute(stage: StageName, action: Action, blocks: Blocks, updated: Blocks = ()) -> Step:
             node: Resource = "edge" if stage == "body" else "device"
             operations = _OPERATIONS[action]
             costs = self._costs_of(node, kind)
-            if "backward" in operations and not piece.first:
+            if "backward" in operations and not micro_batch.first:
                 operations += ("accumulate",)
             work = costs.work(operations, blocks, samples)
-            work += costs.work(("update",), updated, 0) if piece.last and updated else 0
+            work += costs.work(("update",), updated, 0) if micro_batch.last and updated else 0
             flops = samples * costs.flops(operations, blocks)
             name = _COMPUTATION_NAMES[stage, action]
             return Step(name, node, work, blocks, samples, flops=flops, action=action, stage=stage)
 
-        def cross(tensor_kind: str, way: Resource, cut: int, beside: float = 0) -> StepList:
+        def transfer_steps(
+            tensor_kind: str, direction: Resource, cut: int, extra_bytes: float = 0
+        ) -> StepList:
             block = self.profile.blocks[cut - 1]
-            name = f"{'send' if way == 'up' else 'return'}_{tensor_kind}"
+            name = f"{'send' if direction == 'up' else 'return'}_{tensor_kind}"
             size = block.gradient_bytes if tensor_kind == "gradients" else block.output_bytes
-            transfer = Step(name, way, samples * size + beside)
+            transfer = Step(name, direction, samples * size + extra_bytes)
             float_bytes = samples * (block.gradient_bytes or size)
-            return self._coded(transfer, kind, tensor_kind, float_bytes, (cut,), samples)
+            return self._with_codec(transfer, kind, tensor_kind, float_bytes, (cut,), samples)
 
         if not cuts:
             return [compute("model", "forward_backward", head, updated=head)]
@@ -234,24 +242,24 @@ class ScheduleBuilder:
             labels = 0.0
             beyond_the_head = [
                 compute("body", "forward", body),
-                *cross("activations", "down", cuts[1]),
+                *transfer_steps("activations", "down", cuts[1]),
                 compute("tail", "forward_backward", tail),
-                *cross("gradients", "up", cuts[1]),
+                *transfer_steps("gradients", "up", cuts[1]),
                 compute("body", "backward", body, updated=own_body),
             ]
         else:
-            whole = piece.first and piece.last
-            labels = samples * self.profile.label_bytes + (0 if whole else _PORTION_BYTES)
+            whole = micro_batch.first and micro_batch.last
+            labels = samples * self.profile.label_bytes + (0 if whole else _LOSS_FRACTION_BYTES)
             beyond_the_head = [compute("body", "forward_backward", body, updated=own_body)]
         return [
             compute("head", "forward", head),
-            *cross("activations", "up", cuts[0], labels),
+            *transfer_steps("activations", "up", cuts[0], labels),
             *beyond_the_head,
-            *cross("gradients", "down", cuts[0]),
+            *transfer_steps("gradients", "down", cuts[0]),
             compute("head", "backward", head, updated=head + tail),
         ]
 
-    def _coded(
+    def _with_codec(
         self,
         transfer: Step,
         kind: DeviceKind,
@@ -307,7 +315,9 @@ class ScheduleBuilder:
         return self.profile.weight_bytes(blocks, self._state_slots)
 
 
-def _turns(plan: Plan, steps_by_device: Mapping[int, StepList]) -> dict[Position, list[Position]]:
+def _sequential_waits(
+    plan: Plan, steps_by_device: Mapping[int, StepList]
+) -> dict[Position, list[Position]]:
     """Each device starts when the one before it on its edge has handed the head back."""
     waits: dict[Position, list[Position]] = {}
     latest: dict[int, Position] = {}
@@ -318,7 +328,7 @@ def _turns(plan: Plan, steps_by_device: Mapping[int, StepList]) -> dict[Position
     return waits
 
 
-def _lockstep(
+def _shared_body_waits(
     plan: Plan, steps_by_device: Mapping[int, StepList]
 ) -> dict[Position, list[Position]]:
     """A shared body steps between local steps, so each pass waits for the cluster's last one."""

@@ -1,11 +1,11 @@
 """From steps to times: how fast each step goes, and when it starts once its length is known."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from splitcore.schedule.steps import LINKS, Phase, StepList
+from splitcore.schedule.steps import LINKS, Phase, Step, StepList
 from splitcore.world.links import LinkMap
 from splitcore.world.world import Conditions
 
@@ -48,6 +48,18 @@ class StepTimes(NamedTuple):
         return {device: at[-1] + self.durations[device][-1] for device, at in self.starts.items()}
 
 
+def earliest_start[T](
+    step: Step, ends: Sequence[T], releases: Sequence[T], origin: T, later: Callable[[T, T], T]
+) -> T:
+    """The timing rule: a step starts once its input is ready and its resource is free.
+
+    `ends` and `releases` say when each earlier step of the list ended and freed its resource.
+    Times are seconds on the timeline, and sums of costs along a path in the planners' arrays.
+    """
+    start = ends[-step.depends_on] if 0 < step.depends_on <= len(ends) else origin
+    return later(start, releases[-step.resource_after]) if step.resource_after else start
+
+
 def schedule_steps(
     phase: Phase,
     durations: PerStep,
@@ -67,26 +79,25 @@ def schedule_steps(
         )
     starts: dict[int, list[float]] = {device: [] for device in phase.steps_by_device}
     lengths = {device: list(seconds) for device, seconds in durations.items()}
+    ends: dict[int, list[float]] = {device: [] for device in phase.steps_by_device}
     releases: dict[int, list[float]] = {device: [] for device in phase.steps_by_device}
 
     def advance(device: int) -> bool:
         """Lay a chain until it ends or meets a step that is not laid yet."""
-        laid, seconds, released = starts[device], lengths[device], releases[device]
-        for index, step in enumerate(phase.steps_by_device[device][len(laid) :], len(laid)):
-            now = start_s + phase.switch_s.get(device, 0.0)
-            if 0 < step.depends_on <= index:
-                now = laid[-step.depends_on] + seconds[index - step.depends_on]
-            if step.resource_after:
-                now = max(now, released[-step.resource_after])
+        started, ended, released = starts[device], ends[device], releases[device]
+        seconds, origin_s = lengths[device], start_s + phase.switch_s.get(device, 0.0)
+        for index, step in enumerate(phase.steps_by_device[device][len(ended) :], len(ended)):
+            now = earliest_start(step, ended, released, origin_s, max)
             for other, awaited in phase.waits.get((device, index), ()):
                 if awaited >= len(starts[other]):
                     return False
-                now = max(now, starts[other][awaited] + lengths[other][awaited])
+                now = max(now, ends[other][awaited])
             dynamics = link_dynamics.get((device, step.resource)) if seconds[index] else None
             if dynamics and nominal and now < math.inf:
                 seconds[index] = dynamics.seconds(now, seconds[index])
-            laid.append(now)
-            released.append(now + seconds[index] - (dynamics.delay_s if dynamics else 0.0))
+            started.append(now)
+            ended.append(end_s := now + seconds[index])
+            released.append(end_s - (dynamics.delay_s if dynamics else 0.0))
         return True
 
     waiting = list(phase.steps_by_device)
@@ -104,11 +115,9 @@ def critical_path(
     while before:
         index = max(before, key=lambda i: (starts[i] + durations[i], i))
         spent[step_list[index].resource] += max(min(durations[index], until_s - starts[index]), 0.0)
-        backs, until_s = (
-            (step_list[index].depends_on, step_list[index].resource_after),
-            starts[index],
-        )
-        before = [index - back for back in backs if 0 < back <= index]
+        until_s = starts[index]
+        offsets = step_list[index].depends_on, step_list[index].resource_after
+        before = [index - offset for offset in offsets if 0 < offset <= index]
     return spent
 
 

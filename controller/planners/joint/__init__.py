@@ -21,14 +21,14 @@ from splitcore.arrays import Floats, Ints, Mask
 from splitcore.config.fields import Amount, Count, Fraction
 from splitcore.planning import Estimates, Plan, Situation
 
-_MOST_ALTERNATED = 1000
+_MAX_ALTERNATING_DEVICES = 1000
 _EXCHANGE_TRIES = 3
 
 
-class Judged(NamedTuple):
+class PlanScore(NamedTuple):
     """The least is the best."""
 
-    due_left_out: int
+    starved_left_out: int
     left_out: int
     cost_s: float
     round_s: float
@@ -47,56 +47,56 @@ class Joint:
     """A device that has not taken part for this many rounds comes before all others."""
 
     def plan(self, situation: Situation) -> Plan:
-        situation, due = self._posed(situation)
-        plans = list(self._candidates(situation, due))
+        situation, starved = self._with_margins(situation)
+        plans = list(self._candidates(situation, starved))
         if len(plans) == 1:
             return plans[0]
-        return min(plans, key=lambda plan: self._judge(situation, plan, due))
+        return min(plans, key=lambda plan: self._score(situation, plan, starved))
 
-    def _candidates(self, situation: Situation, due: Ints) -> Iterator[Plan]:
-        unsplit = () in situation.cuts and len(situation.devices.counts) <= _MOST_ALTERNATED
-        papers = (Alternating(explore=0) if unsplit else Lscra()).plan(situation)
-        starts = [Association(*situation.past[:2]), _seats(situation, papers)]
+    def _candidates(self, situation: Situation, starved: Ints) -> Iterator[Plan]:
+        unsplit = () in situation.cuts and len(situation.devices.counts) <= _MAX_ALTERNATING_DEVICES
+        paper_plan = (Alternating(explore=0) if unsplit else Lscra()).plan(situation)
+        starts = [Association(*situation.past[:2]), _association(situation, paper_plan)]
 
         def solve(barred: Mask | None = None) -> Plan:
-            return Problem(situation, starts, barred).solve(due, self.hysteresis, self.horizon)
+            return Problem(situation, starts, barred).solve(starved, self.hysteresis, self.horizon)
 
         exchange_s = situation.exchange_s
         if not situation.moves_blocks and not np.ptp(exchange_s):
             yield solve()
             return
-        yield papers
+        yield paper_plan
         moves_s = situation.handover_s.min(axis=1)
         yield (plan := solve(barred := moves_s > 0))
         if situation.moves_blocks:
-            spare_s = situation.deadline_s - self._judge(situation, plan, due).round_s
+            spare_s = situation.deadline_s - self._score(situation, plan, starved).round_s
             barred = moves_s > spare_s
-            barred[due] = moves_s[due] > situation.deadline_s
+            barred[starved] = moves_s[starved] > situation.deadline_s
             yield (plan := solve(barred))
         for _ in range(_EXCHANGE_TRIES):
-            judged = self._judge(situation, plan, due)
-            lighter = exchange_s < judged.exchange_s - 0.01 * judged.cost_s
+            score = self._score(situation, plan, starved)
+            lighter = exchange_s < score.exchange_s - 0.01 * score.cost_s
             if not lighter.any():
                 return
             yield (plan := solve(barred | ~lighter))
-            if self._judge(situation, plan, due) > judged:
+            if self._score(situation, plan, starved) > score:
                 return
 
-    def _judge(self, situation: Situation, plan: Plan, due: Ints) -> Judged:
+    def _score(self, situation: Situation, plan: Plan, starved: Ints) -> PlanScore:
         moved_s, trained_s, exchange_s = situation.foresee(plan)
         in_time = np.count_nonzero(moved_s + trained_s <= situation.deadline_s * (1 + 1e-9))
         round_s = trained_s.max(initial=0.0)
         cost_s = round_s + exchange_s + moved_s / self.horizon
-        edges, options = _seats(situation, plan)
+        edges, options = _association(situation, plan)
         if (
             ((edges != situation.past.edges) | (options != situation.past.options))
             & (edges != IDLE)
         ).any():
             cost_s *= 1 + self.hysteresis
         left_out = len(edges) - int(in_time)
-        return Judged(int((edges[due] == IDLE).sum()), left_out, cost_s, round_s, exchange_s)
+        return PlanScore(int((edges[starved] == IDLE).sum()), left_out, cost_s, round_s, exchange_s)
 
-    def _posed(self, situation: Situation) -> tuple[Situation, Ints]:
+    def _with_margins(self, situation: Situation) -> tuple[Situation, Ints]:
         """With the speeds to plan for, and the devices that are due, longest waiting first.
 
         One that is due gets no margin. One that seems too slow even so is tried, if its links
@@ -109,21 +109,23 @@ class Joint:
             )
         )
         waited, new = situation.past.waited, situation.devices.counts == 0
-        due = np.flatnonzero((waited >= self.patience) | (new & (waited > 0)))
-        if len(due):
-            devices[due] = situation.devices.flops_per_s[due]
-            spells = waited[due] / self.patience
-            tried = due[new[due] | (np.frexp(spells)[0] == 0.5)]
-            devices[tried] = np.maximum(devices[tried], _just_in_time(situation, tried, edges))
-        posed = dataclasses.replace(
+        starved = np.flatnonzero((waited >= self.patience) | (new & (waited > 0)))
+        if len(starved):
+            devices[starved] = situation.devices.flops_per_s[starved]
+            spells = waited[starved] / self.patience
+            tried = starved[new[starved] | (np.frexp(spells)[0] == 0.5)]
+            devices[tried] = np.maximum(
+                devices[tried], _speed_to_meet_deadline(situation, tried, edges)
+            )
+        adjusted = dataclasses.replace(
             situation,
             devices=Estimates(devices, situation.devices.counts),
             edges=Estimates(edges, situation.edges.counts),
         )
-        return posed, due[np.argsort(-waited[due], kind="stable")]
+        return adjusted, starved[np.argsort(-waited[starved], kind="stable")]
 
 
-def _just_in_time(situation: Situation, devices: Ints, edge_speeds: Floats) -> Floats:
+def _speed_to_meet_deadline(situation: Situation, devices: Ints, edge_speeds: Floats) -> Floats:
     """For those that cannot meet the deadline, a speed at which they would with time to spare."""
     costs = situation.costs
     on_edge_s = costs.edge_flops[devices, None] / edge_speeds[:, None]
@@ -135,8 +137,8 @@ def _just_in_time(situation: Situation, devices: Ints, edge_speeds: Floats) -> F
     )
 
 
-def _seats(situation: Situation, plan: Plan) -> Association:
-    seats = Association(*np.full((2, len(situation.devices.counts)), IDLE))
-    seats.edges[list(plan)] = [assignment.edge for assignment in plan.values()]
-    seats.choices[list(plan)] = [situation.option[each.cuts] for each in plan.values()]
-    return seats
+def _association(situation: Situation, plan: Plan) -> Association:
+    association = Association(*np.full((2, len(situation.devices.counts)), IDLE))
+    association.edges[list(plan)] = [assignment.edge for assignment in plan.values()]
+    association.choices[list(plan)] = [situation.option[each.cuts] for each in plan.values()]
+    return association

@@ -34,7 +34,7 @@ class Allocation(NamedTuple):
     takes_turns: bool
 
     @property
-    def couples(self) -> bool:
+    def is_coupled(self) -> bool:
         """Whether what a device costs an edge depends on who else is there."""
         return self.edges_shared or self.takes_turns
 
@@ -43,7 +43,7 @@ class Allocation(NamedTuple):
         slack = limit_s - times.fixed
         possible: Mask = np.logical_and.reduce(slack >= times.edge + times.link)
         found = np.zeros((3, *possible.shape))
-        if not (self.couples or self.medium_shared):
+        if not (self.is_coupled or self.medium_shared):
             # Nothing is used up, so this only steers a search away from the limit.
             found[1] = np.where(possible, times.fixed.max(axis=0) / limit_s, 0) ** 8
         elif self.takes_turns:
@@ -63,35 +63,37 @@ class Allocation(NamedTuple):
                     found[2] *= np.maximum((edge / most[0] + link / most[1]).max(axis=0) - 1, 0)
         return found, possible
 
-    def strain(self, loads: Floats) -> Floats:
+    def overload_cost(self, loads: Floats) -> Floats:
         """What a search lowers, from an edge's sums of A, B and C."""
         a, b, c = loads
-        strain: Floats = b
-        if self.couples:
+        overload_cost: Floats = b
+        if self.is_coupled:
             steep = c * c / (1 - np.minimum(a, _FULL)) if self.medium_shared else (a * a) ** 4
-            strain = b + steep + _OVERLOAD * np.maximum(a - _FULL, 0)
-        return strain
+            overload_cost = b + steep + _OVERLOAD * np.maximum(a - _FULL, 0)
+        return overload_cost
 
-    def suffices(self, loads: Floats) -> Mask:
+    def is_feasible(self, loads: Floats) -> Mask:
         """For sums whose last axis is the edges."""
         enough: Mask = (loads[0] <= _FULL).all(axis=-1)
-        return enough & (self.strain(loads).sum(axis=-1) <= 1) if self.medium_shared else enough
+        return (
+            enough & (self.overload_cost(loads).sum(axis=-1) <= 1) if self.medium_shared else enough
+        )
 
     def least_s(self, times: Times, edges: Ints, passes: int = 3) -> float:
         """The soonest that these devices can all end. They come in the order of their edges."""
         low = (times.fixed + times.edge + times.link).max()
-        if not (self.couples or self.medium_shared) or low == np.inf:
+        if not (self.is_coupled or self.medium_shared) or low == np.inf:
             return float(low)
         if self.takes_turns:
             high = times.fixed.max(axis=0).sum() + np.sqrt(times.link.max(axis=0)).sum() ** 2
         else:
             high = times.fixed.max() + 2 * (times.edge.max(axis=0) + times.link.max(axis=0)).sum()
-        high, firsts = 1.001 * max(low, high), _firsts(edges)
+        high, firsts = 1.001 * max(low, high), _group_starts(edges)
         times = Times(*(each[:, None] for each in times))
         for _ in range(passes):
             tried = low * (high / low) ** _PROBES
             demands, _ = self.demands(times, tried[:, None])
-            first = self.suffices(np.add.reduceat(demands, firsts, axis=-1)).argmax()
+            first = self.is_feasible(np.add.reduceat(demands, firsts, axis=-1)).argmax()
             low, high = tried[first - 1] if first else low, tried[first]
         return float(high)
 
@@ -105,20 +107,24 @@ class Allocation(NamedTuple):
         (a, b, c), _ = self.demands(times, limit_s)
         spare, even = 1 - np.bincount(edges, a)[edges], 1 / np.bincount(edges)[edges]
         if not self.medium_shared:
-            return _parts(a + spare * (_parts(a, edges) + even * bool(slack)) / 2, edges), even
-        of_edge = _parts(a + spare * _parts(c, edges), edges)
+            return _normalise(
+                a + spare * (_normalise(a, edges) + even * bool(slack)) / 2, edges
+            ), even
+        of_edge = _normalise(a + spare * _normalise(c, edges), edges)
         if self.takes_turns:
             b = c * c / np.maximum(of_edge - a, 1e-100)
         elif self.edges_shared:
             if len(times.fixed) > 1:
-                of_edge = _refined(times, edges, a, of_edge, limit_s)
+                of_edge = _refine_shares(times, edges, a, of_edge, limit_s)
             of_edge += slack * (even - of_edge)
             settled = times._replace(fixed=times.fixed + times.edge / of_edge, edge=0 * times.edge)
             return of_edge, self._replace(edges_shared=False).shares(settled, edges)[1]
-        return of_edge, _parts(b, 0 * edges)
+        return of_edge, _normalise(b, 0 * edges)
 
 
-def _refined(times: Times, edges: Ints, least: Floats, start: Floats, limit_s: float) -> Floats:
+def _refine_shares(
+    times: Times, edges: Ints, least: Floats, start: Floats, limit_s: float
+) -> Floats:
     """Shares of the edges by the routes themselves: each slice goes where it saves most airtime."""
     grid = least + (start - least) * np.geomspace(1 / 16, 16, 49)[:, None]
     slack = limit_s - times.fixed[:, None] - times.edge[:, None] / grid
@@ -133,14 +139,14 @@ def _refined(times: Times, edges: Ints, least: Floats, start: Floats, limit_s: f
         1 - np.bincount(edges, grid[0])[owners] - before + before[np.searchsorted(owners, owners)]
     )
     given = np.bincount(order % len(edges), np.clip(left, 0, sizes))
-    return _parts(grid[0] + given, edges)
+    return _normalise(grid[0] + given, edges)
 
 
-def _firsts(edges: Ints) -> Ints:
+def _group_starts(edges: Ints) -> Ints:
     return np.flatnonzero(np.concatenate(([True], edges[1:] != edges[:-1])))
 
 
-def _parts(amounts: Floats, groups: Ints) -> Floats:
+def _normalise(amounts: Floats, groups: Ints) -> Floats:
     """Each one's fraction of its group's total. None is zero."""
     amounts = np.maximum(amounts, 1e-12)
     parts: Floats = amounts / np.bincount(groups, amounts)[groups]
