@@ -11,12 +11,14 @@ Mask = NDArray[np.bool_]
 
 
 class ByRole[T](NamedTuple):
+    """One value for the devices and one for the edges."""
+
     devices: T
     edges: T
 
 
 def read_only[T](value: T) -> T:
-    """An array as a view that cannot be written, and likewise the arrays in a named tuple."""
+    """A read-only view of an array, or of each array in a named tuple."""
     result: Any = value
     if isinstance(value, np.ndarray):
         (result := value.view()).flags.writeable = False

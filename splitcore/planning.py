@@ -1,8 +1,9 @@
-"""What planners and estimators are given, and what they must return.
+"""The interface for planners and estimators: what they are given and what they return.
 
-A planner sees a `Situation`: ready-made cost arrays, this round's link rates and the estimator's
-beliefs. It never sees the world. Array axes are devices, edges and cuts, in that order, and cover
-only the nodes that are present. They are read-only, so copy one to change it.
+A planner sees a `Situation`: cost arrays, this round's link rates and estimated speeds, but
+never the true speeds. Array axes are devices, edges and cuts, in that order, and cover only the
+nodes that are present. An "option" is an index on the cuts axis. Arrays are read-only, so copy
+one to change it.
 """
 
 import dataclasses
@@ -27,48 +28,48 @@ _UNKNOWN = np.zeros((0, 0))
 
 
 class Estimates(NamedTuple):
-    """For each node of one role."""
+    """Estimated speeds of the nodes of one role. Both arrays have shape (nodes,)."""
 
     flops_per_s: Floats
     counts: Floats
-    """How many observations stand behind each estimate."""
+    """The number of observations behind each estimate."""
 
 
 class Costs(NamedTuple):
-    """What one round asks of each resource, by device and cuts. Weights and coding are in it."""
+    """One round's use of each resource, with weights and codecs. Shape (devices, cuts)."""
 
     device_flops: Floats
-    """Work by the cost model, as is the edge's: over a node's speed, it gives seconds."""
+    """Work by the cost model, as is `edge_flops`: seconds = work / speed."""
     edge_flops: Floats
     up_bytes: Floats
     down_bytes: Floats
     transfers: Floats
     """How many times the link's delay is paid."""
     give_bytes: Floats
-    """Private blocks to send up, and to take down, before training can start at these cuts."""
+    """Private blocks that migrate to the edge before training. `take_bytes` is the reverse."""
     take_bytes: Floats
     memory_bytes: Floats = _UNKNOWN
-    """The device's peak."""
+    """The device's peak memory."""
     edge_memory_bytes: Floats = _UNKNOWN
-    """What it adds to its edge's peak, without the weights that the edge's devices share."""
+    """What the device adds to its edge's peak, excluding weights that devices share."""
     energy_j: Floats = _UNKNOWN
-    """For its own steps, at its estimated speed and on its best link. NaN if it has no power."""
+    """Of the device's own steps, at estimated speed on its best link. NaN without power."""
 
 
 class MemoryLimits(NamedTuple):
-    """A node with no limit has infinity."""
+    """Memory limits, infinite where there is none. `device_bytes` has shape (devices,)."""
 
     device_bytes: Floats
     edge_bytes: float
     shared_bytes: Floats
-    """By cuts and block: what an edge holds once, however many of its devices use the block."""
+    """Memory that an edge holds once for all users of a block. Shape (cuts, blocks)."""
 
 
 class Past(NamedTuple):
-    """By device: where it last was, and how long ago it last took part."""
+    """Each device's last assignment, and the rounds since it took part. Shape (devices,)."""
 
     edges: Ints
-    """A column, or -1. Its cuts are likewise a place in the situation's."""
+    """An index on the edges axis, or -1 if none. `options` likewise indexes the cuts axis."""
     options: Ints
     waited: Ints
 
@@ -79,6 +80,8 @@ def _cached[T](compute: Callable[[Situation], T]) -> cached_property[T]:
 
 @dataclass(frozen=True)
 class Situation:
+    """Everything that a planner knows about one round."""
+
     round: int
     cuts: Sequence[Cuts]
     """The legal choices. () is no split."""
@@ -86,7 +89,7 @@ class Situation:
     devices: Estimates
     edges: Estimates
     uplink_bps: Floats
-    """By device and edge, as is the downlink."""
+    """Shape (devices, edges), as is `downlink_bps`."""
     downlink_bps: Floats
     capacity: Ints
     """The most devices that each edge takes."""
@@ -97,7 +100,7 @@ class Situation:
     takes_turns: bool = False
     """Whether an edge's devices go one after another, so that their times add up."""
     delay_s: Floats | None = None
-    """One way, by device, if any link has one."""
+    """One-way propagation delay, shape (devices,). None if no link has one."""
     even_airtime: float | None = None
     """If the links share a medium: the fraction of it at which the rates are given."""
     seed: int = 0
@@ -108,16 +111,16 @@ class Situation:
     edge_switch_s: float = 0.0
     known_exchange_s: Floats | None = None
     memory: MemoryLimits | None = None
-    """If any node has a limit."""
+    """None if no node has a memory limit."""
     battery_j: Floats | None = None
-    """By device: what is left in it, or NaN for one without a battery."""
+    """Remaining charge, shape (devices,). NaN for a device without a battery."""
 
     def __post_init__(self) -> None:
         vars(self).update({name: read_only(value) for name, value in vars(self).items()})
 
     @_cached
     def fits(self) -> Mask:
-        """By device and cuts: whether they fit its memory, and an otherwise empty edge's."""
+        """Whether cuts fit the device's memory and an empty edge's. Shape (devices, cuts)."""
         if (limits := self.memory) is None:
             return np.ones(self.costs.device_flops.shape, bool)
         alone = self.costs.edge_memory_bytes + limits.shared_bytes.sum(axis=1)
@@ -125,7 +128,7 @@ class Situation:
         return fits & (alone <= limits.edge_bytes)
 
     def edge_memory_bytes(self, devices: Ints, options: Ints) -> float:
-        """The peak of an edge with these devices at these cuts. It needs `memory`."""
+        """An edge's peak memory with these devices at these cuts. Requires `memory`."""
         assert self.memory is not None
         own, shared = self.costs.edge_memory_bytes[devices, options], self.memory.shared_bytes
         return edge_bytes(own, shared[options], takes_turns=self.takes_turns)
@@ -142,18 +145,20 @@ class Situation:
 
     @property
     def exchange_s(self) -> Floats:
-        """By cuts: how long their edge then takes to tell its neighbours."""
+        """Seconds for an edge to send its model to its neighbours. Shape (cuts,)."""
         return np.zeros(len(self.cuts)) if self.known_exchange_s is None else self.known_exchange_s
 
     @_cached
     def routes(self) -> Floats:
-        """The first five costs along each way through a device's steps that can be the longest, by
-        cost, route, device and cuts. Without micro-batches there is one way, through them all."""
+        """The first five `Costs` summed along each candidate critical path through the steps.
+
+        Shape (5, paths, devices, cuts). Without micro-batches, one path covers every step.
+        """
         return np.array(self.costs[:5])[:, None] if self.overlapped is None else self.overlapped
 
     @_cached
     def switch_s(self) -> Floats:
-        """What a change of edge costs, by device and edge."""
+        """Seconds that a device loses by changing to an edge. Shape (devices, edges)."""
         last = self.past.edges[:, None]
         return np.where(
             (last >= 0) & (last != np.arange(len(self.capacity))), self.edge_switch_s, 0
@@ -161,14 +166,14 @@ class Situation:
 
     @cached_property
     def option(self) -> Mapping[Cuts, int]:
-        """Each choice of cuts' place on that axis."""
+        """Maps cuts to their index on the cuts axis."""
         return frozendict((cuts, option) for option, cuts in enumerate(self.cuts))
 
     def foresee(self, plan: Plan) -> tuple[float, Floats, float]:
-        """The slowest handover, each planned device's time after that, and the slowest exchange.
+        """Predicted seconds: the slowest block migration, each planned device's training time
+        (in device order), and the slowest exchange between edges.
 
-        This prices overlap and shares too. A share that is left open is an even part of what the
-        stated ones leave.
+        Overlap and shares are included. Devices with no stated share divide the rest evenly.
         """
         devices = np.array(sorted(plan), int)
         edges = np.array([plan[d].edge for d in devices], int)
@@ -216,7 +221,7 @@ class Situation:
 
     @cached_property
     def draws(self) -> np.random.Generator:
-        """For a planner that chooses at random. It is the same for a seed and a round."""
+        """A random generator for planners, determined by the seed and the round."""
         return generator(self.seed, Purpose.PLANNER, self.round)
 
     def among(self, options: Sequence[int]) -> Situation:
@@ -247,20 +252,20 @@ class Situation:
 
     @_cached
     def transfer_s(self) -> Floats:
-        """Time on the links, by device, edge and cuts."""
+        """Seconds on the links. Shape (devices, edges, cuts)."""
         return self._time(
             self._link_terms(self.costs.up_bytes, self.costs.down_bytes, self.costs.transfers)
         )
 
     @_cached
     def handover_s(self) -> Floats:
-        """The one-off time to move to these cuts, by device, edge and cuts."""
+        """Seconds of block migration to reach these cuts. Shape (devices, edges, cuts)."""
         give, take = self.costs.give_bytes, self.costs.take_bytes
         return self._time(self._link_terms(give, take, np.sign(give) + np.sign(take)))
 
     @_cached
     def local_s(self) -> Floats:
-        """All of a device's time that no share of the edge shortens, by device, edge and cuts."""
+        """Seconds that no share of the edge shortens. Shape (devices, edges, cuts)."""
         costs = self.costs
         terms = self._link_terms(costs.up_bytes, costs.down_bytes, costs.transfers)
         seconds = self._time([*terms, (costs.device_flops, 1 / self.devices.flops_per_s[:, None])])
@@ -270,13 +275,13 @@ class Situation:
 
     @_cached
     def edge_s(self) -> Floats:
-        """Time on the edge with all of its speed, by device, edge and cuts."""
+        """Seconds on the edge, with a 100% share. Shape (devices, edges, cuts)."""
         return self._time([(self.costs.edge_flops, 1 / self.edges.flops_per_s[None, :])])
 
     def seconds(self, sharers: float = 1.0) -> Floats:
-        """A device's whole time if that many divide the edge's speed, by device, edge and cuts.
+        """Total seconds if `sharers` devices divide the edge. Shape (devices, edges, cuts).
 
-        Its steps are added up, so with micro-batches this is an upper bound. See `foresee`.
+        Steps are summed, so with micro-batches this is an upper bound. See `foresee`.
         """
         return self.local_s + (self.edge_s if sharers == 1 else self.edge_s * sharers)
 
@@ -289,13 +294,17 @@ class Situation:
 
 
 class Planner(Protocol):
+    """Chooses each round's association, cuts and shares."""
+
     def plan(self, situation: Situation) -> Plan:
         """Assign devices, by their row in the situation, to edges, by their column."""
 
 
 class Estimator(Protocol):
+    """Predicts each node's speed from its context and from earlier measurements."""
+
     def estimate(self, round_number: int, context: ByRole[Floats]) -> ByRole[Estimates]:
-        """Say how fast each node will be, given a row of observed context for each."""
+        """Predict each node's speed. Each role's context has shape (nodes, features)."""
 
     def observe(self, context: ByRole[Floats], flops_per_s: ByRole[Mapping[int, float]]) -> None:
         """Learn from the speeds measured in a round, for the nodes that computed in it."""

@@ -1,8 +1,8 @@
-"""A node's seconds per FLOP in each context, learnt from every round and relearnt on a change.
+"""Estimates each node's seconds per FLOP in each context, with change detection.
 
-A node's time is its mean in this context, times a shift that all its contexts share. In a context
-that is new to it, it starts from what it last did, scaled as its peers scaled between the two. A
-two-sided CUSUM on the errors, in units of their own noise, says when the shift has changed.
+seconds per FLOP = mean[context, node] * shift[node]. In a new context, a node starts from its
+mean in its last context, times its peers' median ratio between the two. A two-sided CUSUM on the
+standardised errors detects changes in the shift.
 """
 
 from collections.abc import Mapping
@@ -20,19 +20,21 @@ _MIN_NOISE = 0.005
 _SLACK = 1.0
 """Errors within this many standard deviations add nothing to the CUSUM."""
 _FIRST_SPREAD = 0.3
-"""How far a node is taken to stray from its peers' ratio between contexts, until that is seen."""
+"""The prior standard deviation of a node's log ratio between contexts about its peers'."""
 _HALF_LIFE = 25
-"""The unobserved rounds in which half of a node's slow-down is taken to have passed."""
+"""The half-life, in unobserved rounds, of a node's slow-down."""
 
 
 @dataclass
 class Adaptive:
+    """Per-context means with CUSUM change detection. It also reports its standard errors."""
+
     bins: Count = 10
-    """As for hypercube."""
+    """Hypercubes along each dimension of the context."""
     memory: Count = 200
-    """The most observations that a mean stands on."""
+    """The largest effective number of observations in a mean."""
     threshold: Positive = 6.0
-    """Of the CUSUM, in standard deviations. The lower, the sooner a change is believed."""
+    """The CUSUM threshold, in standard deviations. A lower one detects changes sooner."""
 
     def __post_init__(self) -> None:
         self._roles = ByRole(*(_RoleModel(self, 1 / guess) for guess in FIRST_GUESS))
@@ -56,7 +58,7 @@ class Adaptive:
 
 
 class _Average:
-    """Of squared errors. The first guess counts for `weight` of them."""
+    """A running mean of squared errors. The initial guess counts as `weight` samples."""
 
     def __init__(self, guess: float, weight: float) -> None:
         self.value, self.count = guess, weight
@@ -68,6 +70,8 @@ class _Average:
 
 
 class _RoleModel:
+    """The estimator's state for the nodes of one role."""
+
     def __init__(self, settings: Adaptive, first_guess: float) -> None:
         self._settings, self._first_guess = settings, first_guess
         self._rows: dict[tuple[int, ...], int] = {}
@@ -76,7 +80,9 @@ class _RoleModel:
         self._counts, self._unseen, self._shift, self._best_shift = np.zeros((4, 0))
         self._last = np.zeros(0, int)
         self._sums = np.zeros((3, 2, 0))
-        """The CUSUM, and the errors and observations since it left zero, slower and faster."""
+        """Shape (3, 2, nodes): the CUSUM, and the summed errors and the number of observations
+        since it left zero; for slow-downs and for speed-ups.
+        """
         self._noise, self._spread = _Average(0.0, 0), _Average(_FIRST_SPREAD**2, 1)
         self._located: tuple[bytes, Ints] = b"", self._last
         self.doubts = np.zeros(0)
@@ -145,7 +151,7 @@ class _RoleModel:
         squares = errors**2 / (1 + 1 / weights)
         settled = self._noise.count >= 10
         variance = max(self._noise.value, _MIN_NOISE**2)
-        # A change must not pass for noise, and noise that has grown must still get through.
+        # Clip the errors, so that a change does not inflate the noise but noise can still grow.
         self._noise.add(np.minimum(squares, 9 * (variance if settled else 2 * np.median(squares))))
         scores = errors / np.sqrt(variance * (1 + 1 / weights)) * settled
         sums = self._sums[:, :, nodes]

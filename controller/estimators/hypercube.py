@@ -18,12 +18,14 @@ FIRST_GUESS = ByRole(devices=1e9, edges=100e9)
 
 
 def cubes_of(context: Floats, bins: int) -> Ints:
-    """Each node's hypercube, as its place along each dimension."""
+    """Each node's hypercube, as a bin index per dimension. Shape (nodes, features)."""
     return np.minimum(context * bins + 1e-9, bins - 1).astype(np.int64)
 
 
 @dataclass
 class Hypercube:
+    """Each node's mean speed in each hypercube of the context space."""
+
     bins: Count = 10
     """Hypercubes along each dimension of the context."""
 
@@ -46,7 +48,7 @@ class Hypercube:
 
 
 class _Table:
-    """The experience of one role's nodes: by hypercube, a row of sums and a row of counts."""
+    """One role's observations. Each hypercube has speed sums and counts, shape (2, nodes)."""
 
     def __init__(self, bins: int, first_guess: float) -> None:
         self._bins, self._first_guess = bins, first_guess

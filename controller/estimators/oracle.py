@@ -1,4 +1,4 @@
-"""The estimator that is told each node's expected speed. Not even it knows the round's noise."""
+"""The oracle estimator, for upper bounds and regret."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ def true_estimates(world: World, round_number: int) -> ByRole[Estimates]:
 
 @dataclass
 class Oracle:
+    """Returns each node's true expected speed, without the round's noise."""
+
     def __post_init__(self) -> None:
         self.world: World
 
@@ -27,7 +29,7 @@ class Oracle:
         pass
 
     def state_dict(self) -> None:
-        """It learns nothing, and the world is no part of a checkpoint."""
+        """The oracle has no state to save; the world is rebuilt on resume."""
 
     def load_state_dict(self, state: None) -> None:
         pass

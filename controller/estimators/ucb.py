@@ -15,8 +15,10 @@ from splitcore.planning import Estimates
 
 @dataclass
 class Ucb:
+    """speed = mean * (1 + optimism * sqrt(2 ln(round) / count))."""
+
     optimism: Amount = 1.0
-    """Times UCB1's bonus, which is taken as a fraction of the node's mean."""
+    """The factor on UCB1's bonus, which is relative to the node's mean."""
 
     def __post_init__(self) -> None:
         self._means = Hypercube(bins=1)

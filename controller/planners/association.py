@@ -1,4 +1,4 @@
-"""Putting devices on edges: greedily, or by the best assignment."""
+"""Device-to-edge association: greedy, or optimal by the Kuhn-Munkres algorithm."""
 
 from collections.abc import Callable, Iterable
 
@@ -11,7 +11,7 @@ from splitcore.planning import Situation
 
 IDLE = -1
 MAX_MATCHED = 5000
-"""Its memory grows with the square of the devices."""
+"""The most devices for Kuhn-Munkres, whose memory is quadratic in their number."""
 
 
 def greedy(
@@ -73,7 +73,7 @@ def kuhn_munkres(situation: Situation, utility: Callable[[float], Floats]) -> In
             utilities = by_rank[:, ranks, slot_edges]
         else:
             utilities = utility(1.0)[:, slot_edges] / (1 + ranks * situation.takes_turns)
-        # The solver seats one row after another. Those worth most are seldom unseated again.
+        # The solver adds one row at a time. High-utility rows are seldom reassigned later.
         order = np.argsort(-utilities.max(axis=1), kind="stable")
         rows, taken = scipy.optimize.linear_sum_assignment(utilities[order], maximize=True)
         devices = order[rows]

@@ -16,13 +16,13 @@ class Greedy:
     """Every device asks for the edge where it would be quickest, whatever the others ask for."""
 
     overflow: Literal["drop", "random"] = "drop"
-    """What becomes of the slowest devices on a full edge: they sit out, or take any free slots."""
+    """Whether a full edge's slowest devices stay idle or take random free slots."""
     all_cuts: bool = False
-    """Otherwise the choice is between no split and the widest body."""
+    """Search all cuts, instead of only no split and the widest body."""
 
     def plan(self, situation: Situation) -> Plan:
         options = None if self.all_cuts else quick_options(situation)
-        # A guess is no reason to leave a device out for ever.
+        # Unmeasured devices are exempt from the deadline, or they might never be measured.
         search = Search(situation, options, exempt=situation.devices.counts == 0)
         seconds = search.best_seconds()
         wanted = np.where(np.isfinite(least_s := seconds.min(axis=1)), seconds.argmin(axis=1), IDLE)
@@ -38,7 +38,7 @@ class Greedy:
 
 @dataclass(frozen=True)
 class Random:
-    """Any edge, at the best cuts there, deadline or not. A full edge drops its slowest."""
+    """A random edge and the best cuts there, ignoring the deadline. Full edges drop the slowest."""
 
     def plan(self, situation: Situation) -> Plan:
         count = len(situation.devices.counts)

@@ -15,6 +15,8 @@ def _cuts(given: object) -> object:
 
 @dataclass(frozen=True)
 class Fixed:
+    """Assigns devices to edges round-robin, all with the same cuts."""
+
     cuts: Annotated[tuple[Whole, ...] | None, BeforeValidator(_cuts)] = None
     """[i, j], [i], or [] for no split. By default, the cuts that leave the most to the edge."""
 

@@ -22,6 +22,8 @@ _NEWTON_STEPS = 60
 
 @dataclass(frozen=True)
 class Lscra:
+    """The best common cuts for each edge's devices, with optimal shares of the edge."""
+
     rank: ClassVar[int] = 0
     """Which cuts to take: 0 is the best under optimal shares."""
     allocates: ClassVar[bool] = True
@@ -66,7 +68,7 @@ class Lscra:
         if plan := solve(slice(None), situation.deadline_s):
             return plan
 
-        # A guess is no reason to leave a device out for ever: one never measured gets a try.
+        # Unmeasured devices are scheduled anyway, or they might never be measured.
         link_s = situation.transfer_s[members, edge].min(axis=1)
         unknown = (situation.devices.counts[members] == 0) | (situation.edges.counts[edge] == 0)
         tried = unknown & (link_s < situation.deadline_s)
@@ -99,7 +101,10 @@ class EvenSecond(Even):
 
 
 def equalise(local_s: Floats, work_s: Floats) -> tuple[Floats, Floats]:
-    """For each column of devices' times: the least round time, and the shares that reach it."""
+    """The least round time per option, shape (cuts,), and the shares that reach it.
+
+    The inputs and the shares have shape (devices, cuts).
+    """
     slowest = local_s.max(axis=0)
     # Solving for the time past the slowest local one keeps tiny work from being rounded away.
     lead = slowest - local_s

@@ -1,8 +1,8 @@
-"""Holding a built-in planner to the nodes' memory limits.
+"""Makes a built-in planner's plan respect the nodes' memory limits.
 
-Cuts that do not fit a device are priced so high that no planner prefers them. An edge's limit
-couples its devices, so a plan that breaks it is then repaired greedily: devices move to the cuts
-that lose the least time for each byte saved, and those that still do not fit move or sit out.
+Cuts that do not fit a device get a prohibitive cost. An edge's limit couples its devices, so a
+plan that exceeds it is repaired greedily: devices move to the cuts that lose the least time per
+byte saved, and devices that still do not fit change edge or stay idle.
 """
 
 import dataclasses
@@ -55,7 +55,7 @@ class _Repair:
         self._clusters: list[list[int]] = [[] for _ in situation.capacity]
 
     def repair(self) -> Plan:
-        # Those that have waited longest keep their places, so that sitting out goes in turn.
+        # The longest-waiting devices are admitted first, so that devices take turns being idle.
         order = sorted(self._plan, key=lambda device: -self._situation.past.waited[device])
         able = [device for device in order if self._allowed[device].any()]
         for device in [d for d in able if not self._admit(d, self._plan[d].edge)]:
@@ -67,7 +67,7 @@ class _Repair:
         return plan
 
     def _admit(self, device: int, edge: int) -> bool:
-        """Add it to that edge, if they all fit at their leanest cuts."""
+        """Add the device to the edge if the cluster then fits at its least-memory cuts."""
         cluster = np.array([*self._clusters[edge], device])
         if len(cluster) > self._situation.capacity[edge]:
             return False

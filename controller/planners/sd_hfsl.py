@@ -25,6 +25,8 @@ MAX_PASSES = 20
 
 @dataclass(frozen=True)
 class Alternating:
+    """Alternates between the best cuts and the best association (SD-HFSL, Algorithm 2)."""
+
     explore: Whole = 2
     """A node with fewer observations than this in the current context is under-explored."""
     rho: Fraction | None = None
@@ -52,7 +54,8 @@ class Alternating:
         return best
 
     def _under_explored(self, situation: Situation) -> tuple[Mask, Ints]:
-        """The devices that need a try, and one split device for each edge that needs one.
+        """A mask of under-explored devices, and the edge (or IDLE) that each device must split
+        on, so that each under-explored edge gets one.
 
         Link rates are known, so nothing is tried whose transfers alone would miss the deadline.
         """

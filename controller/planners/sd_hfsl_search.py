@@ -14,6 +14,8 @@ from splitcore.planning import Assignment, Plan, Situation
 
 
 class Candidate(NamedTuple):
+    """An association and cuts, each of shape (devices,), and their utility in 1/s."""
+
     edges: Ints
     choices: Ints
     """For each device, its place among the search's options."""
@@ -26,6 +28,8 @@ def quick_options(situation: Situation) -> list[int]:
 
 
 class Search:
+    """Solves either subproblem for one situation, under its deadline."""
+
     def __init__(
         self,
         situation: Situation,
@@ -115,7 +119,7 @@ class Search:
         }
 
     def _ends_s(self, edges: Ints, seconds: Floats) -> Floats:
-        """Where devices take turns, those to be tried and then the quickest are taken to lead."""
+        """End times. Where devices take turns, exempt ones go first and then the quickest."""
         ends_s = seconds.copy()
         for edge in range(len(self._situation.capacity)) if self._situation.takes_turns else ():
             own = np.flatnonzero((edges == edge) & np.isfinite(seconds))
@@ -124,12 +128,12 @@ class Search:
         return ends_s
 
     def _seconds(self, index: tuple[int | slice | Ints, ...], sharers: Floats | float) -> Floats:
-        """Predicted times at an index of (device, edge, option). A miss takes for ever."""
+        """Predicted seconds at a (device, edge, option) index; infinite past the deadline."""
         seconds = self._situation.local_s[index] + self._situation.edge_s[index] * sharers
         return np.where(seconds <= self._limit_s[index], seconds, np.inf)
 
     def _sharers(self, edges: Ints, computing: Mask) -> Floats:
-        """For each device, as a column: among how many its edge's speed is divided."""
+        """The number of devices that divide each device's edge. Shape (devices, 1)."""
         if not self._situation.shared:
             return np.ones((1, 1))
         load = np.bincount(edges[computing], minlength=len(self._situation.capacity))

@@ -1,4 +1,4 @@
-"""A script's chains as the arrays that planners see: sums over the very steps that run."""
+"""Derives the planners' cost arrays from the step lists that workers execute."""
 
 from collections.abc import Sequence
 
@@ -14,14 +14,14 @@ _COLUMNS = {"device": 0, "edge": 1, "up": 2, "down": 3}
 """The last column counts the transfers that pay the link's delay."""
 _DELAY_COLUMN = np.array([0, 0, 0, 0, 1])
 _PRICES = 10 ** np.random.default_rng(0).uniform([-1.5] * 4 + [-3], 0, (256, 5))
-"""How dear each resource might be, relative to its total in a chain."""
+"""Random seconds per unit of each resource, relative to its total in a step list."""
 _TOLERANCE = 0.005
 
 
 def totals(
     builder: ScheduleBuilder, options: Sequence[Cuts], kinds: Sequence[DeviceKind]
 ) -> Floats:
-    """By resource, kind of device and cuts."""
+    """Each resource's total over a round. Shape (5, device kinds, cuts)."""
     sums = [
         [_amounts(builder.step_list(cuts, kind)).sum(axis=0) for cuts in options] for kind in kinds
     ]
@@ -31,9 +31,9 @@ def totals(
 def routes(
     builder: ScheduleBuilder, options: Sequence[Cuts], kinds: Sequence[DeviceKind], whole: Floats
 ) -> Floats:
-    """By resource, route, kind of device and cuts: the sums along each way that can be the longest.
+    """Totals along each candidate critical path. Shape (5, paths, device kinds, cuts).
 
-    Every local step is alike and waits for the last, so the longest way through one serves for all.
+    Local steps are identical and sequential, so one local step's critical path serves for all.
     """
     count = builder.scenario.train.local_steps
     found = [
@@ -58,7 +58,9 @@ def _amounts(step_list: StepList) -> Floats:
 
 
 def _critical_paths(step_list: StepList) -> Floats:
-    """The longest way at each of many prices, and of those the few that stand in for the rest."""
+    """Find the critical path at each of `_PRICES`, and keep a few that are within `_TOLERANCE`
+    of it at every price. Shape (paths, 5).
+    """
     amounts = _amounts(step_list)
     prices = _PRICES / np.maximum(amounts.sum(axis=0), 1e-100) * amounts.any(axis=0)
 

@@ -1,4 +1,4 @@
-"""What a round's measured steps teach an estimator."""
+"""Turns a round's measured steps into observed node speeds for the estimator."""
 
 import math
 from collections import defaultdict
@@ -10,10 +10,11 @@ from splitcore.schedule.steps import Plan, Step
 
 
 def observed_speeds(plan: Plan, outcomes: Mapping[int, Outcome]) -> ByRole[Mapping[int, float]]:
-    """Work over seconds, for each node that computed. A late device's finished steps count.
+    """Work / seconds, for each node that computed. A late device's finished steps count.
 
-    A node that finished nothing was no faster than the step that the deadline cut short, and is
-    taken to be that fast. Otherwise it would stay unexplored, and cost every round its deadline.
+    A node that finished no step gets its upper bound, work / elapsed time of the step that the
+    deadline cut short. Otherwise it would stay unexplored, and make every round last until the
+    deadline.
     """
     flops: list[dict[int, float]] = [defaultdict(float), defaultdict(float)]
     seconds: list[dict[int, float]] = [defaultdict(float), defaultdict(float)]
@@ -36,7 +37,7 @@ def observed_speeds(plan: Plan, outcomes: Mapping[int, Outcome]) -> ByRole[Mappi
 def _computations(
     plan: Plan, outcomes: Mapping[int, Outcome]
 ) -> Iterator[tuple[int, int, Step, float, bool]]:
-    """Each one's role and node, its seconds had it had all of that node, and whether it ended."""
+    """Yield (role, node, step, seconds scaled to a 100% share, finished) per computation."""
     for device, outcome in outcomes.items():
         edge, _, share, _ = plan[device]
         nodes = {"device": (0, device, 1.0), "edge": (1, edge, share or 1.0)}

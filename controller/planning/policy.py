@@ -1,4 +1,4 @@
-"""The control center's mind: estimates, the plan, what it predicts, and what it learns."""
+"""Runs the estimator and the planner each round, and feeds measurements back."""
 
 import math
 import statistics
@@ -29,11 +29,11 @@ from splitcore.world.world import Conditions, World
 REGRET_DEVICES = 250
 """Beyond this many, the oracle's assignment would take longer than the round."""
 _OVERRUNS = 15
-"""The rounds over which a round's overrun is the median."""
+"""The number of recent rounds over which the median overrun is taken."""
 
 
 class RoundInputs(NamedTuple):
-    """A round as it stands before it is planned."""
+    """What is known about a round before it is planned."""
 
     number: int
     present: ByRole[list[int]]
@@ -44,23 +44,27 @@ class RoundInputs(NamedTuple):
 
 
 class Decision(NamedTuple):
+    """A round's estimates, its plan, and each device's predicted end time in seconds."""
+
     estimates: ByRole[Estimates]
     plan: Plan
     predicted_s: Mapping[int, float]
     overrun: float = 1.0
-    """How much later than the latest of those the last device is expected to end."""
+    """The expected ratio of the last device's end time to the largest prediction."""
 
 
 class Policy:
+    """A run's planner and estimator, with the history that they need between rounds."""
+
     def __init__(self, planner: Planner, estimator: Estimator, files: UserFiles) -> None:
         self._planner, self._estimator, self._files = planner, estimator, files
         self._error_estimator = estimator if isinstance(estimator, EstimatorWithErrors) else None
         self._waited = np.zeros(0, int)
         self._overruns: list[float] = []
-        """The slowest of several devices that are planned to end together is later than planned."""
+        """Recent overruns. With noise, the slowest of several devices ends later than planned."""
 
     def fit(self, registry: NodeRegistry, builder: ScheduleBuilder, world: World) -> None:
-        """At the start, and whenever the cast grows."""
+        """Prepare for these nodes. Called at the start and whenever nodes join."""
         self._scenario, self._builder, self._world = (scenario := registry.scenario), builder, world
         if isinstance(self._planner, Alternating):
             check_matchable(scenario.device_count, f"planner: {scenario.planner.name}")
@@ -71,7 +75,7 @@ class Policy:
         self.has_user_plugin = any(
             file_of(each.name) for each in (scenario.planner, scenario.estimator)
         )
-        """Then merely planning a round may change its state."""
+        """User plug-ins may change state in plan(), so a planned round is never dropped."""
         self._situation_builder = SituationBuilder(scenario, builder, world.delay_s)
         self._waited = np.pad(self._waited, (0, registry.counts.devices - len(self._waited)))
 

@@ -1,4 +1,4 @@
-"""Between the round loop and a planner: the situation that it is shown."""
+"""Builds the `Situation` that a planner is given, and calls the planner."""
 
 import dataclasses
 import math
@@ -20,6 +20,8 @@ from splitcore.world.world import Conditions
 
 
 class SituationBuilder:
+    """Computes a run's cost arrays once, and selects each round's present nodes from them."""
+
     def __init__(self, scenario: Scenario, builder: ScheduleBuilder, delay_s: Floats) -> None:
         self._scenario, self._builder = scenario, builder
         self._delay_s = delay_s if delay_s.any() else None
@@ -109,7 +111,7 @@ class SituationBuilder:
         return Past(np.array(edges), np.array(options), waited.copy())
 
     def _move_bytes(self, devices: Sequence[int], placed: Plan) -> Floats:
-        """Bytes up and down, by device and option, to get there from where its blocks are."""
+        """Bytes of block migration, up and down, to reach each option. Shape (2, devices, cuts)."""
         moves = np.zeros((2, len(devices), len(self._cuts)))
         for row, device in enumerate(devices if self._builder.scheme.private_parts else ()):
             if device in placed:
@@ -126,7 +128,7 @@ class SituationBuilder:
 
 
 def _energy_j(situation: Situation, power: Floats) -> Floats:
-    """By device and cuts. `power` is by state and device."""
+    """Joules, shape (devices, cuts). `power` has shape (states, devices)."""
     costs = situation.costs
     if np.isnan(power).all():
         return np.broadcast_to(np.nan, costs.device_flops.shape)

@@ -1,4 +1,4 @@
-"""What a plan may ask for. Every planner's answer is checked here, and its shares filled in."""
+"""Validates every planner's plan, and fills in the shares that it leaves open."""
 
 import math
 from collections import Counter
@@ -16,6 +16,8 @@ from splitcore.schedule.steps import Assignment, Plan, clusters
 
 
 class PlanValidator:
+    """Checks a plan's cuts, edge capacity, memory, shares and airtime."""
+
     def __init__(self, scenario: Scenario, builder: ScheduleBuilder) -> None:
         self._scenario, self._builder = scenario, builder
         self.shared = scenario.edges.shared and not builder.scheme.takes_turns
@@ -30,7 +32,7 @@ class PlanValidator:
             self._check_some_cuts_fit()
 
     def validate(self, proposed: Plan, present: ByRole[list[int]], round_number: int) -> Plan:
-        """From the rows and columns of those present to their ids."""
+        """Return the checked plan, with the situation's indices replaced by node ids."""
         try:
             return self._with_shares(self._check(proposed, present))
         except (ValueError, TypeError) as problem:
@@ -142,7 +144,7 @@ class PlanValidator:
 
 
 def _shortfall(needed: float, limit: float, where: str) -> str:
-    """The need is rounded up to four digits, so that a limit of that much does."""
+    """Describe a shortfall. The need is rounded up to four digits, so that limit suffices."""
     unit = 10 ** max(math.floor(math.log10(needed)) - 3, 0)
     rounded = float(math.ceil(needed / unit) * unit)
     return f"{SIZE.show(rounded)} of memory {where}, but has {SIZE.show(limit)}"

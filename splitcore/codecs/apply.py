@@ -1,7 +1,7 @@
-"""Putting a scenario's codecs to work on the named tensors that cross a link.
+"""Applies a scenario's codecs to the named tensors that cross a link.
 
-A coded tensor's parts go as NAME@0, NAME@1 and so on. NAME itself goes as a stand-in with no rows,
-which costs no bytes and tells the receiver its shape, its type and whether it needs a gradient.
+An encoded tensor's parts are sent as NAME@0, NAME@1 and so on. NAME itself is a placeholder with
+zero rows, which costs no bytes and carries the shape, the dtype and `requires_grad`.
 """
 
 import itertools
@@ -22,13 +22,15 @@ from splitcore.schedule.profile import CodecCost
 from splitcore.usercode import UserFiles
 
 RESIDUAL = "@residual"
-"""After a weight's name: what the codec has so far left out of its updates."""
+"""Suffix for a weight's error-feedback residual: what the codec has so far dropped."""
 
 _TOO_LARGE = 1e30
-"""Masks hold such values, and so does a model that has diverged. They cross as they are."""
+"""Tensors with values this large (masks, or a diverged model's) are sent unencoded."""
 
 
 class CodecSet:
+    """A scenario's codecs, one per tensor kind: activations, gradients and updates."""
+
     def __init__(self, scenario: Scenario, files: UserFiles) -> None:
         self._files = files
         codecs = {
@@ -40,10 +42,10 @@ class CodecSet:
         }
         by_tensor_kind = scenario.codec.by_tensor_kind
         self.identities = {kind: _identity(by_tensor_kind[kind], files) for kind in self._codecs}
-        """By lossy leg: its codec's name and options, and a hash of its code."""
+        """For each lossy tensor kind: the codec's name and options, and a hash of its code."""
 
     def encode(self, kind: str, tensors: Tensors) -> Tensors:
-        """Codes those that need a gradient or, if none does, every float. Never labels."""
+        """Encode the tensors that require a gradient or, if none does, all floats. Never labels."""
         floats = [n for n, t in tensors.items() if t.is_floating_point() and n not in _EXACT]
         return self._encode_tensors(
             kind, tensors, [n for n in floats if tensors[n].requires_grad] or floats
@@ -61,8 +63,9 @@ class CodecSet:
     def encode_update(
         self, new: Weights, old: Weights, trainable: Collection[str], residuals: Weights
     ) -> tuple[Tensors, Weights]:
-        """The change in the trainable weights, and what the codec left out of it, if it says to
-        feed that back. Buffers and optimizer state cross as they are."""
+        """Encode the change in the trainable weights. Also return the new residuals, if the
+        codec uses error feedback. Buffers and optimizer state are sent unencoded.
+        """
         changes = {
             n: new[n] - old[n].detach() + residuals.get(n + RESIDUAL, 0)
             for n in new
@@ -79,7 +82,7 @@ class CodecSet:
         return {name: old[name] + t if name in trainable else t for name, t in decoded.items()}
 
     def codings(self, device: torch.device | None = None) -> Mapping[str, CodecCost]:
-        """What each lossy leg costs, found by trying its codec. That also warms it up."""
+        """Find each lossy codec's cost by encoding a trial tensor, which also warms it up."""
         trial = torch.randn(16, 16, 16, 16, generator=torch.Generator().manual_seed(0)).to(device)
         found = {}
         for kind, codec in self._codecs.items():

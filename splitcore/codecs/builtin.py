@@ -1,7 +1,8 @@
-"""Codecs: a float tensor becomes a few smaller tensors, and comes back nearly as it was.
+"""The codec interface and the built-in codecs.
 
-A built-in is a dataclass whose fields are its options in a scenario. Its `work` is what encoding
-and decoding one value cost, as the FLOPs that a CPU gets through in that time.
+A built-in is a dataclass whose fields are its scenario options. `feedback` turns on error
+feedback for updates. `work` is the CPU time to encode and to decode one value, in equivalent
+FLOPs.
 """
 
 import math
@@ -18,14 +19,18 @@ from splitcore.config.fields import Count, Positive
 
 
 class Codec(Protocol):
+    """Compresses a float tensor into a few smaller tensors, and approximately restores it."""
+
     def encode(self, tensor: Tensor) -> Sequence[Tensor]:
-        """What crosses the link, for a float32 tensor of any shape, which it must not change."""
+        """Return the tensors to send for a float32 tensor of any shape. Do not modify it."""
 
     def decode(self, parts: Sequence[Tensor], shape: torch.Size) -> Tensor: ...
 
 
 @dataclass(frozen=True)
 class Bf16:
+    """Rounds to bfloat16."""
+
     feedback: bool = False
     work: ClassVar[tuple[float, float]] = 15, 5
 
@@ -38,7 +43,7 @@ class Bf16:
 
 @dataclass(frozen=True)
 class Fp16:
-    """Scaled by a power of two, or small gradients would vanish and large values overflow."""
+    """Rounds to float16, after scaling by a power of two to avoid underflow and overflow."""
 
     feedback: bool = False
     work: ClassVar[tuple[float, float]] = 35, 5
@@ -54,7 +59,7 @@ class Fp16:
 
 @dataclass(frozen=True)
 class Int8:
-    """Even levels from each group's least value to its greatest. Rounding at random is unbiased."""
+    """8-bit uniform quantisation over each group's range, with unbiased stochastic rounding."""
 
     group: Annotated[Count, Field(multiple_of=8, le=2**16)] = 256
     feedback: bool = False
@@ -90,6 +95,8 @@ class Int8:
 
 @dataclass(frozen=True)
 class Int4(Int8):
+    """Like `Int8` with 16 levels, packed two values to a byte."""
+
     work = 115, 25
     top = 15
 
@@ -103,7 +110,7 @@ class Int4(Int8):
 
 @dataclass(frozen=True)
 class TopK:
-    """The largest values, as bf16. Their places go as a bitmap or a list, whichever is shorter."""
+    """Keeps the largest magnitudes, as bf16. Indices go as a bitmap or, if shorter, a list."""
 
     keep: Annotated[Positive, Field(le=1)] = 0.1
     feedback: bool = True
@@ -130,7 +137,7 @@ class TopK:
 
 @dataclass(frozen=True)
 class Lossless:
-    """Tensors cross as they are, and no step is spent on them."""
+    """No codec: tensors are sent unchanged, with no encode or decode step."""
 
 
 CODECS: dict[str, type] = {

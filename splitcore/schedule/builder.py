@@ -1,4 +1,4 @@
-"""The steps that each scheme asks of a device and its edge, at any cuts."""
+"""Builds the step lists of each scheme, for any cuts."""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,7 +28,7 @@ from splitcore.schedule.steps import (
 )
 
 _LOSS_FRACTION_BYTES = 4
-"""With a micro-batch's labels goes its part in the batch's loss."""
+"""The size of a micro-batch's fraction of the batch's loss, sent with its labels."""
 
 _OPERATIONS: Mapping[Action, tuple[Operation, ...]] = {
     "forward": ("forward",),
@@ -54,11 +54,11 @@ class DeviceKind(NamedTuple):
 
 
 class StageMemory(NamedTuple):
-    """The peaks that one device's cuts ask for."""
+    """Peak memory on the device and on the edge, for one device's cuts."""
 
     device_bytes: float
     edge_bytes: float
-    """Without what the edge's devices share."""
+    """Excludes the memory that the edge's devices share."""
 
 
 class _MicroBatch(NamedTuple):
@@ -70,13 +70,13 @@ class _MicroBatch(NamedTuple):
 
 
 def exchange_s(scenario: Scenario, size: int) -> float:
-    """How long so many bytes take from one edge to another."""
+    """Seconds to send `size` bytes from one edge to another."""
     edges = scenario.edges
     return scenario.emulation.charge_weights * (size * 8 / edges.link + edges.delay * bool(size))
 
 
 class ScheduleBuilder:
-    """Writes the phases of one run's rounds."""
+    """Turns a plan into the phases and steps of a round."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class ScheduleBuilder:
         batch_sizes: Sequence[int],
         codings: Mapping[str, CodecCost] | None = None,
     ) -> None:
-        """`codings` has the legs that are not lossless."""
+        """`codings` has the codec costs of the tensor kinds with a lossy codec."""
         self.scenario, self.profile, self.codings = scenario, profile, codings or {}
         self.scheme = SCHEMES[scenario.scheme]
         self.kinds = [
@@ -103,7 +103,7 @@ class ScheduleBuilder:
         self.decodes_updates = (
             "updates" in self.codings and self._charged and not self.scheme.private_parts
         )
-        """Then even a device that does not split needs a share of its edge."""
+        """If true, even a device that does not split needs a share of its edge."""
         self._state_slots = 0 if self.scheme.averages else len(scenario.train.state_slots)
         self.weight_bytes = functools.lru_cache(4096)(self._weight_bytes)
         self.step_list = functools.lru_cache(4096)(self._step_list)
@@ -118,7 +118,7 @@ class ScheduleBuilder:
         return parts(cuts, len(self.profile.blocks))
 
     def handover(self, plan: Plan, placed: Plan) -> Phase:
-        """Move blocks from where they were last `placed` to where the plan needs them."""
+        """The block migration phase, from the `placed` cuts to the plan's."""
         steps_by_device = {
             device: self.moves(placed[device].cuts, assignment.cuts)
             for device, assignment in plan.items()
@@ -168,13 +168,13 @@ class ScheduleBuilder:
         return body if self.scheme.private_parts else head + body + tail
 
     def edge_memory_bytes(self, cluster: Plan) -> float:
-        """The peak of an edge that has these devices."""
+        """The peak memory of an edge with these devices."""
         own = [self.memory(a.cuts, self.kinds[d]).edge_bytes for d, a in cluster.items()]
         shared = [self.shared_bytes(cuts) for cuts in {each.cuts for each in cluster.values()}]
         return edge_bytes(np.array(own), np.array(shared), takes_turns=self.scheme.takes_turns)
 
     def shared_bytes(self, cuts: Cuts) -> Floats:
-        """By block: what an edge holds once, however many of its devices have these cuts."""
+        """Memory that an edge holds once for all devices with these cuts. Shape (blocks,)."""
         return self._memory.shared_bytes(self.parts(cuts)[1])
 
     def _stage_memory(self, cuts: Cuts, kind: DeviceKind) -> StageMemory:
@@ -237,7 +237,7 @@ class ScheduleBuilder:
 
         if not cuts:
             return [compute("model", "forward_backward", head, updated=head)]
-        own_body = () if self.scheme.shared_body else body  # a shared one is stepped off the clock
+        own_body = () if self.scheme.shared_body else body  # a shared body's update is free
         if tail:
             labels = 0.0
             beyond_the_head = [
@@ -268,9 +268,9 @@ class ScheduleBuilder:
         blocks: Blocks,
         samples: int,
     ) -> StepList:
-        """The transfer between the steps that encode and decode so many of its bytes.
+        """Add encode and decode steps around a transfer, and compress `float_bytes` of it.
 
-        Those are the updates of these `blocks`, or one block's output for these `samples`.
+        These bytes are the updates of `blocks`, or one block's output for `samples` samples.
         """
         if tensor_kind not in self.codings or not float_bytes:
             return [transfer]
@@ -331,7 +331,7 @@ def _sequential_waits(
 def _shared_body_waits(
     plan: Plan, steps_by_device: Mapping[int, StepList]
 ) -> dict[Position, list[Position]]:
-    """A shared body steps between local steps, so each pass waits for the cluster's last one."""
+    """A shared body is updated between local steps, so each waits for the whole cluster."""
     last_on_edge: dict[tuple[int, int], dict[int, int]] = {}
     first_on_edge: dict[tuple[int, int], dict[int, int]] = {}
     for device, step_list in steps_by_device.items():

@@ -1,11 +1,13 @@
-"""What a computation costs. The records, the simulated clock and the planners all ask here.
+"""The work of a computation, for the records, the simulated clock and the planners.
 
-A computation's *work* is its seconds times its node's speed, so it is in FLOPs of the reference
-workload, and `seconds = work / speed` on every node. It comes from one of three sources:
+Work is measured in FLOPs of the reference workload, so `seconds = work / speed` on every node.
+It has one of three sources:
 
-- `modelled`: the counted FLOPs themselves, which is the papers' formula.
-- `measured`: the profile's seconds, times the speed of the host that measured them.
-- `predicted`: the seconds that a hardware file gives for the profile's operators, times its speed.
+`modelled`: the counted FLOPs, which is the papers' formula.
+
+`measured`: the profile's seconds * the speed of the host that measured them.
+
+`predicted`: a hardware file's seconds for the profile's operators * that hardware's speed.
 """
 
 import functools
@@ -24,7 +26,7 @@ from splitcore.schedule.schemes import Blocks
 Operation = Literal["forward", "backward", "accumulate", "update"]
 """`accumulate` adds a micro-batch's gradients to the sum, and `update` is the optimizer's step."""
 _ACCUMULATE_PASSES = 3
-"""Over a tensor's memory: it reads two and writes one."""
+"""Passes over memory to accumulate a gradient: two reads and one write."""
 
 
 def coding_operation(name: str, tensor_kind: str, codec: str) -> str:
@@ -72,7 +74,7 @@ class CostModel:
         )
 
     def work(self, operations: Sequence[Operation], blocks: Blocks, samples: int) -> float:
-        """Of these operations on these blocks, done in one step."""
+        """The work, in FLOPs, of one step that does these operations on these blocks."""
         if self._hardware:
             speed, start_s = self._hardware.speed, 0.0
         elif self._timing:
@@ -87,9 +89,9 @@ class CostModel:
     def coding_work(
         self, name: str, tensor_kind: str, blocks: Blocks, samples: int, flops: float
     ) -> float:
-        """Of encoding or decoding these blocks' updates, or one block's output or its gradient.
+        """The work to encode or decode these blocks' updates, or one block's output or gradient.
 
-        Where the profile has not timed this codec, its work is the `flops` that it states.
+        If the profile has not timed this codec, the work is the `flops` that the codec states.
         """
         operation = coding_operation(name, tensor_kind, self._codings[tensor_kind].name)
         if not self._timing or operation not in self._timing.seconds:

@@ -11,16 +11,16 @@ STATES = "compute", "send", "receive", "idle"
 
 
 def power_w(scenario: Scenario) -> Floats:
-    """By state and device. NaN for a device that states no power."""
+    """Watts, shape (states, devices). NaN for a device that states no power."""
     powers = (group.full_power for group in scenario.devices)
     rows = [[getattr(power, state) if power else np.nan for state in STATES] for power in powers]
     return np.repeat(rows, [group.count for group in scenario.devices], axis=0).T
 
 
 def energy_j(power: Floats, busy_s: Sequence[Floats], total_s: Floats | float) -> Floats:
-    """`power` is by state, and `busy_s` has the time spent computing, sending and receiving.
+    """E = P_idle * total_s + sum((P_state - P_idle) * busy_s) over compute, send and receive.
 
-    Each of those adds its power above idle, so states that overlap count the idle draw once.
+    The first axis of `power` is `STATES`. States that overlap count the idle power once.
     """
     *active, idle = power
     above_idle = ((watts - idle) * seconds for watts, seconds in zip(active, busy_s, strict=True))

@@ -16,7 +16,7 @@ from splitcore.schedule.steps import Resource, StepList
 
 
 class MemoryModel:
-    """All sizes are bytes."""
+    """Predicts peak memory, in bytes, from a profile and a step list."""
 
     def __init__(self, scenario: Scenario, profile: Profile) -> None:
         self._profile, self._train = profile, scenario.train
@@ -54,7 +54,7 @@ class MemoryModel:
         return float(max(peak, resident + self._gradients[own].sum() + update))
 
     def shared_bytes(self, body: tuple[int, ...]) -> Floats:
-        """By block: what an edge holds once for this body, however many devices use the block."""
+        """Memory that an edge holds once for all users of this body. Shape (blocks,)."""
         shared, rows = np.zeros(len(self._shared)), np.array(body, int) - 1
         shared[rows] = self._shared[rows]
         return shared
@@ -67,8 +67,10 @@ class MemoryModel:
 
 
 def edge_bytes(own: Floats, shared: Floats, *, takes_turns: bool) -> float:
-    """An edge's peak, from what each of its devices needs alone, and by device and block what they
-    share. Devices that take turns are never there together."""
+    """An edge's peak memory. `own` has shape (devices,), and `shared` (devices, blocks).
+
+    Devices that take turns never use the edge's memory at the same time.
+    """
     if not len(own):
         return 0.0
     return float((own.max() if takes_turns else own.sum()) + shared.max(axis=0).sum())

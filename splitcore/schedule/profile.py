@@ -1,4 +1,4 @@
-"""A model as planners and the simulated clock see it: what each block costs and what it emits."""
+"""A model's profile: the FLOPs, times and tensor sizes of each block."""
 
 import itertools
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ MAX_BLOCKS = 300
 
 
 class CodecCost(NamedTuple):
-    """What a lossy codec costs for each value."""
+    """A lossy codec's size and work per tensor element."""
 
     bytes_per_value: float
     encode_flops: float
@@ -26,7 +26,7 @@ class CodecCost(NamedTuple):
 
 
 class Affine(NamedTuple):
-    """A quantity that grows with the batch."""
+    """A quantity equal to max(fixed + per_sample * samples, 0)."""
 
     fixed: float
     per_sample: float
@@ -65,19 +65,19 @@ class Block(Section):
     largest_trainable_bytes: NonNegativeInt = Field(
         default_factory=lambda given: given.get("trainable_bytes", 0)
     )
-    """Of one tensor."""
+    """The size of the block's largest trainable tensor."""
     saved_bytes: Affine = Field(
         default_factory=lambda given: Affine(0, given.get("output_bytes", 0))
     )
-    """What its forward pass leaves in memory for the backward pass."""
+    """Memory that the forward pass saves for the backward pass."""
     temporary_bytes: Annotated[tuple[Affine, ...], Field(min_length=1)] = Field(
         default_factory=lambda given: (
             Affine(given.get("trainable_bytes", 0), given.get("gradient_bytes", 0)),
         )
     )
-    """The largest of these is what it needs beyond that while it runs, its gradients included."""
+    """The maximum of these is the block's further memory while it runs, gradients included."""
     shows_samples: bool = Field(default=False, exclude_if=lambda shows: not shows)
-    """Its output has been through no layer that mixes features, so no first cut may follow it."""
+    """No layer up to this block mixes features, so the first cut may not follow it."""
     forward_s: NonNegativeFloat | None = None
     """CPU seconds per sample at the timing's batch size, as is backward_s."""
     backward_s: NonNegativeFloat | None = None
@@ -89,7 +89,7 @@ class Timing(Section):
     """How the blocks' times were measured, and the times of other work."""
 
     host_flops_per_s: PositiveFloat
-    """The speed, on the reference workload, of the host that all the seconds are of."""
+    """The measuring host's speed on the reference workload."""
     batch_size: Count
     backward_call_s: NonNegativeFloat = 0.0
     """What starting a backward pass takes, however many blocks it has."""
@@ -98,15 +98,17 @@ class Timing(Section):
 
 
 class Profile(Section):
+    """The costs of a model's blocks, in order, and the constraints on its cuts."""
+
     blocks: Annotated[tuple[Block, ...], Field(min_length=1, max_length=MAX_BLOCKS)]
     input_bytes: NonNegativeFloat = 0
     """Per sample."""
     label_bytes: NonNegativeFloat = 8
     """Per sample. Labels go to the edge when there is only one cut."""
     value_bytes: Annotated[int, Field(ge=1)] = 4
-    """Of one float in the model, which is what a codec starts from."""
+    """The size of one of the model's floats, before any codec."""
     tied: tuple[Blocks, ...] = ()
-    """Groups of blocks that share weights, which no cut may part between device and edge."""
+    """Groups of blocks that share weights. Each group must stay on one side of the cuts."""
     timing: Timing | None = None
     micro_batch_cost: float | None = Field(default=None, exclude=True)
     """Run folders of format 1 may have it. It is not used."""

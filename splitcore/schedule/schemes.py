@@ -1,4 +1,4 @@
-"""Schemes are switches on one engine. Blocks count from 1, and a cut at i falls after block i."""
+"""The training schemes, as sets of flags. Blocks count from 1, and cut i follows block i."""
 
 from dataclasses import dataclass
 
@@ -10,14 +10,16 @@ Blocks = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Scheme:
+    """The flags that tell one scheme from another. `ScheduleBuilder` turns them into steps."""
+
     cut_counts: tuple[int, ...]
     """How many cuts a device may make."""
     shared_body: bool = False
-    """One body steps on the devices' mean gradient, instead of a copy for each being averaged."""
+    """One body is updated with the devices' mean gradient, instead of averaging copies."""
     private_parts: bool = False
     """Heads and tails stay on their devices, instead of being averaged each round."""
     takes_turns: bool = False
-    """An edge's devices go one after another, each from where the last left the whole model."""
+    """An edge's devices train in sequence, each continuing from the previous one's model."""
 
     @property
     def sends_labels(self) -> bool:

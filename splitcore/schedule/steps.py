@@ -1,8 +1,9 @@
-"""A round is data: a plan becomes steps, which services execute and clocks time.
+"""Plans, and the steps that they become. Workers execute steps, and the timeline times them.
 
-A round has up to three phases, and each waits for the one before. In the *handover*, private blocks
-change sides because a cut has moved. In *training*, each device goes through a chain of steps with
-its edge. In the *exchange*, edges send their cluster's mean to their neighbours.
+A round has up to three consecutive phases. In *block migration* ("handover" in records), private
+blocks move between device and edge because a cut has moved. In *training*, each device executes
+a step list with its edge. In the *exchange*, edges send their cluster's mean to their
+neighbours.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,18 +20,18 @@ StageName = Literal["", "head", "body", "tail", "model"]
 
 
 class Assignment(NamedTuple):
-    """One device's part in a plan."""
+    """The edge, cuts and resource shares that a plan gives one device."""
 
     edge: int
     cuts: Cuts
     share: float | None = None
-    """Its fraction of the edge's speed. None takes an even part of what others leave."""
+    """Fraction of the edge's speed. Devices with None divide the remainder evenly."""
     airtime: float | None = None
-    """Its fraction of a shared medium. None is the even part at which its rates are stated."""
+    """Fraction of a shared medium. None means 1 / devices, at which link rates are stated."""
 
     @classmethod
     def each(cls, edge: int, cuts: Cuts, shares: Iterable[float]) -> Iterator[Assignment]:
-        """One for each share. Made one by one, they would cost more than finding the shares."""
+        """One assignment per share. Calling the constructor would cost more than the planning."""
         fields = zip(repeat(edge), repeat(cuts), shares, repeat(None))
         return map(tuple.__new__, repeat(cls), fields)
 
@@ -40,7 +41,7 @@ Plan = Mapping[int, Assignment]
 
 
 def clusters(plan: Plan) -> dict[int, Plan]:
-    """By edge: its devices' part of the plan."""
+    """Split a plan by edge."""
     found: dict[int, dict[int, Assignment]] = {}
     for device, assignment in plan.items():
         found.setdefault(assignment.edge, {})[device] = assignment
@@ -60,14 +61,14 @@ class Step(NamedTuple):
     n_samples: float = 0
     """The samples computed, or the values coded."""
     tensor_kind: str = ""
-    """Of a step that codes: activations, gradients or updates."""
+    """What an encode or decode step codes: activations, gradients or updates."""
     charged: bool = True
     local_step: int = 0
     micro_batch: int = 0
     depends_on: int = 1
-    """How many steps back the one is whose result it takes. 0 if there is none."""
+    """Offset back to the step whose result is this step's input; 0 if none."""
     resource_after: int = 0
-    """Where steps overlap: how many back the one is that has its resource before it."""
+    """Offset back to the previous step on the same resource; 0 if none or without overlap."""
     flops: float = 0.0
     """A computation's counted FLOPs."""
     action: Action = "transfer"
@@ -76,41 +77,46 @@ class Step(NamedTuple):
 
 
 StepList = Sequence[Step]
-"""One device's steps, each after those that it needs or follows."""
+"""One device's steps, each listed after the steps that it waits for."""
 
 Position = tuple[int, int]
-"""A device, and a step's index in its chain."""
+"""A device, and an index into its step list."""
 
 
 @dataclass(frozen=True)
 class Phase:
+    """Every device's steps in one phase of a round, and the dependencies between devices."""
+
     kind: Literal["handover", "training"]
     plan: Plan
     steps_by_device: Mapping[int, StepList]
     waits: Mapping[Position, Sequence[Position]]
     """The steps that also wait for steps of other devices."""
     overlaps: bool = False
-    """Otherwise each step of a chain waits for the one before it."""
+    """Whether a device's steps may overlap. If not, each waits for the one before it."""
     switch_s: Mapping[int, float] = field(default_factory=dict)
-    """What the devices that have changed edge lose before they start."""
+    """Seconds by which a change of edge delays each device's start."""
 
 
 class Exchange(NamedTuple):
+    """One transfer of model weights from an edge to a neighbour."""
+
     source: int
     target: int
     bytes: int
 
 
 def micro_sizes(batch_size: int, count: int) -> list[int]:
-    """As even as they can be, and none empty: 8 in 3 is 3, 3 and 2."""
+    """Micro-batch sizes, as even as possible and none empty: 8 in 3 gives 3, 3 and 2."""
     size, larger = divmod(batch_size, count := min(count, batch_size))
     return [size + (index < larger) for index in range(count)]
 
 
 def pipelined(passes: Sequence[StepList], *, full_duplex: bool) -> StepList:
-    """The micro-batches' passes as one chain, which takes them all through each stage in turn.
+    """Interleave the micro-batches' steps into one step list.
 
-    A stage is a run of steps on one resource, and each resource works in the chain's order.
+    Consecutive steps on one resource form a group. All micro-batches go through one group before
+    the next, and each resource executes its steps in list order.
     """
     if len(passes) == 1:
         return passes[0]

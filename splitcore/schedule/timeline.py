@@ -1,4 +1,4 @@
-"""From steps to times: how fast each step goes, and when it starts once its length is known."""
+"""Computes each step's rate, duration and start time, for computations and transfers."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,11 +10,11 @@ from splitcore.world.links import LinkMap
 from splitcore.world.world import Conditions
 
 PerStep = Mapping[int, Sequence[float]]
-"""By device, a number for each step of its chain."""
+"""Maps each device to one number per step of its step list."""
 
 
 def step_rates(phase: Phase, conditions: Conditions) -> PerStep:
-    """FLOPs or bytes a second. This is where a device is held to its shares."""
+    """Each step's rate in FLOP/s or bytes/s, after the device's edge share and airtime."""
     device_speeds, edge_speeds = (speeds.tolist() for speeds in conditions.flops_per_s)
     result = {}
     for device, step_list in phase.steps_by_device.items():
@@ -31,7 +31,7 @@ def step_rates(phase: Phase, conditions: Conditions) -> PerStep:
 
 
 def modelled(phase: Phase, rates: PerStep) -> PerStep:
-    """Each step's seconds by the profile alone."""
+    """Each step's duration in seconds: work / rate, or bytes / rate."""
     return {
         device: [
             step.work_or_bytes / rate for step, rate in zip(step_list, rates[device], strict=True)
@@ -41,6 +41,8 @@ def modelled(phase: Phase, rates: PerStep) -> PerStep:
 
 
 class StepTimes(NamedTuple):
+    """Each step's start time and duration, in seconds."""
+
     starts: PerStep
     durations: PerStep
 
@@ -68,10 +70,10 @@ def schedule_steps(
     *,
     nominal: bool = True,
 ) -> StepTimes:
-    """Each step starts as soon as everything that it waits for has ended.
+    """Start each step as soon as every step that it waits for has ended.
 
-    A transfer over one of the `courses` is given in `nominal` seconds, and its length is found
-    here. It leaves the link free while its last bytes are still on their way.
+    With `nominal`, a transfer's duration is given as bytes / mean rate, and `link_dynamics` maps
+    it to the real duration. A transfer frees its link one propagation delay before it ends.
     """
     if not (phase.waits or link_dynamics or phase.overlaps or phase.switch_s):
         return StepTimes(
@@ -83,7 +85,7 @@ def schedule_steps(
     releases: dict[int, list[float]] = {device: [] for device in phase.steps_by_device}
 
     def advance(device: int) -> bool:
-        """Lay a chain until it ends or meets a step that is not laid yet."""
+        """Schedule a device's steps. Return False at one that waits for an unscheduled step."""
         started, ended, released = starts[device], ends[device], releases[device]
         seconds, origin_s = lengths[device], start_s + phase.switch_s.get(device, 0.0)
         for index, step in enumerate(phase.steps_by_device[device][len(ended) :], len(ended)):
@@ -109,7 +111,7 @@ def schedule_steps(
 def critical_path(
     step_list: StepList, starts: Sequence[float], durations: Sequence[float], until_s: float
 ) -> dict[str, float]:
-    """By resource, the time of the steps that each held up the next, back from a moment."""
+    """Seconds on each resource along the critical path that ends at `until_s`."""
     spent = dict.fromkeys(("device", "edge", *LINKS), 0.0)
     before = [index for index in range(len(step_list)) if starts[index] < until_s]
     while before:
@@ -124,7 +126,7 @@ def critical_path(
 def forecast(
     phase: Phase, conditions: Conditions, start_s: float, link_dynamics: LinkMap
 ) -> dict[int, float]:
-    """When each device's chain would end, by the profile alone."""
+    """Each device's end time in seconds, by the cost model alone."""
     return schedule_steps(
         phase, modelled(phase, step_rates(phase, conditions)), start_s, link_dynamics
     ).ends()

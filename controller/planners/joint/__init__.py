@@ -1,8 +1,9 @@
-"""Cuts, association, shares of the edges and shares of the medium, chosen together.
+"""Chooses cuts, association, edge shares and airtime together.
 
-`problem` admits as many devices as can meet the deadline and then shortens the slowest one's time.
-It searches seats with `packing`, and shares them out with `budget`. This file poses that problem,
-and prices what a whole round waits for: the slowest handover before it, and the exchange after.
+`problem` admits as many devices as can meet the deadline, then minimises the slowest one's time.
+It uses `association` to search for edges and cuts, and `allocation` to compute shares. This
+module adds safety margins, and the costs of block migration before training and of the exchange
+after it.
 """
 
 import dataclasses
@@ -26,7 +27,7 @@ _EXCHANGE_TRIES = 3
 
 
 class PlanScore(NamedTuple):
-    """The least is the best."""
+    """A plan's score, compared field by field. Lower is better."""
 
     starved_left_out: int
     left_out: int
@@ -37,6 +38,8 @@ class PlanScore(NamedTuple):
 
 @dataclass(frozen=True)
 class Joint:
+    """Schedules the most devices that meet the deadline, in the shortest round."""
+
     margin: Amount = 2.0
     """Nodes are planned for as this many of the estimator's standard errors slower."""
     hysteresis: Fraction = 0.02
@@ -97,10 +100,11 @@ class Joint:
         return PlanScore(int((edges[starved] == IDLE).sum()), left_out, cost_s, round_s, exchange_s)
 
     def _with_margins(self, situation: Situation) -> tuple[Situation, Ints]:
-        """With the speeds to plan for, and the devices that are due, longest waiting first.
+        """The situation with safety margins on its speeds, and the starved devices, longest wait
+        first.
 
-        One that is due gets no margin. One that seems too slow even so is tried, if its links
-        allow, when it is new and then at waits that double, since an estimate can be stale.
+        Starved devices get no margin. Since an estimate can be stale, a device that still seems
+        too slow is tried when new and then with exponential back-off, if its links allow.
         """
         devices, edges = (
             estimates.flops_per_s / (1 + self.margin * doubts * (estimates.counts > 0))
@@ -126,7 +130,7 @@ class Joint:
 
 
 def _speed_to_meet_deadline(situation: Situation, devices: Ints, edge_speeds: Floats) -> Floats:
-    """For those that cannot meet the deadline, a speed at which they would with time to spare."""
+    """For each too-slow device, twice the FLOP/s that would meet the deadline; otherwise 0."""
     costs = situation.costs
     on_edge_s = costs.edge_flops[devices, None] / edge_speeds[:, None]
     left_s = situation.deadline_s - (situation.transfer_s[devices] + on_edge_s).min(axis=1)

@@ -1,12 +1,12 @@
-"""What it takes for devices to end by a time T, and whether there is enough of it.
+"""Whether devices can all end by a time T, and the shares with which they do.
 
-Along each route through its steps, a device takes `fixed + edge / f + link / w`, where f is its
-share of its edge and w its share of the medium. To end by T it needs w >= B + C^2 / (f - A): A of
-the edge however fast its link, B of the medium however fast its edge, and C trades one for the
-other. Summed over an edge's devices, and with the edge shared out at best, they need
-B + C^2 / (1 - A) of the medium. T can be met if every A is below 1 and that adds up to 1 at most.
+Along each critical path, a device takes `fixed + edge / f + link / w` seconds, where f is its
+edge share and w its airtime. Ending by T requires w >= B + C^2 / (f - A). A is the share needed
+with an infinitely fast link, B the airtime needed with an infinitely fast edge, and C couples
+the two. With A, B and C summed over an edge's devices and optimal shares, the edge needs airtime
+B + C^2 / (1 - A). T is feasible if every edge has A < 1 and the airtimes sum to at most 1.
 
-Where devices take turns, f is a device's part of the round instead, and the form is the same.
+Where devices take turns, f is a device's fraction of the round, and the form is the same.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,7 @@ _PROBES = np.arange(1, 17) / 16
 
 
 class Times(NamedTuple):
-    """Seconds, with routes on the first axis. A resource that nobody shares is part of `fixed`."""
+    """Seconds, with critical paths on the first axis. Unshared resources count in `fixed`."""
 
     fixed: Floats
     edge: Floats
@@ -29,6 +29,8 @@ class Times(NamedTuple):
 
 
 class Allocation(NamedTuple):
+    """Feasibility tests and optimal shares, given which resources devices share."""
+
     edges_shared: bool
     medium_shared: bool
     takes_turns: bool
@@ -64,7 +66,7 @@ class Allocation(NamedTuple):
         return found, possible
 
     def overload_cost(self, loads: Floats) -> Floats:
-        """What a search lowers, from an edge's sums of A, B and C."""
+        """The cost that the association search minimises, from an edge's sums of A, B and C."""
         a, b, c = loads
         overload_cost: Floats = b
         if self.is_coupled:
@@ -73,14 +75,14 @@ class Allocation(NamedTuple):
         return overload_cost
 
     def is_feasible(self, loads: Floats) -> Mask:
-        """For sums whose last axis is the edges."""
+        """Whether sums of A, B and C, shape (3, ..., edges), fit the edges and the medium."""
         enough: Mask = (loads[0] <= _FULL).all(axis=-1)
         return (
             enough & (self.overload_cost(loads).sum(axis=-1) <= 1) if self.medium_shared else enough
         )
 
     def least_s(self, times: Times, edges: Ints, passes: int = 3) -> float:
-        """The soonest that these devices can all end. They come in the order of their edges."""
+        """The earliest time by which all these devices can end. They must be sorted by edge."""
         low = (times.fixed + times.edge + times.link).max()
         if not (self.is_coupled or self.medium_shared) or low == np.inf:
             return float(low)
@@ -98,10 +100,10 @@ class Allocation(NamedTuple):
         return float(high)
 
     def shares(self, times: Times, edges: Ints, slack: float = 0.0) -> tuple[Floats, Floats]:
-        """Of its edge and of the medium, for each device. Nothing is left over.
+        """Each device's edge share and airtime. Both resources are fully allocated.
 
-        `slack` is the fraction of the time that may be given up to make small shares larger. At
-        the optimum they are so small that any error in a small step's cost holds the round up.
+        `slack` is the fraction of the round time that may be given up to enlarge small shares.
+        Optimal ones are so small that any error in a small step's cost delays the round.
         """
         limit_s = self.least_s(times, edges, passes=4) * (1 + slack * (not self.medium_shared))
         (a, b, c), _ = self.demands(times, limit_s)
@@ -125,7 +127,7 @@ class Allocation(NamedTuple):
 def _refine_shares(
     times: Times, edges: Ints, least: Floats, start: Floats, limit_s: float
 ) -> Floats:
-    """Shares of the edges by the routes themselves: each slice goes where it saves most airtime."""
+    """Refine edge shares over all paths, giving each increment where it saves most airtime."""
     grid = least + (start - least) * np.geomspace(1 / 16, 16, 49)[:, None]
     slack = limit_s - times.fixed[:, None] - times.edge[:, None] / grid
     airtime = (times.link[:, None] / np.maximum(slack, 1e-12 * limit_s)).max(axis=0)
@@ -147,7 +149,7 @@ def _group_starts(edges: Ints) -> Ints:
 
 
 def _normalise(amounts: Floats, groups: Ints) -> Floats:
-    """Each one's fraction of its group's total. None is zero."""
+    """Each amount's fraction of its group's total, always above zero."""
     amounts = np.maximum(amounts, 1e-12)
     parts: Floats = amounts / np.bincount(groups, amounts)[groups]
     return parts

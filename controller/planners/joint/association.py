@@ -1,7 +1,7 @@
-"""Seating so many devices, each on an edge at some cuts, with the least strain at one time T.
+"""Chooses edges and cuts for a given number of devices, to meet a time limit T.
 
-Where nobody shares an edge, that is an assignment. Otherwise it is NP-hard: a few devices are
-searched with a wide beam, and many by moves and swaps from a start.
+With unshared edges this is a linear assignment problem. Otherwise it is NP-hard: a few devices
+get a beam search, and many get a local search by moves and swaps.
 """
 
 from typing import NamedTuple
@@ -16,21 +16,25 @@ from splitcore.arrays import Floats, Ints, Mask
 _MAX_BEAM_DEVICES, _BEAM_WIDTH = 8, 128
 _MAX_SWAPPED, _MAX_MATCHED = 128, 1500
 _EFFORT = 10**6
-"""A descent's steps times its choices."""
+"""A limit on the local search's iterations * table size."""
 
 
 class Association(NamedTuple):
+    """Each device's edge (or IDLE) and cuts. Both arrays have shape (devices,)."""
+
     edges: Ints
     choices: Ints
-    """For each device, its place among the options that it was offered."""
+    """An index into the device's shortlist of options."""
 
     @property
     def scheduled(self) -> Ints:
-        """The seated devices, in the order of their edges."""
+        """The devices that are not idle, sorted by edge."""
         return np.argsort(self.edges, kind="stable")[np.count_nonzero(self.edges == IDLE) :]
 
 
 class AssociationSearch:
+    """Searches for the association with the least overload cost at one time limit."""
+
     def __init__(
         self, allocation: Allocation, times: Times, capacity: Ints, limit_s: float
     ) -> None:
@@ -43,7 +47,7 @@ class AssociationSearch:
         self._cheapest = alone.argmin(axis=0)
         self._alone: Floats = alone[self._cheapest, *self._pairs]
         self.least: Floats = self._alone.min(axis=1)
-        """By device: what it asks for where it asks least. Infinite if it fits nowhere."""
+        """Each device's smallest demand over edges and cuts. Infinite if it fits nowhere."""
         self._narrowed = not (allocation.is_coupled and allocation.medium_shared)
         if self._narrowed:  # with one thing to share, each pair has one best option
             self._demands = self._demands[:, self._cheapest, *self._pairs][:, None]
@@ -52,7 +56,7 @@ class AssociationSearch:
     def find(
         self, count: int, required: Mask, start: Association | None = None
     ) -> Association | None:
-        """Seats for `count` devices, `must` among them, that meet the limit, if it finds any."""
+        """A feasible association of `count` devices that includes the `required`, or None."""
         if not self._allocation.is_coupled:
             association = self._solve_assignment(count, required, self._capacity)
         elif len(self._devices) <= _MAX_BEAM_DEVICES:
@@ -108,7 +112,7 @@ class AssociationSearch:
         )
 
     def _beam_search(self, count: int, required: Mask) -> Association | None:
-        """Devices are seated one by one, the most demanding first, in the best few ways so far."""
+        """Assign devices one by one, most demanding first, keeping the best partial solutions."""
         options, devices, edge_count = self._possible.shape
         # Sitting out is one more edge, on which nothing is asked for.
         capacity = np.append(self._capacity, devices - count)
@@ -162,7 +166,7 @@ class AssociationSearch:
     def _try_moves(
         self, association: Association, choices: Ints, cost: Floats, overload_cost: float
     ) -> Association | None:
-        """Each device would take its best seat. How many may do so at once is found by trial."""
+        """Move devices to their best edge and cuts, in growing batches while the cost falls."""
         scheduled = association.edges != IDLE
         room = self._capacity - np.bincount(
             association.edges[scheduled], minlength=len(self._capacity)
@@ -245,7 +249,7 @@ def _assignment(cost: Floats, capacity: Ints, count: int, required: Mask, most: 
         _, scheduled = scipy.optimize.linear_sum_assignment(
             np.hstack([cost[:, slots], sitting_out])
         )
-    except ValueError:  # scipy's word for there being none
+    except ValueError:  # no feasible assignment
         return None
     edges = np.append(slots, np.full(len(cost) - count, IDLE))[scheduled]
     return edges if np.count_nonzero(edges != IDLE) == count else None
@@ -254,7 +258,7 @@ def _assignment(cost: Floats, capacity: Ints, count: int, required: Mask, most: 
 def _greedy_assignment(
     cost: Floats, room: Ints, count: int, required: Mask, order: Ints
 ) -> Ints | None:
-    """Of the chosen, those with the fewest edges pick first. The others take what is left."""
+    """Assign the first `count` of `order`, fewest feasible edges first, then any others."""
     edges, closed = np.full(len(cost), IDLE), np.zeros(len(room))
     chosen = order[:count][::-1]
     chosen = chosen[np.argsort(np.isfinite(cost[chosen]).sum(axis=1), kind="stable")]
@@ -267,7 +271,7 @@ def _greedy_assignment(
 
 
 def _ranks(groups: Ints) -> Ints:
-    """How many before each are in its group."""
+    """For each element, the number of earlier elements in its group."""
     order, ranks = np.argsort(groups, kind="stable"), np.empty(len(groups), int)
     ranks[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
     return ranks

@@ -1,4 +1,4 @@
-"""One round as joint poses it: admit the most devices, then shorten the slowest one's time."""
+"""One round's optimisation: admit the most devices, then minimise the slowest one's time."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,18 +11,20 @@ from splitcore.arrays import Floats, Ints, Mask
 from splitcore.planning import Assignment, Plan, Situation
 
 _MAX_TABLE_SIZE = 600_000
-"""Beyond this many, each device is offered only its likeliest cuts."""
+"""Above this many entries in the table of times, each device gets a shortlist of cuts."""
 _MIN_GAIN = 1e-3
 _MAX_PASSES, _EFFORT = 12, 2_400_000
-"""Passes, and passes times the times in each."""
+"""Limits on the number of passes, and on passes * table size."""
 _MIN_SLACK, _MAX_SLACK = 0.005, 0.01
 
 
 class Problem:
+    """Searches for one round's plan from some starting associations."""
+
     def __init__(
         self, situation: Situation, starts: Sequence[Association], barred: Mask | None
     ) -> None:
-        """The choices of the `starts` count the situation's cuts, as `barred` does by device."""
+        """`starts` index the situation's cuts. `barred` forbids cuts, shape (devices, cuts)."""
         self._situation, self._capacity = situation, situation.capacity
         medium = situation.even_airtime is not None
         self._allocation = Allocation(situation.shared, medium, situation.takes_turns)
@@ -42,7 +44,7 @@ class Problem:
         ]
 
     def solve(self, starved: Ints, hysteresis: float, horizon: float) -> Plan:
-        """`due` devices come before all others, and the earlier of them before the later."""
+        """`starved` devices are admitted before all others, in the order given."""
         deadline_s, biased = self._situation.deadline_s, self._with_hysteresis(hysteresis, horizon)
         most = min(len(self._devices), self._capacity.sum())
         ready = [
@@ -91,7 +93,7 @@ class Problem:
     def _shorten(
         self, times: Times, association: Association, round_s: float, required: Mask
     ) -> Association:
-        """Seats that take less at a time just below the best so far end sooner than that."""
+        """Repeatedly search for an association that meets a limit just below the best time."""
         count = len(association.scheduled)
         for _ in range(min(max(_EFFORT // times.fixed.size, 3), _MAX_PASSES)):
             limit_s = round_s * (1 - _MIN_GAIN)
@@ -107,10 +109,10 @@ class Problem:
         return association
 
     def _prefer_fast_cuts(self, times: Times, association: Association) -> Association:
-        """Devices take their quickest cuts where that costs the round nothing.
+        """Give devices their fastest cuts where that does not lengthen the round.
 
-        The search gives them whichever ask least of the edge, however narrowly those make it. That
-        is fragile, since a link may fade, and the straggler's may recover.
+        The search picks the cuts that load the edge least, even if they barely meet the limit.
+        That is fragile, since a link may fade and the straggler's may recover.
         """
         if (
             not self._allocation.edges_shared
@@ -167,7 +169,9 @@ class Problem:
         return mask
 
     def _times_for(self, options: Ints, edges: Ints | None) -> Times:
-        """By route, option, device and edge: all edges, or one for each device."""
+        """Seconds, shape (paths, options, devices, edges), or without the last axis if `edges`
+        gives each device's edge.
+        """
         situation, devices = self._situation, self._devices
         amounts = situation.routes[:, :, devices, options]
         fixed, edge, link = situation.resource_seconds(amounts, devices, edges)
@@ -179,7 +183,7 @@ class Problem:
         return Times(fixed, edge, link * situation.even_airtime)
 
     def _shortlist(self, starts: Sequence[Association], barred: Mask | None) -> Ints:
-        """Options by place and device: all, or those of the starts and the best at even shares."""
+        """Options, shape (choices, devices): all, or the starts' and the best at even shares."""
         situation, devices = self._situation, len(self._devices)
         every = np.broadcast_to(
             np.arange(len(situation.cuts))[:, None], (len(situation.cuts), devices)
@@ -198,7 +202,7 @@ class Problem:
         return np.argsort(seconds, axis=0, kind="stable")[:places]
 
     def _with_hysteresis(self, hysteresis: float, horizon: float) -> Times:
-        """Any change looks a little slower than it is, and a cut's move is paid off by degrees."""
+        """Times with changes scaled by 1 + hysteresis, plus block migration time / horizon."""
         situation, (edges, options, _) = self._situation, self._situation.past
         if (edges == IDLE).all():
             return self._times
@@ -224,7 +228,7 @@ def _selected_times(times: Times, association: Association) -> tuple[Times, Ints
 def _admit_most(
     find: Callable[[int], Association | None], association: Association, ceiling: int
 ) -> Association:
-    """Bisect on how many are seated, from the top, where the answer usually is."""
+    """Bisect on the number of devices, starting from the ceiling, which is usually feasible."""
     fits, misses, drop = len(association.scheduled), ceiling + 1, 1
     while misses - fits > 1:
         count = max(misses - drop, (fits + misses) // 2)
