@@ -93,10 +93,8 @@ class Policy:
         self._waited, self._overruns = state["waited"], state["overruns"]
 
     def decide(self, inputs: RoundInputs) -> Decision:
-        (number, present, placed, seen, link_dynamics, battery_j), situation_builder = (
-            inputs,
-            self._situation_builder,
-        )
+        number, present, placed, seen, link_dynamics, battery_j = inputs
+        situation_builder = self._situation_builder
         with self._files.wrap_user_errors(f"planning round {number}"):
             estimates = self._estimator.estimate(number, self._world.context(number))
             estimates = self._check(estimates, number)

@@ -1,4 +1,4 @@
-"""The best plan for a small situation, by trying every seating. It shares no code with joint."""
+"""The best plan for a small situation, by trying every assignment. It shares no code with joint."""
 
 import dataclasses
 import itertools
@@ -36,12 +36,12 @@ def small_situation(seed, kind):
 def best(situation):
     """The most participants, and their least round time."""
     devices, edges, options = situation.local_s.shape
-    seats = [(-1, 0), *itertools.product(range(edges), range(options))]
-    edge, option = np.array(list(itertools.product(seats, repeat=devices))).transpose(2, 0, 1)
+    choices = [(-1, 0), *itertools.product(range(edges), range(options))]
+    edge, option = np.array(list(itertools.product(choices, repeat=devices))).transpose(2, 0, 1)
     on = edge[..., None] == np.arange(edges)
-    at, seated = (np.arange(devices), edge, option), edge >= 0
-    link, work = situation.transfer_s[at] * seated, situation.edge_s[at] * seated
-    fixed = situation.local_s[at] * seated - link
+    at, scheduled = (np.arange(devices), edge, option), edge >= 0
+    link, work = situation.transfer_s[at] * scheduled, situation.edge_s[at] * scheduled
+    fixed = situation.local_s[at] * scheduled - link
     if not situation.shared:
         fixed, work = fixed + work, 0 * work
     if situation.even_airtime:
@@ -63,5 +63,5 @@ def best(situation):
         fits = (a < 1).all(axis=1) & ((b + c * c / np.maximum(1 - a, 1e-30)).sum(axis=1) <= 1)
         low, high = np.where(fits, low, middle[:, 0]), np.where(fits, middle[:, 0], high)
     allowed = (on.sum(axis=1) <= situation.capacity).all(axis=1) & (high <= situation.deadline_s)
-    most = seated.sum(axis=1)[allowed].max()
-    return most, high[allowed & (seated.sum(axis=1) == most)].min()
+    most = scheduled.sum(axis=1)[allowed].max()
+    return most, high[allowed & (scheduled.sum(axis=1) == most)].min()

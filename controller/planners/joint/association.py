@@ -246,12 +246,10 @@ def _assignment(cost: Floats, capacity: Ints, count: int, required: Mask, most: 
         np.where(required, np.inf, -1)[:, None], (len(cost), len(cost) - count)
     )
     try:
-        _, scheduled = scipy.optimize.linear_sum_assignment(
-            np.hstack([cost[:, slots], sitting_out])
-        )
+        _, columns = scipy.optimize.linear_sum_assignment(np.hstack([cost[:, slots], sitting_out]))
     except ValueError:  # no feasible assignment
         return None
-    edges = np.append(slots, np.full(len(cost) - count, IDLE))[scheduled]
+    edges = np.append(slots, np.full(len(cost) - count, IDLE))[columns]
     return edges if np.count_nonzero(edges != IDLE) == count else None
 
 

@@ -3,9 +3,12 @@ import pytest
 
 from controller.estimators.adaptive import Adaptive
 from controller.estimators.hypercube import Hypercube
+from controller.estimators.oracle import Oracle
 from controller.estimators.ucb import Ucb
 from splitcore.arrays import ByRole
+from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
+from splitcore.world.world import World
 
 
 def context(*device_loads):
@@ -36,7 +39,7 @@ def test_a_new_hypercube_starts_from_the_node_elsewhere_or_else_from_its_peers()
     assert (speeds.tolist(), counts.tolist()) == ([10.0, 30.0, 20.0], [0, 0, 0])
 
 
-def test_ucb_is_blind_to_context_and_hopeful_in_proportion_to_its_doubt():
+def test_ucb_is_blind_to_context_and_adds_the_ucb1_bonus():
     estimator = Ucb()
     for load, speeds in (0.1, {0: 10.0, 1: 20.0}), (0.9, {0: 30.0}):
         estimator.observe(context(load, load), ByRole(speeds, {}))
@@ -83,7 +86,7 @@ def test_adaptive_expects_of_a_node_in_a_new_context_what_its_peers_did_there():
     assert followed(speeds, [0] * 10 + [0.7] * 4)[0][-1] == pytest.approx(np.arange(1, 9) / 4)
 
 
-def test_a_slow_down_that_nobody_watches_is_taken_to_pass():
+def test_an_unobserved_slow_down_decays():
     speeds = noisy(200, 0)
     speeds[20:22, 0], speeds[22:, 0] = 0.25, np.nan
     expected = followed(speeds)[0][:, 0]
@@ -98,3 +101,23 @@ def test_estimates_that_cannot_be_right_are_refused(simulate, tmp_path, speeds):
     )
     with pytest.raises(SplitbedError, match="each of the 4 devices needs a count, and a finite"):
         simulate(estimator="e.py:E")
+
+
+@pytest.mark.parametrize("estimator", [Adaptive(), Hypercube(), Ucb(optimism=0)], ids=str)
+def test_a_steady_speed_is_learnt_for_devices_and_for_edges(estimator):
+    for _ in range(3):
+        estimator.observe(context(0), ByRole({0: 10.0}, {0: 700.0}))
+    devices, edges = estimator.estimate(4, context(0))
+    assert [*devices.flops_per_s, *edges.flops_per_s] == pytest.approx([10, 700])
+    assert [*devices.counts, *edges.counts] == [3, 3]
+
+
+def test_the_oracle_gives_the_stated_speeds_without_noise():
+    nodes = {
+        "devices": {"count": 1, "speed": "2 GFLOP/s"},
+        "edges": {"count": 1, "speed": "50 GFLOP/s"},
+    }
+    oracle = Oracle()
+    oracle.world = World(Scenario.model_validate(nodes | {"world": {"speed_noise": 0.3}}), {})
+    devices, edges = oracle.estimate(1, context(0))
+    assert [*devices.flops_per_s, *edges.flops_per_s] == pytest.approx([2e9, 50e9])

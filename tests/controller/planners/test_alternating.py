@@ -37,6 +37,8 @@ def test_its_plans_keep_to_capacity_and_deadline(seed, devices, capacity, deadli
         seed, devices, 3, unsplit=True, capacity=capacity, deadline_s=deadline_s, shared=shared
     )
     plan = Alternating().plan(situation)
+    choices = itertools.product(range(devices), range(3), situation.cuts)
+    assert bool(plan) == any(seconds(situation, *choice, 1) <= deadline_s for choice in choices)
     assert all(time <= deadline_s for time in times(situation, plan).values())
     assert all(load <= capacity for load in Counter(a.edge for a in plan.values()).values())
 
@@ -98,4 +100,5 @@ def test_either_threshold_and_kappa_hold_it_to_the_widest_cuts(planner, explores
         for role, count in (("devices", 12), ("edges", 3))
     }
     plan = planner.plan(dataclasses.replace(situation, round=100, **counted))
+    assert len(plan) == 12
     assert ({a.cuts for a in plan.values()} == {situation.cuts[situation.widest]}) == explores

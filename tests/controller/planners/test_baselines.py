@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from controller.planners import PLANNERS
 from controller.planners.baselines import Greedy, Local, Random
+from controller.planners.fixed import Fixed
 from situations import random_situation, seconds
 from splitcore.planning import Estimates
 
@@ -82,3 +83,27 @@ def test_random_uses_every_edge_alike_and_repeats_for_a_seed_and_a_round():
 def test_local_schedules_everyone_unsplit_whatever_the_deadline():
     plan = Local().plan(random_situation(0, 5, 2, unsplit=True, deadline_s=1e-9))
     assert [assignment.cuts for assignment in plan.values()] == [()] * 5
+
+
+@pytest.mark.parametrize("planner", [Greedy(all_cuts=True), Random()], ids=["greedy", "random"])
+@given(seeds)
+def test_each_device_gets_its_quickest_cuts_on_its_edge(planner, seed):
+    situation = random_situation(seed, 4, 2, unsplit=True, shared=False)
+    plan = planner.plan(situation)
+    assert len(plan) == 4
+    for device, (edge, cuts, *_) in plan.items():
+        by_cuts = {c: seconds(situation, device, edge, c, 1) for c in situation.cuts}
+        assert by_cuts[cuts] == pytest.approx(min(by_cuts.values()))
+
+
+def test_local_puts_each_device_on_its_best_link():
+    situation = random_situation(0, 5, 3, unsplit=True)
+    costs = situation.costs._replace(up_bytes=situation.costs.up_bytes + 1e6)
+    plan = Local().plan(dataclasses.replace(situation, costs=costs))
+    assert [plan[d].edge for d in range(5)] == situation.uplink_bps.argmax(axis=1).tolist()
+
+
+@pytest.mark.parametrize(("given_cuts", "cuts"), [(None, (1, 5)), ((2, 3), (2, 3))])
+def test_fixed_fills_the_edges_in_turn_with_the_given_or_the_widest_cuts(given_cuts, cuts):
+    plan = Fixed(given_cuts).plan(random_situation(0, 5, 2, capacity=2))
+    assert plan == {device: (device % 2, cuts, None, None) for device in range(4)}

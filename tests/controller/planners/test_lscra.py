@@ -1,3 +1,4 @@
+import dataclasses
 import math
 from collections import Counter
 
@@ -64,5 +65,13 @@ def test_its_plans_keep_to_capacity_and_deadline(seed, devices, capacity, deadli
         seed, devices, 2, capacity=capacity, deadline_s=deadline_s, shared=shared
     )
     plan = Lscra().plan(situation)
+    # The association ignores the deadline. An edge is used if one of its devices can meet it alone.
+    association = Lscra().plan(dataclasses.replace(situation, deadline_s=math.inf))
+    assert len(association) == min(devices, 2 * capacity)
+    assert {a.edge for a in plan.values()} == {
+        a.edge
+        for device, a in association.items()
+        if any(seconds(situation, device, a.edge, c, 1) <= deadline_s for c in situation.cuts)
+    }
     assert all(time <= deadline_s * (1 + 1e-9) for time in times(situation, plan).values())
     assert all(load <= capacity for load in Counter(a.edge for a in plan.values()).values())

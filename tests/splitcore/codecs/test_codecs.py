@@ -15,7 +15,7 @@ from splitcore.seeds import batch_rows
 from splitcore.usercode import UserFiles
 
 BITS = {"fp16": 16, "bf16": 16, "int8": 8.25, "int4": 4.25, "topk": 2.6}
-LEGS = "send_activations", "return_activations", "send_gradients", "return_gradients"
+TRANSFERS = "send_activations", "return_activations", "send_gradients", "return_gradients"
 
 
 def codec_set(codec):
@@ -23,7 +23,7 @@ def codec_set(codec):
 
 
 def round_trip(codec, tensors):
-    return (made := codec_set(codec)).decode("gradients", made.encode("gradients", tensors))
+    return (codecs := codec_set(codec)).decode("gradients", codecs.encode("gradients", tensors))
 
 
 @pytest.mark.parametrize(
@@ -36,23 +36,33 @@ def round_trip(codec, tensors):
 )
 def test_the_error_is_bounded_at_any_shape_and_scale(codec, error, shape, power, dtype):
     sent = torch.randn(shape, dtype=dtype, generator=torch.manual_seed(power + 25)) * 10.0**power
-    heard = round_trip(codec, {"": sent.requires_grad_()})[""]
-    assert (heard.shape, heard.dtype, heard.requires_grad) == (sent.shape, dtype, True)
-    assert not sent.numel() or (heard - sent).abs().max() <= 1.01 * error * sent.abs().max()
+    decoded = round_trip(codec, {"": sent.requires_grad_()})[""]
+    assert (decoded.shape, decoded.dtype, decoded.requires_grad) == (sent.shape, dtype, True)
+    assert not sent.numel() or (decoded - sent).abs().max() <= 1.01 * error * sent.abs().max()
 
 
 def test_rounding_is_unbiased_and_keeps_the_zeros_of_a_relu():
     sent = torch.randn(512, generator=torch.manual_seed(0)).relu()
-    heard = torch.stack([round_trip("int4", {"": sent})[""] for _ in range(400)])
-    assert (heard.mean(0) - sent).abs().max() < 0.03 < (heard[0] - sent).abs().max()
-    assert not heard[:, sent == 0].any()
+    decoded = torch.stack([round_trip("int4", {"": sent})[""] for _ in range(400)])
+    assert (decoded.mean(0) - sent).abs().max() < 0.03 < (decoded[0] - sent).abs().max()
+    assert not decoded[:, sent == 0].any()
+
+
+@pytest.mark.parametrize(("codec", "levels"), [("int8", 256), ("int4", 16)])
+def test_values_on_the_quantisation_levels_are_restored_exactly(codec, levels):
+    sent = torch.arange(256.0) % levels - 3
+    assert round_trip(codec, {"": sent})[""].equal(sent)
+
+
+def test_fp32_is_lossless_and_has_no_coding_cost():
+    assert codec_set("fp32").codings() == {}
 
 
 @pytest.mark.parametrize("keep", [0.01, 0.25, 1])
 def test_topk_keeps_the_largest(keep):
     sent = (torch.randperm(200, generator=torch.manual_seed(0)) - 99.5).view(10, 20)
-    heard = round_trip({"name": "topk", "keep": keep}, {"": sent})[""]
-    assert heard.equal(sent * (sent.abs() > 100 * (1 - keep)))
+    decoded = round_trip({"name": "topk", "keep": keep}, {"": sent})[""]
+    assert decoded.equal(sent * (sent.abs() > 100 * (1 - keep)))
 
 
 def test_labels_masks_and_infinities_cross_untouched():
@@ -61,27 +71,27 @@ def test_labels_masks_and_infinities_cross_untouched():
         "labels": torch.rand(9),
         "2": torch.arange(7),
     }
-    heard = round_trip("int4", {"0": torch.rand(9)} | exact)
-    assert list(heard) == ["0", *exact]
-    assert all(heard[name].equal(tensor) for name, tensor in exact.items())
+    decoded = round_trip("int4", {"0": torch.rand(9)} | exact)
+    assert list(decoded) == ["0", *exact]
+    assert all(decoded[name].equal(tensor) for name, tensor in exact.items())
 
 
 def test_with_feedback_nothing_of_an_update_is_lost_for_good():
-    made, change, old = codec_set("topk"), torch.linspace(0.5, 1, 50), {"w": torch.zeros(50)}
+    codecs, change, old = codec_set("topk"), torch.linspace(0.5, 1, 50), {"w": torch.zeros(50)}
     residuals, total = {}, 0
     for _ in range(200):
-        coded, residuals = made.encode_update({"w": change}, old, {"w"}, residuals)
-        total += made.decode_update(coded, old, {"w"})["w"]
+        coded, residuals = codecs.encode_update({"w": change}, old, {"w"}, residuals)
+        total += codecs.decode_update(coded, old, {"w"})["w"]
     torch.testing.assert_close(total / 200, change, atol=0.06, rtol=0)
 
 
 @pytest.mark.parametrize("codec", BITS)
-def test_every_leg_shrinks_and_coding_is_measured_and_charged(live, simulate, codec):
+def test_every_transfer_shrinks_and_coding_is_measured_and_charged(live, simulate, codec):
     same = {"rounds": 2, "planner": {"name": "fixed", "cuts": [1, 3]}}
     coded, exact = live(codec=codec, **same), simulate(**same)
     device, sizes = coded.device_rounds[0], {s["name"]: s for s in exact.device_rounds[0]["steps"]}
     for step in device["steps"]:
-        if step["name"] in (*LEGS, "push_weights"):
+        if step["name"] in (*TRANSFERS, "push_weights"):
             expected = sizes[step["name"]]["bytes"] * BITS[codec] / 32
             assert step["bytes"] == pytest.approx(expected, rel=0.01)
     coding = [step for step in device["steps"] if "leg" in step]

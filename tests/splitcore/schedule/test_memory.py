@@ -31,7 +31,7 @@ BLOCKS = [
 ]
 
 
-def play(rounds=1, blocks=BLOCKS, **changes):
+def run_rounds(rounds=1, blocks=BLOCKS, **changes):
     given = {"clock": "simulated", "rounds": rounds, "train": {"batch_size": 10}, "scheme": "u-sfl"}
     scenario = Scenario.model_validate(given | {"estimator": "oracle"} | changes)
     return simulate_here(scenario, without_data(scenario, Profile(blocks=blocks)), lambda p: p)
@@ -64,8 +64,8 @@ def test_memory_by_hand(simulate, tmp_path, scheme, train, device_mb, edge_mb):
 def test_a_frozen_body_is_held_once():
     frozen = [b | {"trainable_bytes": 0, "temporary_bytes": [[0, 0]]} for b in BLOCKS[1:3]]
     blocks = [BLOCKS[0], *frozen, BLOCKS[3]]
-    (played,) = play(blocks=blocks, planner="fixed", devices={"count": 3}, edges={"count": 1})
-    assert played.builder.edge_memory_bytes(played.plan) == (12 + 3 * 15) * MB
+    (result,) = run_rounds(blocks=blocks, planner="fixed", devices={"count": 3}, edges={"count": 1})
+    assert result.builder.edge_memory_bytes(result.plan) == (12 + 3 * 15) * MB
 
 
 @pytest.mark.parametrize("planner", PLANNERS)
@@ -80,7 +80,7 @@ def test_every_built_in_planner_keeps_to_the_limits(
     planner, scheme, device_mb, edge_mb, seed, micro_batches
 ):
     devices = [{"count": 3, "memory": f"{device_mb} MB"}, {"count": 2, "speed": "0.1 GFLOP/s"}]
-    for played in play(
+    for result in run_rounds(
         rounds=2,
         seed=seed,
         scheme="sd-hfsl" if planner == "local" else scheme,
@@ -89,9 +89,9 @@ def test_every_built_in_planner_keeps_to_the_limits(
         devices=devices,
         edges={"memory": f"{edge_mb} MB"},
     ):
-        builder, plan = played.builder, played.plan
+        builder, plan = result.builder, result.plan
         assert len(plan) >= 2
-        assert np.isfinite(played.latency_s)
+        assert np.isfinite(result.latency_s)
         for device in plan.keys() & {0, 1, 2}:
             assert (
                 builder.memory(plan[device].cuts, builder.kinds[device]).device_bytes
@@ -107,7 +107,7 @@ def test_a_fast_device_keeps_as_much_as_its_memory_holds(planner):
     def cuts(**limit):
         devices = {"count": 1, "speed": "1000 GFLOP/s"} | limit
         return (
-            play(
+            run_rounds(
                 planner=planner,
                 devices=devices,
                 edges={"speed": "1 GFLOP/s"},
@@ -121,13 +121,13 @@ def test_a_fast_device_keeps_as_much_as_its_memory_holds(planner):
 
 
 def test_devices_that_an_edge_has_no_room_for_sit_out_in_turn():
-    played = play(
+    result = run_rounds(
         rounds=3,
         planner="fixed",
         devices={"count": 3, "memory": "26 MB"},
         edges={"count": 1, "memory": "40 MB"},
     )
-    assert [list(each.plan) for each in played] == [[0], [1], [2]]
+    assert [list(each.plan) for each in result] == [[0], [1], [2]]
 
 
 @pytest.mark.parametrize(
@@ -161,8 +161,8 @@ def test_a_users_plan_that_breaks_a_limit_names_the_node_and_both_figures(
 @pytest.mark.parametrize("section", ["devices", "edges"])
 def test_if_no_cuts_fit_the_run_is_refused_with_the_least_that_would_do(section):
     with pytest.raises(SplitbedError, match=f"{section}.memory: no cuts fit") as refusal:
-        play(**{section: {"memory": "1 MB"}})
+        run_rounds(**{section: {"memory": "1 MB"}})
     least_mb = float(re.search(r"needs ([\d.]+) MB", str(refusal.value))[1])
-    assert play(**{section: {"memory": f"{least_mb} MB"}})[0].plan
+    assert run_rounds(**{section: {"memory": f"{least_mb} MB"}})[0].plan
     with pytest.raises(SplitbedError, match="no cuts fit"):
-        play(**{section: {"memory": f"{least_mb - 0.1} MB"}})
+        run_rounds(**{section: {"memory": f"{least_mb - 0.1} MB"}})
