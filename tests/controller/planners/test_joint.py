@@ -98,7 +98,7 @@ def test_foresee_agrees_with_the_timeline(scheme, duplex):
     end_s = timeline.forecast(
         builder.training(plan, {}), world.conditions(1), 0, world.link_dynamics(0)
     )
-    assert len(plan) == 4
+    assert len(plan) == 6
     assert situation.foresee(plan)[1] == pytest.approx([end_s[d] for d in sorted(plan)], rel=0.01)
 
 
