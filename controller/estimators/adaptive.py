@@ -1,8 +1,8 @@
-"""A node's seconds per FLOP in each context, learnt from every round and relearnt on a change.
+"""Estimates each node's seconds per FLOP in each context, with change detection.
 
-A node's time is its mean in this context, times a shift that all its contexts share. In a context
-that is new to it, it starts from what it last did, scaled as its peers scaled between the two. A
-two-sided CUSUM on the errors, in units of their own noise, says when the shift has changed.
+seconds per FLOP = mean[context, node] * shift[node]. In a new context, a node starts from its
+mean in its last context, times its peers' median ratio between the two. A two-sided CUSUM on the
+standardised errors detects changes in the shift.
 """
 
 from collections.abc import Mapping
@@ -16,29 +16,31 @@ from splitcore.arrays import ByRole, Floats, Ints
 from splitcore.config.fields import Count, Positive
 from splitcore.planning import Estimates
 
-_LEAST_NOISE = 0.005
+_MIN_NOISE = 0.005
 _SLACK = 1.0
 """Errors within this many standard deviations add nothing to the CUSUM."""
 _FIRST_SPREAD = 0.3
-"""How far a node is taken to stray from its peers' ratio between contexts, until that is seen."""
+"""The prior standard deviation of a node's log ratio between contexts about its peers'."""
 _HALF_LIFE = 25
-"""The unobserved rounds in which half of a node's slow-down is taken to have passed."""
+"""The half-life, in unobserved rounds, of a node's slow-down."""
 
 
 @dataclass
 class Adaptive:
+    """Per-context means with CUSUM change detection. It also reports its standard errors."""
+
     bins: Count = 10
-    """As for hypercube."""
+    """Hypercubes along each dimension of the context."""
     memory: Count = 200
-    """The most observations that a mean stands on."""
+    """The largest effective number of observations in a mean."""
     threshold: Positive = 6.0
-    """Of the CUSUM, in standard deviations. The lower, the sooner a change is believed."""
+    """The CUSUM threshold, in standard deviations. A lower one detects changes sooner."""
 
     def __post_init__(self) -> None:
-        self._roles = ByRole(*(_Role(self, 1 / guess) for guess in FIRST_GUESS))
+        self._roles = ByRole(*(_RoleModel(self, 1 / guess) for guess in FIRST_GUESS))
 
     def estimate(self, round_number: int, context: ByRole[Floats]) -> ByRole[Estimates]:
-        return ByRole(*map(_Role.estimate, self._roles, context, strict=True))
+        return ByRole(*map(_RoleModel.estimate, self._roles, context, strict=True))
 
     def observe(self, context: ByRole[Floats], flops_per_s: ByRole[Mapping[int, float]]) -> None:
         for role, own_context, speeds in zip(self._roles, context, flops_per_s, strict=True):
@@ -56,7 +58,7 @@ class Adaptive:
 
 
 class _Average:
-    """Of squared errors. The first guess counts for `weight` of them."""
+    """A running mean of squared errors. The initial guess counts as `weight` samples."""
 
     def __init__(self, guess: float, weight: float) -> None:
         self.value, self.count = guess, weight
@@ -67,7 +69,9 @@ class _Average:
             self.value += (samples.sum() - len(samples) * self.value) / self.count
 
 
-class _Role:
+class _RoleModel:
+    """The estimator's state for the nodes of one role."""
+
     def __init__(self, settings: Adaptive, first_guess: float) -> None:
         self._settings, self._first_guess = settings, first_guess
         self._rows: dict[tuple[int, ...], int] = {}
@@ -76,7 +80,9 @@ class _Role:
         self._counts, self._unseen, self._shift, self._best_shift = np.zeros((4, 0))
         self._last = np.zeros(0, int)
         self._sums = np.zeros((3, 2, 0))
-        """The CUSUM, and the errors and observations since it left zero, slower and faster."""
+        """Shape (3, 2, nodes): the CUSUM, and the summed errors and the number of observations
+        since it left zero; for slow-downs and for speed-ups.
+        """
         self._noise, self._spread = _Average(0.0, 0), _Average(_FIRST_SPREAD**2, 1)
         self._located: tuple[bytes, Ints] = b"", self._last
         self.doubts = np.zeros(0)
@@ -108,7 +114,7 @@ class _Role:
         self.doubts, self._located = state["doubts"].copy(), (b"", self._last)
 
     def estimate(self, context: Floats) -> Estimates:
-        means, weights = self._beliefs(self._locate(context))
+        means, weights = self._expected_means(self._locate(context))
         doubts = np.sqrt(self._noise.value * (1 + 1 / np.maximum(weights, 1)))
         self.doubts = np.where(weights > 0, doubts, np.sqrt(self._noise.value + self._spread.value))
         passed = 1 - 0.5 ** (self._unseen / _HALF_LIFE)
@@ -121,7 +127,7 @@ class _Role:
         if not flops_per_s:
             return
         nodes, seconds = np.array(list(flops_per_s)), 1 / np.array(list(flops_per_s.values()))
-        means, weights = (each[nodes] for each in self._beliefs(rows))
+        means, weights = (each[nodes] for each in self._expected_means(rows))
         errors = np.log(seconds / (means * self._shift[nodes]))
         if (known := weights > 0).any():
             changed, ratios, runs = self._changes(nodes[known], errors[known], weights[known])
@@ -131,8 +137,8 @@ class _Role:
             self._weights[:, changed] = np.minimum(self._weights[:, changed], runs - 0.99)
             weights = self._weights[rows[nodes], nodes]
         if (moved := ~known & (self._counts[nodes] > 0)).any():
-            strays = errors[moved] - (np.median(errors[moved]) if moved.sum() > 2 else 0)
-            self._spread.add(np.maximum(strays**2 - self._noise.value, 1e-4))
+            deviations = errors[moved] - (np.median(errors[moved]) if moved.sum() > 2 else 0)
+            self._spread.add(np.maximum(deviations**2 - self._noise.value, 1e-4))
             weights = np.where(moved, min(self._noise.value / self._spread.value, 5), weights)
         weights = np.minimum(weights + 1, self._settings.memory)
         self._means[rows[nodes], nodes] = means + (seconds / self._shift[nodes] - means) / weights
@@ -144,8 +150,8 @@ class _Role:
         """The nodes that have changed, by what ratio, and how many observations say so."""
         squares = errors**2 / (1 + 1 / weights)
         settled = self._noise.count >= 10
-        variance = max(self._noise.value, _LEAST_NOISE**2)
-        # A change must not pass for noise, and noise that has grown must still get through.
+        variance = max(self._noise.value, _MIN_NOISE**2)
+        # Clip the errors, so that a change does not inflate the noise but noise can still grow.
         self._noise.add(np.minimum(squares, 9 * (variance if settled else 2 * np.median(squares))))
         scores = errors / np.sqrt(variance * (1 + 1 / weights)) * settled
         sums = self._sums[:, :, nodes]
@@ -153,16 +159,16 @@ class _Role:
         sums[1] += errors
         sums[2] += 1
         sums *= sums[0] > 0
-        ways, changed = (sums[0] > self._settings.threshold).nonzero()
+        directions, changed = (sums[0] > self._settings.threshold).nonzero()
         # One error that is enough by itself marks the moment of the change.
         sudden = abs(scores[changed]) > self._settings.threshold / 2 + _SLACK
-        runs = np.where(sudden, 1, sums[2, ways, changed])
-        ratios = np.exp(np.where(sudden, errors[changed], sums[1, ways, changed]) / runs)
+        runs = np.where(sudden, 1, sums[2, directions, changed])
+        ratios = np.exp(np.where(sudden, errors[changed], sums[1, directions, changed]) / runs)
         sums[:, :, changed] = 0
         self._sums[:, :, nodes] = sums
         return nodes[changed], ratios, runs
 
-    def _beliefs(self, rows: Ints) -> tuple[Floats, Floats]:
+    def _expected_means(self, rows: Ints) -> tuple[Floats, Floats]:
         """Each node's mean in its context, or the best guess at it, and its weight there."""
         nodes = np.arange(len(rows))
         means, weights = self._means[rows, nodes], self._weights[rows, nodes]

@@ -15,6 +15,8 @@ def _cuts(given: object) -> object:
 
 @dataclass(frozen=True)
 class Fixed:
+    """Assigns devices to edges round-robin, all with the same cuts."""
+
     cuts: Annotated[tuple[Whole, ...] | None, BeforeValidator(_cuts)] = None
     """[i, j], [i], or [] for no split. By default, the cuts that leave the most to the edge."""
 
@@ -22,5 +24,5 @@ class Fixed:
         cuts = situation.cuts[situation.widest] if self.cuts is None else self.cuts
         devices = range(len(situation.devices.counts))
         room = situation.capacity.tolist()
-        seats = (edge for turn in devices for edge in range(len(room)) if turn < room[edge])
-        return {d: Assignment(edge, cuts) for d, edge in zip(devices, seats, strict=False)}
+        slots = (edge for turn in devices for edge in range(len(room)) if turn < room[edge])
+        return {d: Assignment(edge, cuts) for d, edge in zip(devices, slots, strict=False)}

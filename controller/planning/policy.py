@@ -1,4 +1,4 @@
-"""The control center's mind: estimates, the plan, what it predicts, and what it learns."""
+"""Runs the estimator and the planner each round, and feeds measurements back."""
 
 import math
 import statistics
@@ -29,11 +29,11 @@ from splitcore.world.world import Conditions, World
 REGRET_DEVICES = 250
 """Beyond this many, the oracle's assignment would take longer than the round."""
 _OVERRUNS = 15
-"""The rounds over which a round's overrun is the median."""
+"""The number of recent rounds over which the median overrun is taken."""
 
 
 class RoundInputs(NamedTuple):
-    """A round as it stands before it is planned."""
+    """What is known about a round before it is planned."""
 
     number: int
     present: ByRole[list[int]]
@@ -44,23 +44,27 @@ class RoundInputs(NamedTuple):
 
 
 class Decision(NamedTuple):
+    """A round's estimates, its plan, and each device's predicted end time in seconds."""
+
     estimates: ByRole[Estimates]
     plan: Plan
     predicted_s: Mapping[int, float]
     overrun: float = 1.0
-    """How much later than the latest of those the last device is expected to end."""
+    """The expected ratio of the last device's end time to the largest prediction."""
 
 
 class Policy:
+    """A run's planner and estimator, with the history that they need between rounds."""
+
     def __init__(self, planner: Planner, estimator: Estimator, files: UserFiles) -> None:
         self._planner, self._estimator, self._files = planner, estimator, files
-        self._discerning = estimator if isinstance(estimator, EstimatorWithErrors) else None
+        self._error_estimator = estimator if isinstance(estimator, EstimatorWithErrors) else None
         self._waited = np.zeros(0, int)
         self._overruns: list[float] = []
-        """The slowest of several devices that are planned to end together is later than planned."""
+        """Recent overruns. With noise, the slowest of several devices ends later than planned."""
 
     def fit(self, registry: NodeRegistry, builder: ScheduleBuilder, world: World) -> None:
-        """At the start, and whenever the cast grows."""
+        """Prepare for these nodes. Called at the start and whenever nodes join."""
         self._scenario, self._builder, self._world = (scenario := registry.scenario), builder, world
         if isinstance(self._planner, Alternating):
             check_matchable(scenario.device_count, f"planner: {scenario.planner.name}")
@@ -71,7 +75,7 @@ class Policy:
         self.has_user_plugin = any(
             file_of(each.name) for each in (scenario.planner, scenario.estimator)
         )
-        """Then merely planning a round may change its state."""
+        """User plug-ins may change state in plan(), so a planned round is never dropped."""
         self._situation_builder = SituationBuilder(scenario, builder, world.delay_s)
         self._waited = np.pad(self._waited, (0, registry.counts.devices - len(self._waited)))
 
@@ -83,22 +87,20 @@ class Policy:
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._planner, self._estimator = state["planner"], state["estimator"]
-        self._discerning = (
+        self._error_estimator = (
             self._estimator if isinstance(self._estimator, EstimatorWithErrors) else None
         )
         self._waited, self._overruns = state["waited"], state["overruns"]
 
     def decide(self, inputs: RoundInputs) -> Decision:
-        (number, present, placed, seen, link_dynamics, battery_j), situation_builder = (
-            inputs,
-            self._situation_builder,
-        )
+        number, present, placed, seen, link_dynamics, battery_j = inputs
+        situation_builder = self._situation_builder
         with self._files.wrap_user_errors(f"planning round {number}"):
             estimates = self._estimator.estimate(number, self._world.context(number))
-            estimates = self._checked(estimates, number)
+            estimates = self._check(estimates, number)
             if not all(present):
                 return Decision(estimates, {}, {})
-            doubts = self._discerning.doubts() if self._discerning else None
+            doubts = self._error_estimator.doubts() if self._error_estimator else None
             situation = situation_builder.situation(
                 number, present, seen, estimates, placed, self._waited, doubts, battery_j
             )
@@ -126,12 +128,14 @@ class Policy:
         ends = (
             _forecast(self._builder, each, placed, truth, link_dynamics) for each in (best, plan)
         )
-        theirs, ours = (inverse_time(s for s in each.values() if s <= deadline_s) for each in ends)
-        return theirs - ours
+        oracle_utility, utility = (
+            inverse_time(s for s in each.values() if s <= deadline_s) for each in ends
+        )
+        return oracle_utility - utility
 
     def learn(self, number: int, decision: Decision, trained: Mapping[int, Outcome]) -> None:
         plan, statuses = decision.plan, {each.status for each in trained.values()}
-        if self._discerning and statuses == {"ok"} and decision.estimates.devices.counts.any():
+        if self._error_estimator and statuses == {"ok"} and decision.estimates.devices.counts.any():
             ended_s = max(each.end_s for each in trained.values())
             overrun = ended_s / max(decision.predicted_s.values())
             self._overruns = [*self._overruns, overrun][-_OVERRUNS:]
@@ -141,7 +145,7 @@ class Policy:
             speeds = observed_speeds(plan, trained)
             self._estimator.observe(self._world.context(number), speeds)
 
-    def _checked(self, estimates: ByRole[Estimates], number: int) -> ByRole[Estimates]:
+    def _check(self, estimates: ByRole[Estimates], number: int) -> ByRole[Estimates]:
         scenario = self._scenario
         checked = ByRole(*(Estimates(*(np.asarray(x, float) for x in each)) for each in estimates))
         for role, count, (speeds, counts) in zip(

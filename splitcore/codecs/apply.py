@@ -1,7 +1,7 @@
-"""Putting a scenario's codecs to work on the named tensors that cross a link.
+"""Applies a scenario's codecs to the named tensors that cross a link.
 
-A coded tensor's parts go as NAME@0, NAME@1 and so on. NAME itself goes as a stand-in with no rows,
-which costs no bytes and tells the receiver its shape, its type and whether it needs a gradient.
+An encoded tensor's parts are sent as NAME@0, NAME@1 and so on. NAME itself is a placeholder with
+zero rows, which costs no bytes and carries the shape, the dtype and `requires_grad`.
 """
 
 import itertools
@@ -22,43 +22,40 @@ from splitcore.schedule.profile import CodecCost
 from splitcore.usercode import UserFiles
 
 RESIDUAL = "@residual"
-"""After a weight's name: what the codec has so far left out of its updates."""
+"""Suffix for a weight's error-feedback residual: what the codec has so far dropped."""
 
 _TOO_LARGE = 1e30
-"""Masks hold such values, and so does a model that has diverged. They cross as they are."""
+"""Tensors with values this large (masks, or a diverged model's) are sent unencoded."""
 
 
 class CodecSet:
+    """A scenario's codecs, one per tensor kind: activations, gradients and updates."""
+
     def __init__(self, scenario: Scenario, files: UserFiles) -> None:
         self._files = files
-        made = {
-            tensor_kind: plugins.make("codec", choice, CODECS, files)
-            for tensor_kind, choice in scenario.codec.by_tensor_kind.items()
+        codecs = {
+            kind: plugins.make("codec", choice, CODECS, files)
+            for kind, choice in scenario.codec.by_tensor_kind.items()
         }
         self._codecs: dict[str, Codec] = {
-            tensor_kind: codec
-            for tensor_kind, codec in made.items()
-            if not isinstance(codec, Lossless)
+            kind: codec for kind, codec in codecs.items() if not isinstance(codec, Lossless)
         }
         by_tensor_kind = scenario.codec.by_tensor_kind
-        self.identities = {
-            tensor_kind: _identity(by_tensor_kind[tensor_kind], files)
-            for tensor_kind in self._codecs
-        }
-        """By lossy leg: its codec's name and options, and a hash of its code."""
+        self.identities = {kind: _identity(by_tensor_kind[kind], files) for kind in self._codecs}
+        """For each lossy tensor kind: the codec's name and options, and a hash of its code."""
 
-    def encode(self, tensor_kind: str, tensors: Tensors) -> Tensors:
-        """Codes those that need a gradient or, if none does, every float. Never labels."""
+    def encode(self, kind: str, tensors: Tensors) -> Tensors:
+        """Encode the tensors that require a gradient or, if none does, all floats. Never labels."""
         floats = [n for n, t in tensors.items() if t.is_floating_point() and n not in _EXACT]
-        return self._encoded(
-            tensor_kind, tensors, [n for n in floats if tensors[n].requires_grad] or floats
+        return self._encode_tensors(
+            kind, tensors, [n for n in floats if tensors[n].requires_grad] or floats
         )
 
-    def decode(self, tensor_kind: str, arrived: Tensors) -> Tensors:
+    def decode(self, kind: str, received: Tensors) -> Tensors:
         tensors = {}
-        for name, tensor in arrived.items():
-            if f"{name}@0" in arrived:
-                tensors[name] = self._decoded(tensor_kind, name, arrived)
+        for name, tensor in received.items():
+            if f"{name}@0" in received:
+                tensors[name] = self._decode_tensor(kind, name, received)
             elif "@" not in name:
                 tensors[name] = tensor
         return tensors
@@ -66,47 +63,46 @@ class CodecSet:
     def encode_update(
         self, new: Weights, old: Weights, trainable: Collection[str], residuals: Weights
     ) -> tuple[Tensors, Weights]:
-        """The change in the trainable weights, and what the codec left out of it, if it says to
-        feed that back. Buffers and optimizer state cross as they are."""
+        """Encode the change in the trainable weights. Also return the new residuals, if the
+        codec uses error feedback. Buffers and optimizer state are sent unencoded.
+        """
         changes = {
             n: new[n] - old[n].detach() + residuals.get(n + RESIDUAL, 0)
             for n in new
             if n in trainable
         }
-        coded = self._encoded("updates", new | changes, changes)
+        coded = self._encode_tensors("updates", new | changes, changes)
         if not getattr(self._codecs["updates"], "feedback", False):
             return coded, {}
-        heard = self.decode("updates", coded)
-        return coded, {name + RESIDUAL: change - heard[name] for name, change in changes.items()}
+        decoded = self.decode("updates", coded)
+        return coded, {name + RESIDUAL: change - decoded[name] for name, change in changes.items()}
 
-    def decode_update(self, arrived: Tensors, old: Weights, trainable: Collection[str]) -> Weights:
-        heard = self.decode("updates", arrived)
-        return {name: old[name] + t if name in trainable else t for name, t in heard.items()}
+    def decode_update(self, received: Tensors, old: Weights, trainable: Collection[str]) -> Weights:
+        decoded = self.decode("updates", received)
+        return {name: old[name] + t if name in trainable else t for name, t in decoded.items()}
 
     def codings(self, device: torch.device | None = None) -> Mapping[str, CodecCost]:
-        """What each lossy leg costs, found by trying its codec. That also warms it up."""
+        """Find each lossy codec's cost by encoding a trial tensor, which also warms it up."""
         trial = torch.randn(16, 16, 16, 16, generator=torch.Generator().manual_seed(0)).to(device)
         found = {}
-        for tensor_kind, codec in self._codecs.items():
+        for kind, codec in self._codecs.items():
             with (
-                self._files.wrap_user_errors(f"trying the codec for {tensor_kind}"),
+                self._files.wrap_user_errors(f"trying the codec for {kind}"),
                 torch.random.fork_rng([]),
             ):
-                coded = self.encode(tensor_kind, {"": trial})
-                self.decode(tensor_kind, coded)
+                coded = self.encode(kind, {"": trial})
+                self.decode(kind, coded)
                 size = sum(part.nbytes for part in coded.values()) / trial.numel()
                 encode, decode = map(float, getattr(codec, "work", Int8.work))
-                found[tensor_kind] = CodecCost(
-                    size, encode, decode, self.identities[tensor_kind][0]
-                )
+                found[kind] = CodecCost(size, encode, decode, self.identities[kind][0])
         return found
 
-    def _encoded(self, tensor_kind: str, tensors: Tensors, chosen: Collection[str]) -> Tensors:
+    def _encode_tensors(self, kind: str, tensors: Tensors, chosen: Collection[str]) -> Tensors:
         coded = dict(tensors)
         for name in chosen:
-            if not _fits(values := (tensor := tensors[name]).detach()):
+            if not _is_encodable(values := (tensor := tensors[name]).detach()):
                 continue
-            parts = self._codecs[tensor_kind].encode(values.float())
+            parts = self._codecs[kind].encode(values.float())
             if not (
                 isinstance(parts, list | tuple)
                 and parts
@@ -119,13 +115,13 @@ class CodecSet:
             coded.update((f"{name}@{i}", part.detach()) for i, part in enumerate(parts))
         return coded
 
-    def _decoded(self, tensor_kind: str, name: str, arrived: Tensors) -> Tensor:
-        stand_in, keys = arrived[name], (f"{name}@{index}" for index in itertools.count())
-        parts = [arrived[key] for key in itertools.takewhile(arrived.__contains__, keys)]
-        tensor = self._codecs[tensor_kind].decode(parts, shape := stand_in.shape[1:])
+    def _decode_tensor(self, kind: str, name: str, received: Tensors) -> Tensor:
+        placeholder, keys = received[name], (f"{name}@{index}" for index in itertools.count())
+        parts = [received[key] for key in itertools.takewhile(received.__contains__, keys)]
+        tensor = self._codecs[kind].decode(parts, shape := placeholder.shape[1:])
         if not isinstance(tensor, Tensor) or tensor.shape != shape:
             raise SplitbedError(f"codec: decode must return a tensor of shape {tuple(shape)}")
-        return tensor.to(stand_in).detach().requires_grad_(stand_in.requires_grad)
+        return tensor.to(placeholder).detach().requires_grad_(placeholder.requires_grad)
 
 
 _EXACT = LABELS, PORTION
@@ -136,7 +132,7 @@ def _identity(choice: PluginSpec, files: UserFiles) -> tuple[str, str]:
     return " ".join([Path(choice.name).name, *options]), files.digest(choice.name)
 
 
-def _fits(values: Tensor) -> bool:
+def _is_encodable(values: Tensor) -> bool:
     if values.is_complex() or not values.numel():
         return False
     low, high = values.aminmax()

@@ -1,4 +1,4 @@
-"""The steps that each scheme asks of a device and its edge, at any cuts."""
+"""Builds the step lists of each scheme, for any cuts."""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,8 +27,8 @@ from splitcore.schedule.steps import (
     pipelined,
 )
 
-_PORTION_BYTES = 4
-"""With a micro-batch's labels goes its part in the batch's loss."""
+_LOSS_FRACTION_BYTES = 4
+"""The size of a micro-batch's fraction of the batch's loss, sent with its labels."""
 
 _OPERATIONS: Mapping[Action, tuple[Operation, ...]] = {
     "forward": ("forward",),
@@ -54,14 +54,14 @@ class DeviceKind(NamedTuple):
 
 
 class StageMemory(NamedTuple):
-    """The peaks that one device's cuts ask for."""
+    """Peak memory on the device and on the edge, for one device's cuts."""
 
     device_bytes: float
     edge_bytes: float
-    """Without what the edge's devices share."""
+    """Excludes the memory that the edge's devices share."""
 
 
-class _Piece(NamedTuple):
+class _MicroBatch(NamedTuple):
     """A micro-batch, and its place in the batch."""
 
     samples: int
@@ -70,13 +70,13 @@ class _Piece(NamedTuple):
 
 
 def exchange_s(scenario: Scenario, size: int) -> float:
-    """How long so many bytes take from one edge to another."""
+    """Seconds to send `size` bytes from one edge to another."""
     edges = scenario.edges
     return scenario.emulation.charge_weights * (size * 8 / edges.link + edges.delay * bool(size))
 
 
 class ScheduleBuilder:
-    """Writes the phases of one run's rounds."""
+    """Turns a plan into the phases and steps of a round."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class ScheduleBuilder:
         batch_sizes: Sequence[int],
         codings: Mapping[str, CodecCost] | None = None,
     ) -> None:
-        """`codings` has the legs that are not lossless."""
+        """`codings` has the codec costs of the tensor kinds with a lossy codec."""
         self.scenario, self.profile, self.codings = scenario, profile, codings or {}
         self.scheme = SCHEMES[scenario.scheme]
         self.kinds = [
@@ -103,7 +103,7 @@ class ScheduleBuilder:
         self.decodes_updates = (
             "updates" in self.codings and self._charged and not self.scheme.private_parts
         )
-        """Then even a device that does not split needs a share of its edge."""
+        """If true, even a device that does not split needs a share of its edge."""
         self._state_slots = 0 if self.scheme.averages else len(scenario.train.state_slots)
         self.weight_bytes = functools.lru_cache(4096)(self._weight_bytes)
         self.step_list = functools.lru_cache(4096)(self._step_list)
@@ -118,7 +118,7 @@ class ScheduleBuilder:
         return parts(cuts, len(self.profile.blocks))
 
     def handover(self, plan: Plan, placed: Plan) -> Phase:
-        """Move blocks from where they were last `placed` to where the plan needs them."""
+        """The block migration phase, from the `placed` cuts to the plan's."""
         steps_by_device = {
             device: self.moves(placed[device].cuts, assignment.cuts)
             for device, assignment in plan.items()
@@ -145,9 +145,9 @@ class ScheduleBuilder:
         steps_by_device = {d: self.step_list(plan[d].cuts, self.kinds[d]) for d in plan}
         waits: dict[Position, list[Position]] = {}
         if self.scheme.takes_turns:
-            waits = _turns(plan, steps_by_device)
+            waits = _sequential_waits(plan, steps_by_device)
         elif self.scheme.shared_body and self.scenario.train.local_steps > 1:
-            waits = _lockstep(plan, steps_by_device)
+            waits = _shared_body_waits(plan, steps_by_device)
         switch_s = {}
         if seconds := self.scenario.edges.switch:
             switch_s = {d: seconds for d, a in plan.items() if placed.get(d, a).edge != a.edge}
@@ -168,13 +168,13 @@ class ScheduleBuilder:
         return body if self.scheme.private_parts else head + body + tail
 
     def edge_memory_bytes(self, cluster: Plan) -> float:
-        """The peak of an edge that has these devices."""
+        """The peak memory of an edge with these devices."""
         own = [self.memory(a.cuts, self.kinds[d]).edge_bytes for d, a in cluster.items()]
         shared = [self.shared_bytes(cuts) for cuts in {each.cuts for each in cluster.values()}]
         return edge_bytes(np.array(own), np.array(shared), takes_turns=self.scheme.takes_turns)
 
     def shared_bytes(self, cuts: Cuts) -> Floats:
-        """By block: what an edge holds once, however many of its devices have these cuts."""
+        """Memory that an edge holds once for all devices with these cuts. Shape (blocks,)."""
         return self._memory.shared_bytes(self.parts(cuts)[1])
 
     def _stage_memory(self, cuts: Cuts, kind: DeviceKind) -> StageMemory:
@@ -185,10 +185,16 @@ class ScheduleBuilder:
     def _local_step(self, cuts: Cuts, kind: DeviceKind) -> StepList:
         """One batch, forward and backward."""
         sizes = micro_sizes(kind.batch_size, self.scenario.train.micro_batches if cuts else 1)
-        pieces = [_Piece(size, i == 0, i == len(sizes) - 1) for i, size in enumerate(sizes)]
-        passes = {piece: self._pass(cuts, kind, piece) for piece in set(pieces)}
+        micro_batches = [
+            _MicroBatch(size, i == 0, i == len(sizes) - 1) for i, size in enumerate(sizes)
+        ]
+        passes = {
+            micro_batch: self._pass(cuts, kind, micro_batch) for micro_batch in set(micro_batches)
+        }
         full_duplex = self.scenario.world.duplex == "full"
-        return pipelined([passes[piece] for piece in pieces], full_duplex=full_duplex)
+        return pipelined(
+            [passes[micro_batch] for micro_batch in micro_batches], full_duplex=full_duplex
+        )
 
     def _step_list(self, cuts: Cuts, kind: DeviceKind) -> StepList:
         one, count = self.local_step(cuts, kind), self.scenario.train.local_steps
@@ -201,57 +207,59 @@ class ScheduleBuilder:
         return [
             self._weights("fetch_weights", "down", head + tail),
             *steps,
-            *self._coded(push, kind, "updates", trainable, head + tail, 0),
+            *self._with_codec(push, kind, "updates", trainable, head + tail, 0),
         ]
 
-    def _pass(self, cuts: Cuts, kind: DeviceKind, piece: _Piece) -> StepList:
-        (head, body, tail), samples = self.parts(cuts), piece.samples
+    def _pass(self, cuts: Cuts, kind: DeviceKind, micro_batch: _MicroBatch) -> StepList:
+        (head, body, tail), samples = self.parts(cuts), micro_batch.samples
 
         def compute(stage: StageName, action: Action, blocks: Blocks, updated: Blocks = ()) -> Step:
             node: Resource = "edge" if stage == "body" else "device"
             operations = _OPERATIONS[action]
             costs = self._costs_of(node, kind)
-            if "backward" in operations and not piece.first:
+            if "backward" in operations and not micro_batch.first:
                 operations += ("accumulate",)
             work = costs.work(operations, blocks, samples)
-            work += costs.work(("update",), updated, 0) if piece.last and updated else 0
+            work += costs.work(("update",), updated, 0) if micro_batch.last and updated else 0
             flops = samples * costs.flops(operations, blocks)
             name = _COMPUTATION_NAMES[stage, action]
             return Step(name, node, work, blocks, samples, flops=flops, action=action, stage=stage)
 
-        def cross(tensor_kind: str, way: Resource, cut: int, beside: float = 0) -> StepList:
+        def transfer_steps(
+            tensor_kind: str, direction: Resource, cut: int, extra_bytes: float = 0
+        ) -> StepList:
             block = self.profile.blocks[cut - 1]
-            name = f"{'send' if way == 'up' else 'return'}_{tensor_kind}"
+            name = f"{'send' if direction == 'up' else 'return'}_{tensor_kind}"
             size = block.gradient_bytes if tensor_kind == "gradients" else block.output_bytes
-            transfer = Step(name, way, samples * size + beside)
+            transfer = Step(name, direction, samples * size + extra_bytes)
             float_bytes = samples * (block.gradient_bytes or size)
-            return self._coded(transfer, kind, tensor_kind, float_bytes, (cut,), samples)
+            return self._with_codec(transfer, kind, tensor_kind, float_bytes, (cut,), samples)
 
         if not cuts:
             return [compute("model", "forward_backward", head, updated=head)]
-        own_body = () if self.scheme.shared_body else body  # a shared one is stepped off the clock
+        own_body = () if self.scheme.shared_body else body  # a shared body's update is free
         if tail:
             labels = 0.0
             beyond_the_head = [
                 compute("body", "forward", body),
-                *cross("activations", "down", cuts[1]),
+                *transfer_steps("activations", "down", cuts[1]),
                 compute("tail", "forward_backward", tail),
-                *cross("gradients", "up", cuts[1]),
+                *transfer_steps("gradients", "up", cuts[1]),
                 compute("body", "backward", body, updated=own_body),
             ]
         else:
-            whole = piece.first and piece.last
-            labels = samples * self.profile.label_bytes + (0 if whole else _PORTION_BYTES)
+            whole = micro_batch.first and micro_batch.last
+            labels = samples * self.profile.label_bytes + (0 if whole else _LOSS_FRACTION_BYTES)
             beyond_the_head = [compute("body", "forward_backward", body, updated=own_body)]
         return [
             compute("head", "forward", head),
-            *cross("activations", "up", cuts[0], labels),
+            *transfer_steps("activations", "up", cuts[0], labels),
             *beyond_the_head,
-            *cross("gradients", "down", cuts[0]),
+            *transfer_steps("gradients", "down", cuts[0]),
             compute("head", "backward", head, updated=head + tail),
         ]
 
-    def _coded(
+    def _with_codec(
         self,
         transfer: Step,
         kind: DeviceKind,
@@ -260,9 +268,9 @@ class ScheduleBuilder:
         blocks: Blocks,
         samples: int,
     ) -> StepList:
-        """The transfer between the steps that encode and decode so many of its bytes.
+        """Add encode and decode steps around a transfer, and compress `float_bytes` of it.
 
-        Those are the updates of these `blocks`, or one block's output for these `samples`.
+        These bytes are the updates of `blocks`, or one block's output for `samples` samples.
         """
         if tensor_kind not in self.codings or not float_bytes:
             return [transfer]
@@ -307,7 +315,9 @@ class ScheduleBuilder:
         return self.profile.weight_bytes(blocks, self._state_slots)
 
 
-def _turns(plan: Plan, steps_by_device: Mapping[int, StepList]) -> dict[Position, list[Position]]:
+def _sequential_waits(
+    plan: Plan, steps_by_device: Mapping[int, StepList]
+) -> dict[Position, list[Position]]:
     """Each device starts when the one before it on its edge has handed the head back."""
     waits: dict[Position, list[Position]] = {}
     latest: dict[int, Position] = {}
@@ -318,10 +328,10 @@ def _turns(plan: Plan, steps_by_device: Mapping[int, StepList]) -> dict[Position
     return waits
 
 
-def _lockstep(
+def _shared_body_waits(
     plan: Plan, steps_by_device: Mapping[int, StepList]
 ) -> dict[Position, list[Position]]:
-    """A shared body steps between local steps, so each pass waits for the cluster's last one."""
+    """A shared body is updated between local steps, so each waits for the whole cluster."""
     last_on_edge: dict[tuple[int, int], dict[int, int]] = {}
     first_on_edge: dict[tuple[int, int], dict[int, int]] = {}
     for device, step_list in steps_by_device.items():

@@ -1,20 +1,20 @@
-"""From steps to times: how fast each step goes, and when it starts once its length is known."""
+"""Computes each step's rate, duration and start time, for computations and transfers."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from splitcore.schedule.steps import LINKS, Phase, StepList
+from splitcore.schedule.steps import LINKS, Phase, Step, StepList
 from splitcore.world.links import LinkMap
 from splitcore.world.world import Conditions
 
 PerStep = Mapping[int, Sequence[float]]
-"""By device, a number for each step of its chain."""
+"""Maps each device to one number per step of its step list."""
 
 
 def step_rates(phase: Phase, conditions: Conditions) -> PerStep:
-    """FLOPs or bytes a second. This is where a device is held to its shares."""
+    """Each step's rate in FLOP/s or bytes/s, after the device's edge share and airtime."""
     device_speeds, edge_speeds = (speeds.tolist() for speeds in conditions.flops_per_s)
     result = {}
     for device, step_list in phase.steps_by_device.items():
@@ -31,7 +31,7 @@ def step_rates(phase: Phase, conditions: Conditions) -> PerStep:
 
 
 def modelled(phase: Phase, rates: PerStep) -> PerStep:
-    """Each step's seconds by the profile alone."""
+    """Each step's duration in seconds: work / rate, or bytes / rate."""
     return {
         device: [
             step.work_or_bytes / rate for step, rate in zip(step_list, rates[device], strict=True)
@@ -41,11 +41,25 @@ def modelled(phase: Phase, rates: PerStep) -> PerStep:
 
 
 class StepTimes(NamedTuple):
+    """Each step's start time and duration, in seconds."""
+
     starts: PerStep
     durations: PerStep
 
     def ends(self) -> dict[int, float]:
         return {device: at[-1] + self.durations[device][-1] for device, at in self.starts.items()}
+
+
+def earliest_start[T](
+    step: Step, ends: Sequence[T], releases: Sequence[T], origin: T, later: Callable[[T, T], T]
+) -> T:
+    """The timing rule: a step starts once its input is ready and its resource is free.
+
+    `ends` and `releases` say when each earlier step of the list ended and freed its resource.
+    Times are seconds on the timeline, and sums of costs along a path in the planners' arrays.
+    """
+    start = ends[-step.depends_on] if 0 < step.depends_on <= len(ends) else origin
+    return later(start, releases[-step.resource_after]) if step.resource_after else start
 
 
 def schedule_steps(
@@ -56,10 +70,10 @@ def schedule_steps(
     *,
     nominal: bool = True,
 ) -> StepTimes:
-    """Each step starts as soon as everything that it waits for has ended.
+    """Start each step as soon as every step that it waits for has ended.
 
-    A transfer over one of the `courses` is given in `nominal` seconds, and its length is found
-    here. It leaves the link free while its last bytes are still on their way.
+    With `nominal`, a transfer's duration is given as bytes / mean rate, and `link_dynamics` maps
+    it to the real duration. A transfer frees its link one propagation delay before it ends.
     """
     if not (phase.waits or link_dynamics or phase.overlaps or phase.switch_s):
         return StepTimes(
@@ -67,26 +81,25 @@ def schedule_steps(
         )
     starts: dict[int, list[float]] = {device: [] for device in phase.steps_by_device}
     lengths = {device: list(seconds) for device, seconds in durations.items()}
+    ends: dict[int, list[float]] = {device: [] for device in phase.steps_by_device}
     releases: dict[int, list[float]] = {device: [] for device in phase.steps_by_device}
 
     def advance(device: int) -> bool:
-        """Lay a chain until it ends or meets a step that is not laid yet."""
-        laid, seconds, released = starts[device], lengths[device], releases[device]
-        for index, step in enumerate(phase.steps_by_device[device][len(laid) :], len(laid)):
-            now = start_s + phase.switch_s.get(device, 0.0)
-            if 0 < step.depends_on <= index:
-                now = laid[-step.depends_on] + seconds[index - step.depends_on]
-            if step.resource_after:
-                now = max(now, released[-step.resource_after])
+        """Schedule a device's steps. Return False at one that waits for an unscheduled step."""
+        started, ended, released = starts[device], ends[device], releases[device]
+        seconds, origin_s = lengths[device], start_s + phase.switch_s.get(device, 0.0)
+        for index, step in enumerate(phase.steps_by_device[device][len(ended) :], len(ended)):
+            now = earliest_start(step, ended, released, origin_s, max)
             for other, awaited in phase.waits.get((device, index), ()):
                 if awaited >= len(starts[other]):
                     return False
-                now = max(now, starts[other][awaited] + lengths[other][awaited])
+                now = max(now, ends[other][awaited])
             dynamics = link_dynamics.get((device, step.resource)) if seconds[index] else None
             if dynamics and nominal and now < math.inf:
                 seconds[index] = dynamics.seconds(now, seconds[index])
-            laid.append(now)
-            released.append(now + seconds[index] - (dynamics.delay_s if dynamics else 0.0))
+            started.append(now)
+            ended.append(end_s := now + seconds[index])
+            released.append(end_s - (dynamics.delay_s if dynamics else 0.0))
         return True
 
     waiting = list(phase.steps_by_device)
@@ -98,24 +111,22 @@ def schedule_steps(
 def critical_path(
     step_list: StepList, starts: Sequence[float], durations: Sequence[float], until_s: float
 ) -> dict[str, float]:
-    """By resource, the time of the steps that each held up the next, back from a moment."""
+    """Seconds on each resource along the critical path that ends at `until_s`."""
     spent = dict.fromkeys(("device", "edge", *LINKS), 0.0)
     before = [index for index in range(len(step_list)) if starts[index] < until_s]
     while before:
         index = max(before, key=lambda i: (starts[i] + durations[i], i))
         spent[step_list[index].resource] += max(min(durations[index], until_s - starts[index]), 0.0)
-        backs, until_s = (
-            (step_list[index].depends_on, step_list[index].resource_after),
-            starts[index],
-        )
-        before = [index - back for back in backs if 0 < back <= index]
+        until_s = starts[index]
+        offsets = step_list[index].depends_on, step_list[index].resource_after
+        before = [index - offset for offset in offsets if 0 < offset <= index]
     return spent
 
 
 def forecast(
     phase: Phase, conditions: Conditions, start_s: float, link_dynamics: LinkMap
 ) -> dict[int, float]:
-    """When each device's chain would end, by the profile alone."""
+    """Each device's end time in seconds, by the cost model alone."""
     return schedule_steps(
         phase, modelled(phase, step_rates(phase, conditions)), start_s, link_dynamics
     ).ends()
