@@ -1,1 +1,1 @@
-"""The control center: membership, the round loop, estimators and planners."""
+"""The controller service. Start at `loop/rounds.py`, which runs one round."""

@@ -18,6 +18,7 @@ from splitcore.wire.token import find_token
 from splitcore.wire.v1.controller_pb2 import Ended, Event, Member, Recent, Seen, Welcome
 
 QUEUE_S = 600
+"""How long a client waits for another client's run to end."""
 SHORTEST_PAUSE_S = 0.5
 """The controller notices shorter pauses than a worker, to keep them out of emulated time."""
 
@@ -25,6 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class ControllerService:
+    """The gRPC handlers of `Controller` in controller.proto."""
+
     def __init__(self, token: str) -> None:
         self._membership = Membership(token)
         self._running = asyncio.Lock()
@@ -33,14 +36,14 @@ class ControllerService:
     async def join(self, member: Member, stream: Stream) -> None:
         if member.address.startswith(":"):
             member.address = stream.peer()[0] + member.address
-        with self._membership.holding(member):
+        with self._membership.register(member):
             await stream.write(Welcome())
             await asyncio.Future()  # until the worker goes, and gRPC cancels this call
 
     async def run(self, stream: Stream) -> None:
         start = (await stream.read()).start
         files = await receive_checkpoint(stream) if start.resume else None
-        # A local testbed has one client, who has every event.
+        # A local testbed needs no event log: its one client gets every event.
         client = Client(stream, (lambda _: None) if start.exact_fleet else self._event_log.add)
         setup = RunSetup(
             start, Checkpoint.from_files(files) if files else None, self._membership, client
@@ -48,11 +51,11 @@ class ControllerService:
         listening = asyncio.create_task(client.listen())
         try:
             async with client.stop.allowed():
-                await self._take_turn(stream)
+                await self._wait_for_testbed(stream)
             try:
                 await RunExecution(setup, client).execute()
             finally:
-                self._event_log.add(Event(ended=Ended(status="interrupted")))  # unless it has ended
+                self._event_log.add(Event(ended=Ended(status="interrupted")))  # no-op after an end
                 self._running.release()
         except Interrupted:
             await stream.write(Event(ended=Ended(status="interrupted")))
@@ -62,7 +65,7 @@ class ControllerService:
     async def watch(self, seen: Seen) -> Recent:
         return self._event_log.since(seen)
 
-    async def _take_turn(self, stream: Stream) -> None:
+    async def _wait_for_testbed(self, stream: Stream) -> None:
         if self._running.locked():
             await stream.write(Event(notice="waiting for the testbed to finish another run"))
         try:

@@ -1,12 +1,12 @@
-"""The simulated clock's fleet: no tensors, and every step as long as the profile says."""
+"""The simulated clock's backend: no tensors, and every step takes its modelled time."""
 
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from controller.backends.base import Detail, Exchanged, Report, Scores
+from controller.backends.base import Detail, Exchanged, HostTiming, Report, Scores
 from controller.membership.node_registry import NodeRegistry
 from splitcore.arrays import ByRole
-from splitcore.ids import NodeId
+from splitcore.ids import NodeId, Role
 from splitcore.schedule.builder import ScheduleBuilder, exchange_s
 from splitcore.schedule.steps import Exchange, Phase, Plan
 from splitcore.schedule.timeline import PerStep, downstream_devices, modelled
@@ -16,55 +16,22 @@ from splitcore.world.world import Conditions, World
 
 
 class SimulatedBackend:
-    time_scale: float | None = None
+    """A `Backend` that computes durations from the profile and trains nothing."""
 
     def __init__(self, registry: NodeRegistry) -> None:
         self._registry = registry
-        self._gone: ByRole[set[int]] = ByRole(set(), set())
-        self.states: dict[str, bytes] = {}
+        self.nodes, self.store = _SimulatedNodes(registry), _NoModels()
 
-    async def fit(
-        self, builder: ScheduleBuilder, world: World, arrived: Collection[NodeId] | None
-    ) -> None:
+    def host_timing(self) -> HostTiming:
+        return HostTiming()
+
+    async def calibrate(self, builder: ScheduleBuilder, world: World, *, warm_up: bool) -> None:
         pass
-
-    def present(self) -> ByRole[list[int]]:
-        roles = zip(self._registry.counts, self._gone, strict=True)
-        return ByRole(*([n for n in range(count) if n not in gone] for count, gone in roles))
-
-    def natives(self) -> Collection[int]:
-        return ()
 
     def conditions(self, drawn: Conditions) -> Conditions:
         return drawn
 
-    async def inject(self, faults: Sequence[FaultEvent]) -> None:
-        self.dismiss([node for _, node in faults])
-
-    def dismiss(self, nodes: Collection[NodeId]) -> None:
-        for role, number in nodes:
-            self._gone[role].add(number)
-
-    async def anyone_coming(self, held: Collection[NodeId], within_s: float) -> bool:
-        return False
-
-    async def new_workers(self, held: Collection[NodeId]) -> list[int]:
-        return []
-
-    async def admit(
-        self, registry: NodeRegistry, held: Collection[NodeId], called: Sequence[FaultEvent]
-    ) -> set[NodeId]:
-        for _, (role, number) in called:
-            self._gone[role].discard(number)
-        return {node for _, node in called}
-
-    async def save(self, registry: NodeRegistry, nodes: Sequence[NodeId]) -> list[NodeId]:
-        return list(nodes)
-
-    async def load_saved(self, registry: NodeRegistry, node: NodeId, source: NodeId) -> None:
-        pass
-
-    async def perform(
+    async def run_phase(
         self,
         round_number: int,
         phase: Phase,
@@ -73,10 +40,10 @@ class SimulatedBackend:
         deadline_s: float,
     ) -> Mapping[int, Report]:
         reports = {d: Report("ok", seconds) for d, seconds in modelled(phase, rates).items()}
-        if any(self._gone):
-            devices, edges = self._gone
-            struck = {d for d in reports if d in devices or phase.plan[d].edge in edges}
-            reports |= dict.fromkeys(downstream_devices(phase, struck), Report("lost", ()))
+        if any(self.nodes.lost):
+            devices, edges = self.nodes.lost
+            affected = {d for d in reports if d in devices or phase.plan[d].edge in edges}
+            reports |= dict.fromkeys(downstream_devices(phase, affected), Report("lost", ()))
         return reports
 
     async def merge(self, participants: Plan, resident: Mapping[int, Mapping[int, float]]) -> None:
@@ -92,32 +59,67 @@ class SimulatedBackend:
         return [
             Exchanged(source, target, due[size].due_s, due[size])
             for source, target, size in exchanges
-            if target not in self._gone.edges
+            if target not in self.nodes.lost.edges
         ]
 
     def commit(self, devices: Iterable[int]) -> None:
+        pass
+
+
+class _SimulatedNodes:
+    """A `NodePool` in which only the scenario's faults remove and add nodes."""
+
+    def __init__(self, registry: NodeRegistry) -> None:
+        self._registry = registry
+        self.lost: ByRole[set[int]] = ByRole(set(), set())
+
+    def describe(self) -> list[dict[str, Any]]:
+        return []
+
+    def present(self) -> ByRole[list[int]]:
+        roles = zip(self._registry.counts, self.lost, strict=True)
+        return ByRole(*([n for n in range(count) if n not in gone] for count, gone in roles))
+
+    def native_devices(self) -> Collection[int]:
+        return ()
+
+    async def inject(self, faults: Sequence[FaultEvent]) -> None:
+        self.dismiss([node for _, node in faults])
+
+    def dismiss(self, nodes: Collection[NodeId]) -> None:
+        for role, number in nodes:
+            self.lost[role].add(number)
+
+    async def wait_for_arrival(self, absent: Collection[NodeId], within_s: float) -> bool:
+        return False
+
+    async def new_workers(self, absent: Collection[NodeId]) -> list[Role]:
+        return []
+
+    async def admit(self, absent: Collection[NodeId], called: Sequence[FaultEvent]) -> set[NodeId]:
+        for _, (role, number) in called:
+            self.lost[role].discard(number)
+        return {node for _, node in called}
+
+
+class _NoModels:
+    """A `ModelStore` for a run without weights."""
+
+    def __init__(self) -> None:
+        self.states: dict[str, bytes] = {}
+
+    async def save(self, nodes: Sequence[NodeId]) -> list[NodeId]:
+        return list(nodes)
+
+    async def load_saved(self, node: NodeId, source: NodeId) -> None:
         pass
 
     async def score(self, placed: Plan, stale: Collection[int]) -> Scores:
         return {}
 
     async def models(
-        self, placed: Plan, stale: Collection[int]
+        self, placed: Plan, stale: Collection[int], states: Mapping[str, bytes] | None = None
     ) -> AsyncIterator[tuple[str, bytes]]:
         none: list[tuple[str, bytes]] = []
         for model in none:
             yield model
-
-    def saved_models(
-        self, states: Mapping[str, bytes], placed: Plan, stale: Collection[int]
-    ) -> AsyncIterator[tuple[str, bytes]]:
-        return self.models(placed, stale)
-
-    def nodes(self) -> list[dict[str, Any]]:
-        return []
-
-    def host_flops_per_s(self) -> float | None:
-        return None
-
-    async def close(self) -> None:
-        pass

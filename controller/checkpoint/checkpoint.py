@@ -17,16 +17,21 @@ from splitcore.errors import SplitbedError
 
 FORMAT = 2
 _STATE, _ARRAYS = "state.json", "arrays.safetensors"
-_RESTING = 25
-"""By the clock, a run goes on at least this many times as long as its last checkpoint took."""
+_REST_FACTOR = 25
+"""With a time as `checkpoint_every`, the next checkpoint waits at least this many times as long as
+the last took.
+"""
 
 
 class Checkpoint(NamedTuple):
+    """The state of a run after a round: the controller's, and each saved node's."""
+
     facts: dict[str, Any]
-    """Plain values, which a client may read too."""
+    """JSON values about the run, which a client may read too."""
     state: Any
-    """The controller's, encoded."""
+    """The controller's state, as `Encoder` wrote it."""
     arrays: bytes
+    """A safetensors file of the arrays that `state` refers to."""
     nodes: Mapping[str, bytes]
     """Safetensors files, by node."""
 
@@ -57,7 +62,7 @@ class Checkpoint(NamedTuple):
         return {_STATE: state, _ARRAYS: self.arrays} | nodes
 
     def decoded(self, plugins: PluginState, new: Mapping[str, Any]) -> Any:
-        """The controller's state. `new` is that of a run that has not begun."""
+        """The controller's state. `new` is the state of a fresh run, which format 1 needs."""
         arrays = safetensors.numpy.load(self.arrays)
         if self.facts["format"] == 1:
             return format_1.Reader(arrays).read(self.state, new)
@@ -65,12 +70,14 @@ class Checkpoint(NamedTuple):
 
 
 def _migrate_format_1(facts: dict[str, Any]) -> None:
-    """A simulation took FLOPs over speed whatever `emulation.compute` said, and still must."""
+    """Set `compute`. Format 1's simulations were modelled whatever `emulation.compute` said."""
     simulated = facts["scenario"]["clock"] == "simulated"
     facts["compute"] = "modelled" if simulated else facts["scenario"]["emulation"]["compute"]
 
 
 class Timer:
+    """Decides when a checkpoint is due, by rounds or by wall time."""
+
     def __init__(self, scenario: Scenario) -> None:
         self._every, self._last_round = scenario.checkpoint_every, scenario.rounds
         self.saved(0.0)
@@ -83,4 +90,4 @@ class Timer:
         return time.monotonic() >= self._due_at
 
     def saved(self, took_s: float) -> None:
-        self._due_at = time.monotonic() + max(self._every, _RESTING * took_s)
+        self._due_at = time.monotonic() + max(self._every, _REST_FACTOR * took_s)

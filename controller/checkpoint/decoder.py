@@ -1,4 +1,4 @@
-"""From the nodes of encoder.py back to objects.
+"""Decodes the nodes of encoder.py back into objects.
 
 An object that a newly made plug-in also has is filled in place, so that whatever else refers to it
 sees the restored state. The only functions called are the user's own and the safe constructors.
@@ -30,6 +30,8 @@ class _Slot(NamedTuple):
 
 
 class Decoder:
+    """Has a `_read_KIND` method for each kind of node. `originals` are the new plug-ins' values."""
+
     def __init__(
         self,
         arrays: Arrays,
@@ -53,7 +55,7 @@ class Decoder:
         return self._keep(slot, getattr(self, f"_read_{kind}")(slot, *content))
 
     def _keep[T](self, slot: _Slot, value: T) -> T:
-        """A container is kept before its contents are read, since they may refer to it."""
+        """Register a value by its number, before decoding any contents that may refer to it."""
         self._made[slot.number] = value
         return value
 
@@ -66,19 +68,19 @@ class Decoder:
             raise SplitbedError(f"the checkpoint needs {slot.origin}, but __init__ did not make it")
         return self._originals[slot.origin]
 
-    def _each(self, nodes: list[Node]) -> list[Any]:
+    def _items(self, nodes: list[Node]) -> list[Any]:
         return [self.decode(node) for node in nodes]
 
     def _attributes(self, nodes: dict[str, Node]) -> dict[str, Any]:
         return {name: self.decode(node) for name, node in nodes.items()}
 
     def _read_tuple(self, _: _Slot, items: list[Node]) -> Any:
-        return tuple(self._each(items))
+        return tuple(self._items(items))
 
     def _read_list(self, slot: _Slot, items: list[Node]) -> Any:
         original = self._original(slot, list)
         made: list[Any] = self._keep(slot, [] if original is None else original)
-        made[:] = self._each(items)
+        made[:] = self._items(items)
         return made
 
     def _read_dict(self, slot: _Slot, pairs: list[Node]) -> Any:
@@ -152,7 +154,7 @@ class Decoder:
         for cell, node in zip(closure, cells.values(), strict=True):
             for content in node[3][1] if node[0] == "new" else ():
                 cell.cell_contents = self.decode(content)
-        made.__defaults__, made.__kwdefaults__, attributes = self._each(rest)
+        made.__defaults__, made.__kwdefaults__, attributes = self._items(rest)
         vars(made).update(attributes)
         return made
 
@@ -166,7 +168,7 @@ class Decoder:
 
     def _read_object(self, slot: _Slot, how: str, *content: Node) -> Any:
         constructor, arguments, keywords, items, pairs, form, state = content
-        make, arguments = self.decode(constructor), self._each(arguments)
+        make, arguments = self.decode(constructor), self._items(arguments)
         keywords = self._attributes(keywords)
         if how == "call":
             if not (known_types.is_safe_constructor(make) or self._is_users(make)):
@@ -177,9 +179,9 @@ class Decoder:
         else:
             _empty(made)
         self._keep(slot, made)
-        for item in self._each(items):
+        for item in self._items(items):
             made.append(item)
-        for key, value in map(self._each, pairs):
+        for key, value in map(self._items, pairs):
             made[key] = value
         state = self._attributes(state) if form == "attributes" else self.decode(state)
         if state is not None and hasattr(type(made), "__setstate__"):
@@ -196,7 +198,7 @@ class Decoder:
 
     def _read_objects(self, slot: _Slot, shape: list[int], items: list[Node]) -> Any:
         made = self._keep(slot, np.empty(shape, object))
-        for index, item in zip(np.ndindex(*shape), self._each(items), strict=True):
+        for index, item in zip(np.ndindex(*shape), self._items(items), strict=True):
             made[index] = item
         return made
 

@@ -34,6 +34,8 @@ _METHODS = types.MethodType, types.BuiltinMethodType, types.MethodWrapperType
 
 
 class Encoder:
+    """Encodes values as nodes, and collects their binary content in `arrays`."""
+
     def __init__(
         self, origins: Mapping[int, str] | None, is_users: Callable[[Any], bool], sources: Sources
     ) -> None:
@@ -41,7 +43,7 @@ class Encoder:
         self._origins, self._is_users, self._sources = origins, is_users, sources
         self.arrays: Arrays = {}
         self.objects: dict[str, Any] = {}
-        """By path."""
+        """Every encoded object that has an identity, by path."""
         self.problems: list[str] = []
         """Each value that cannot be restored, as its path and the reason."""
         self._numbers: dict[int, tuple[int, Any]] = {}
@@ -51,7 +53,7 @@ class Encoder:
         if type(value) in _SCALARS:
             return value
         if type(value) is tuple:
-            return ["tuple", self._each(value, path)]
+            return ["tuple", self._items(value, path)]
         if isinstance(value, enum.IntEnum) and known_types.is_ours(type(value).__module__):
             return int(value)  # part of the seed of `situation.draws`
         if id(value) in self._numbers:
@@ -62,11 +64,11 @@ class Encoder:
         try:
             return ["new", number, origin, self._node(value, path, origin is not None)]
         except Exception as error:  # the user's __reduce__ or state_dict may raise anything
-            reason = error if isinstance(error, _Unsupported) else _a(value)
+            reason = error if isinstance(error, _Unsupported) else _describe(value)
             self.problems.append(f"{path} ({reason})")
             return None
 
-    def _each(self, values: Iterable[Any], path: str) -> list[Node]:
+    def _items(self, values: Iterable[Any], path: str) -> list[Node]:
         return [
             each if type(each) in _SCALARS else self.encode(each, f"{path}[{index}]")
             for index, each in enumerate(values)
@@ -89,7 +91,7 @@ class Encoder:
     def _node(self, value: Any, path: str, is_original: bool) -> Node:
         cls, torch = type(value), sys.modules.get("torch")
         if cls is list:
-            return ["list", self._each(value, path)]
+            return ["list", self._items(value, path)]
         if cls is dict:
             return ["dict", self._pairs(value.items(), path)]
         if cls is bytes:
@@ -110,7 +112,7 @@ class Encoder:
                 reads = isinstance(value, io.IOBase) and not value.closed and value.readable()
                 return ["original", value.tell() if reads and value.seekable() else None]
             if cls.__module__ != "logging":
-                raise _Unsupported(f"{_a(value)} that was not made in __init__")
+                raise _Unsupported(f"{_describe(value)} that was not made in __init__")
         if is_original and _is_only_code(value):
             return ["original", None]
         if base := known_types.built_in_estimator(cls):
@@ -141,14 +143,14 @@ class Encoder:
         ]
 
     def _special(self, value: Any, path: str) -> Node:
-        """What `__reduce_ex__` does not cover, or covers only by calling an unsafe function."""
+        """Encode a value that `__reduce_ex__` covers only by an unsafe call, or not at all."""
         match value:
             case np.generic():
                 return ["scalar", self._array(np.array(value), path)]
             case np.dtype():
                 return ["dtype", self.encode(np.lib.format.dtype_to_descr(value), f"{path}.descr")]
             case enum.Enum():
-                return ["enum", *self._each((type(value), value.value), path)]
+                return ["enum", *self._items((type(value), value.value), path)]
             case types.MappingProxyType():
                 return ["proxy", self._pairs(value.items(), path)]
             case weakref.ref():
@@ -165,7 +167,7 @@ class Encoder:
                 cells = dict(zip(names, value.__closure__ or (), strict=True))
                 rest = value.__defaults__, value.__kwdefaults__, vars(value)
                 place = module.__name__, self._sources.position(module, value)
-                return ["function", *place, self._attributes(cells, path), self._each(rest, path)]
+                return ["function", *place, self._attributes(cells, path), self._items(rest, path)]
         if isinstance(value, _METHODS):
             return ["method", self.encode(value.__self__, f"{path}.__self__"), value.__name__]
         return None
@@ -173,7 +175,7 @@ class Encoder:
     def _reduced(self, value: Any, path: str) -> Node:
         cls = type(value)
         if known_types.is_ours(cls.__module__) and cls not in LABELS and not self._is_users(cls):
-            raise _Unsupported(f"{_a(value)}, which is internal to splitbed")
+            raise _Unsupported(f"{_describe(value)}, which is internal to splitbed")
         reducer = copyreg.dispatch_table.get(cls)
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         if isinstance(reduced, str):
@@ -188,16 +190,16 @@ class Encoder:
         elif known_types.is_safe_constructor(make) or self._is_users(make):
             how, keywords = "call", {}
         else:
-            raise _Unsupported(_a(value))
+            raise _Unsupported(_describe(value))
         if setter is not None:
-            raise _Unsupported(_a(value))
+            raise _Unsupported(_describe(value))
         return [
             "object",
             how,
             self.encode(make, f"{path}.__class__"),
-            self._each(arguments, f"{path}.arguments"),
+            self._items(arguments, f"{path}.arguments"),
             self._attributes(keywords, f"{path}.arguments"),
-            self._each(items or (), path),
+            self._items(items or (), path),
             self._pairs(pairs or (), path),
             *self._state(value, state, path),
         ]
@@ -213,7 +215,7 @@ class Encoder:
     def _array(self, array: NDArray[Any], path: str) -> Node:
         """A view is restored as a view, so that writes to either array still reach the other."""
         if array.dtype.kind == "O":
-            return ["objects", array.shape, self._each(array.flat, path)]
+            return ["objects", array.shape, self._items(array.flat, path)]
         if array.dtype.hasobject:
             raise _Unsupported(f"an array of {array.dtype}")
         layout = self.encode(array.dtype, f"{path}.dtype"), array.shape, array.flags.writeable
@@ -248,7 +250,7 @@ class _Unsupported(Exception):
     pass
 
 
-def _a(value: object) -> str:
+def _describe(value: object) -> str:
     return f"an object of type {type(value).__qualname__}"
 
 

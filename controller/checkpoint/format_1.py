@@ -71,6 +71,8 @@ _STATE_DICTS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 
 
 class Reader:
+    """Decodes the nodes of a format 1 checkpoint."""
+
     def __init__(self, arrays: Arrays) -> None:
         self._arrays = arrays
         self._made: dict[int, Any] = {}

@@ -14,6 +14,8 @@ type Position = tuple[str, int]
 
 
 class Sources:
+    """Maps the user's functions to their positions in the source, and back to code."""
+
     def __init__(self) -> None:
         self._compiled: dict[ModuleType, list[CodeType]] = {}
 

@@ -48,7 +48,7 @@ _RESOURCES = (
     type(threading.RLock()),
 )
 _RESOURCE_NAMES = "SummaryWriter", "_TemporaryFileWrapper", "tqdm"
-"""Of classes that are private, or too slow to import."""
+"""Names of resource classes that are private, or too slow to import."""
 _CONSTRUCTORS = {
     "builtins": "bytearray complex frozendict frozenset iter range reversed set slice "
     "enumerate zip",
@@ -85,7 +85,7 @@ def is_ours(module: str) -> bool:
 
 
 def is_resource(value: object) -> bool:
-    """Whether it belongs to a process, so that a resumed plug-in keeps the one that it makes."""
+    """Whether `value` belongs to a process, like an open file. A resumed plug-in keeps its own."""
     if type(value).__name__ in _RESOURCE_NAMES:
         return True
     return isinstance(value, _RESOURCES) and not isinstance(value, io.StringIO | io.BytesIO)

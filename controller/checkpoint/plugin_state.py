@@ -27,6 +27,8 @@ _PLAIN_PACKAGES = "builtins", "collections", "itertools", "numpy", "random", "to
 
 
 class UnsavableState(SplitbedError):
+    """A plug-in holds values that a checkpoint could not restore exactly."""
+
     def __init__(self, problems: list[str]) -> None:
         more = f" and {len(problems) - 3} more" if len(problems) > 3 else ""
         super().__init__(
@@ -37,6 +39,8 @@ class UnsavableState(SplitbedError):
 
 
 class PluginState:
+    """Encodes and decodes the controller's state, given the run's newly made plug-ins."""
+
     def __init__(self, plugins: Mapping[str, Any], files: UserFiles) -> None:
         """`plugins` must be newly made: what they hold now is what a resumed run starts from."""
         self._files, self._sources = files, Sources()
@@ -96,20 +100,23 @@ class PluginState:
             for name, value in list(vars(owner).items()):
                 is_code = inspect.isroutine(value) or inspect.isdatadescriptor(value)
                 is_code |= inspect.isclass(value) or inspect.ismodule(value)
-                is_pythons = name.startswith("__") or name in ("_fields", "_field_defaults")
-                if not (is_code or is_pythons or f"{owner_name}.{name}" in self._skipped):
+                is_special = name.startswith("__") or name in ("_fields", "_field_defaults")
+                if not (is_code or is_special or f"{owner_name}.{name}" in self._skipped):
                     yield f"{owner_name}.{name}", value
 
     def _variables_to_save(self) -> dict[str, Any]:
         return {
             path: value
             for path, value in self._variables()
-            if path not in self._first_hashes or self._survey(value)[0] != self._first_hashes[path]
+            if path not in self._first_hashes or self._hash(value)[0] != self._first_hashes[path]
         }
 
     def _classify(self, path: str, value: Any) -> None:
-        """A variable that cannot be saved is taken to be a constant, unless it is an iterator."""
-        (first_hash, encoder), cls = self._survey(value), type(value)
+        """Decide when a variable is saved: always, once changed, or never.
+
+        One that cannot be saved is taken to be a constant, unless it is an iterator.
+        """
+        (first_hash, encoder), cls = self._hash(value), type(value)
         is_plain = cls.__module__.partition(".")[0] in _PLAIN_PACKAGES or self._files.defines(cls)
         if encoder.problems:
             if not isinstance(value, Iterator):
@@ -117,7 +124,7 @@ class PluginState:
         elif not is_plain or sum(each.nbytes for each in encoder.arrays.values()) > _SMALL_BYTES:
             self._first_hashes[path] = first_hash
 
-    def _survey(self, value: Any) -> tuple[int, Encoder]:
+    def _hash(self, value: Any) -> tuple[int, Encoder]:
         """A hash of the value's encoding, and the encoder that made it."""
         encoder = Encoder(None, self._files.defines, self._sources)
         text = json.dumps(encoder.encode(value, ""))

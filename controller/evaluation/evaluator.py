@@ -1,7 +1,7 @@
-"""Testing and saving the fleet's models, at the controller and off the emulated clock.
+"""Tests and exports the nodes' models, at the controller and off the emulated clock.
 
-There is a model for each edge or, where parts are private, for each device: its own head and tail
-around its edge's body.
+There is a model for each edge. Under a scheme with private parts there is one for each device: its
+own head and tail around its edge's body.
 """
 
 import statistics
@@ -31,7 +31,7 @@ from splitcore.schedule.schemes import SCHEMES, parts
 from splitcore.schedule.steps import Plan
 
 _BATCH_BYTES = 4 * 2**20
-"""Of the largest block's output. Larger batches fall out of the processor's cache."""
+"""The limit on a batch's largest block output. Larger batches fall out of the CPU's cache."""
 _DIVERGED = "training diverged: the model is no longer finite; try a lower train.lr"
 
 
@@ -41,6 +41,8 @@ def evaluation_batch_size(profile: Profile) -> int:
 
 
 class Evaluator:
+    """Fetches weights from the workers, and assembles whole models to score or to export."""
+
     def __init__(
         self,
         scenario: Scenario,
@@ -67,7 +69,7 @@ class Evaluator:
         hits: dict[tuple[int, int], Ints] = {}
         by_owner = {}
         for owner, weights in models.items():
-            if (key := (id(weights), cut := self._veiled_cut(owner, placed))) not in hits:
+            if (key := (id(weights), cut := self._clipped_cut(owner, placed))) not in hits:
                 hits[key] = await compute(self._hits, weights, cut)
             by_owner[owner] = hits[key]
         by_device = {}
@@ -80,7 +82,11 @@ class Evaluator:
     async def models(
         self, placed: Plan, stale: Collection[int]
     ) -> AsyncIterator[tuple[str, bytes]]:
-        """The first device's model, or the edge's with the least training loss (eq. 1), is main."""
+        """Yield (owner, safetensors file). The main model has the owner "".
+
+        That is the model of the edge with the least training loss (eq. 1) or, under private parts,
+        the first device's.
+        """
         models = await self._gather(placed, stale)
         for weights in {id(weights): weights for weights in models.values()}.values():
             await compute(self._check_finite, weights)
@@ -99,7 +105,7 @@ class Evaluator:
     async def _gather(
         self, placed: Plan, stale: Collection[int], *, absent_too: bool = False
     ) -> dict[str, Weights]:
-        """Models by owner. Edges that agree share one dict."""
+        """Models by owner. Edges with equal weights share one dict."""
         by_edge: dict[int, Weights] = {}
         for edge, worker in enumerate(self._edges):
             if (
@@ -130,30 +136,33 @@ class Evaluator:
         return models | absent
 
     def _last_saved(self, device: Worker) -> Weights:
-        """Or the initial model, if no checkpoint has this device's."""
+        """The device's last saved model, or the initial model if it was never saved."""
         if device.id not in self._saved:
             return self._split_model.initial
         return self._split_model.initial | without_state(
             safetensors.torch.load(self._saved[device.id])
         )
 
-    def _veiled_cut(self, owner: str, placed: Plan) -> int:
-        """A model that was trained behind a clip is tested behind it, at its devices' commonest
-        first cut. 0 is none."""
+    def _clipped_cut(self, owner: str, placed: Plan) -> int:
+        """The cut at which testing clips activations as training did, or 0 for no clipping.
+
+        It is the most common first cut among the model's devices.
+        """
         if not self._privacy.clip_activations:
             return 0
         own = [a for d, a in placed.items() if owner in (f"device-{d}", f"edge-{a.edge}")]
         return statistics.mode([(*a.cuts, 0)[0] for a in own or placed.values()] or [0])
 
-    def _veil(self, value: Value) -> Value:
+    def _clip_and_noise(self, value: Value) -> Value:
         sent = clip_and_noise(named(value), self._privacy.clip_activations, self._privacy.noise)
         return sent[""] if "" in sent else tuple(sent.values())
 
     def _hits(self, weights: Weights, cut: int) -> Ints:
+        """Correct test predictions by class, shape (classes,)."""
         test = self._model_and_data.dataset.test
         with self._testing(weights):
-            guesses = [s.argmax(-1) for s, _ in self._scores(test, np.arange(len(test)), cut)]
-        return self._metrics.hits(torch.cat(guesses).numpy())
+            predictions = [s.argmax(-1) for s, _ in self._scores(test, np.arange(len(test)), cut)]
+        return self._metrics.hits(torch.cat(predictions).numpy())
 
     def _loss(self, weights: Weights) -> float:
         split_model, rows = self._split_model, np.concatenate(self._model_and_data.rows)
@@ -175,7 +184,7 @@ class Evaluator:
         for start in range(0, len(rows), self._batch_size):
             x, y = self._split_model.batch(data, rows[start : start + self._batch_size])
             if cut:
-                scores = self._split_model.predict_split(x, cut, self._veil, seed=start)
+                scores = self._split_model.predict_split(x, cut, self._clip_and_noise, seed=start)
             else:
                 scores = self._split_model.predict(x, seed=start)
             if scores.isnan().any():
@@ -183,7 +192,7 @@ class Evaluator:
             yield scores, y
 
     def _check_finite(self, weights: Weights) -> None:
-        """A constant mask may hold infinities, but only if it did from the start."""
+        """Raise if training diverged. A tensor that began with infinities may keep them."""
         for name, tensor in weights.items():
             if not tensor.isfinite().all() and self._split_model.initial[name].isfinite().all():
                 raise SplitbedError(_DIVERGED)

@@ -1,7 +1,4 @@
-"""From a model's guesses on the test set to the scores that a run reports.
-
-All of them follow from how many of each class a model gets right.
-"""
+"""The scores that a run reports. All follow from a model's correct predictions in each class."""
 
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +12,8 @@ from splitcore.errors import SplitbedError
 
 
 class Metrics:
+    """Accuracy, balanced accuracy and accuracy on each device's own classes, for one test set."""
+
     def __init__(self, dataset: Dataset, rows: Sequence[Ints], ignored: Sequence[int] = ()) -> None:
         """The `ignored` labels count toward no score."""
         self._labels, self._classes = dataset.test.y, dataset.classes
@@ -27,11 +26,12 @@ class Metrics:
         self._own_classes = [np.flatnonzero(counts) for counts in held]
         self._majority = int(np.sum(held, axis=0).argmax())
 
-    def hits(self, guesses: Ints) -> Ints:
-        return self._count(self._labels[guesses == self._labels])
+    def hits(self, predictions: Ints) -> Ints:
+        """The number of correct predictions by class, shape (classes,)."""
+        return self._count(self._labels[predictions == self._labels])
 
     def scores(self, models: Sequence[Ints], by_device: Mapping[int, Ints]) -> Scores:
-        """Means over the models' hits, and over those of the model that each device uses."""
+        """Mean scores from `hits`: of each model, and of the model that each device uses."""
         totals, tested = self._totals, self._tested
         devices = {
             f"device-{device}": {

@@ -1,1 +1,1 @@
-"""The parts of the round loop."""
+"""The round loop (`rounds.py`), and what it works out: deadlines, energy, records and recovery."""

@@ -1,4 +1,4 @@
-"""From reports to verdicts: who met the deadline, and when each step ran."""
+"""Places reported steps on the round's timeline, and decides which devices met the deadline."""
 
 import functools
 import itertools
@@ -14,7 +14,7 @@ from splitcore.world.links import LinkMap
 
 
 class Outcome(NamedTuple):
-    """One device's chain on the round's timeline."""
+    """One device's step list on the timeline. Times are emulated seconds from the round's start."""
 
     status: Status
     step_list: StepList
@@ -22,15 +22,15 @@ class Outcome(NamedTuple):
     starts: Sequence[float]
     durations: Sequence[float]
     finished: Sequence[int]
-    """The steps that ended in time."""
+    """Indices of the steps that ended in time."""
     end_s: float
     due_s: float
-    """How long it would have taken had the host kept exactly to every speed and rate."""
+    """The phase's duration if the host had kept exactly to every emulated speed and rate."""
 
     def busy_spans(self, resource: Resource) -> list[tuple[float, float]]:
-        """The start and length of each stretch in which that resource had a step under way.
+        """The (start, length) in seconds of each interval in which `resource` ran a step.
 
-        Transfers overlap while their last bytes spend the link's delay, and count once.
+        Transfers overlap during the link's delay, and the overlap counts once.
         """
         lengths = {index: self.durations[index] for index in self.finished} | self.cut_short()
         spans, reached_s = [], 0.0
@@ -41,14 +41,14 @@ class Outcome(NamedTuple):
         return spans
 
     def lost_at(self, moment_s: float) -> Outcome:
-        """The same, had the device stopped then. The round still waits for it as long."""
+        """This outcome if the device had stopped at `moment_s`. `end_s` does not change."""
         finished = [i for i in self.finished if self.starts[i] + self.durations[i] <= moment_s]
         return self._replace(
             status="lost", finished=finished, report=self.report._replace(loss=None)
         )
 
     def cut_short(self) -> dict[int, float]:
-        """The steps that the deadline fell in, and how long each had run."""
+        """By index: the seconds for which each step that the deadline interrupted had run."""
         if self.status != "late":
             return {}
         unfinished = sorted(set(range(len(self.step_list))).difference(self.finished))
@@ -66,25 +66,31 @@ def apply_deadline(
     start_s: float,
     deadline_s: float,
 ) -> dict[int, Outcome]:
+    """Each device's outcome of a phase that starts `start_s` into the round."""
     durations = {
-        d: _completed(c, reports[d].durations, rates[d]) for d, c in phase.steps_by_device.items()
+        d: _fill_unmeasured(c, reports[d].durations, rates[d])
+        for d, c in phase.steps_by_device.items()
     }
-    # On the realtime clock transfers have run their courses. Elsewhere that is worked out here.
-    by_the_wall = any(report.elapsed_s is not None for report in reports.values())
-    laid = schedule_steps(phase, durations, start_s, link_dynamics, nominal=not by_the_wall)
-    due_s = _due_ends(phase, reports, rates, link_dynamics, start_s) if by_the_wall else {}
+    # On the realtime clock durations include delays and traces. Otherwise they are added here.
+    on_wall_clock = any(report.elapsed_s is not None for report in reports.values())
+    step_times = schedule_steps(phase, durations, start_s, link_dynamics, nominal=not on_wall_clock)
+    due_s = _due_ends(phase, reports, rates, link_dynamics, start_s) if on_wall_clock else {}
     expected_s = functools.cache(
         lambda: _expected_ends(phase, reports, rates, link_dynamics, start_s)
     )
     outcomes = {}
     for device, step_list in phase.steps_by_device.items():
-        report, began, took = reports[device], laid.starts[device], laid.durations[device]
+        report, began, took = (
+            reports[device],
+            step_times.starts[device],
+            step_times.durations[device],
+        )
         finished: Sequence[int] = range(len(report.durations))
         if (status := report.status) != "ok":
             finished = [index for index in finished if not math.isnan(report.durations[index])]
         end_s = began[-1] + took[-1] if report.elapsed_s is None else start_s + report.elapsed_s
         if began[-1] == math.inf and status == "ok":
-            status = "lost"  # it waited for a step of a lost device's, whose time nobody knows
+            status = "lost"  # it depends on a lost device's step, of unknown duration
         if status != "ok" or end_s > deadline_s:
             limit_s = min(deadline_s, sys.float_info.max)
             finished = [index for index in finished if began[index] + took[index] <= limit_s]
@@ -92,7 +98,7 @@ def apply_deadline(
             status, end_s = "lost" if status == "lost" else "late", deadline_s
         due = due_s.get(device, math.inf)
         if status == "lost":
-            # The round waits for it until the deadline, or else until it should have ended.
+            # The round waits for a lost device until the deadline, or else its expected end.
             noticed_s = start_s + (report.elapsed_s or 0.0)
             end_s = deadline_s if deadline_s < math.inf else max(expected_s()[device], noticed_s)
             due = end_s
@@ -103,16 +109,16 @@ def apply_deadline(
 
 
 def without_dependants(phase: Phase, outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
-    """A device whose result is built on one that did not finish is late."""
+    """Mark as late every device whose result depends on a device that did not finish."""
     dropped = {device for device, outcome in outcomes.items() if outcome.status != "ok"}
     late = downstream_devices(phase, dropped) - dropped
     return outcomes | {device: outcomes[device]._replace(status="late") for device in late}
 
 
-def _completed(
+def _fill_unmeasured(
     step_list: StepList, known: Sequence[float], rates: Sequence[float]
 ) -> Sequence[float]:
-    """An unfinished transfer would have gone at its stated rate. A computation, nobody knows."""
+    """Durations for all steps. An unmeasured transfer is bytes / rate; a computation, infinite."""
     if len(known) == len(step_list) and not math.isnan(sum(known)):
         return known
     return [
@@ -132,7 +138,7 @@ def _expected_ends(
     link_dynamics: LinkMap,
     start_s: float,
 ) -> Mapping[int, float]:
-    """Had no device been lost. A computation that nobody measured takes the cost model's time."""
+    """Each device's end time if none had been lost. Unmeasured steps take their modelled time."""
     durations = {}
     for device, seconds in modelled(phase, rates).items():
         details = reports[device].details
@@ -147,9 +153,10 @@ def _due_ends(
     link_dynamics: LinkMap,
     start_s: float,
 ) -> Mapping[int, float]:
+    """Each device's end time if every measured step had taken exactly its emulated duration."""
     due = {}
     for device, step_list in phase.steps_by_device.items():
         details = reports[device].details
         known = [details[i].due_s if i in details else math.nan for i in range(len(step_list))]
-        due[device] = _completed(step_list, known, rates[device])
+        due[device] = _fill_unmeasured(step_list, known, rates[device])
     return schedule_steps(phase, due, start_s, link_dynamics).ends()

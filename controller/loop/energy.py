@@ -1,4 +1,4 @@
-"""What each device spends in a round, and when its battery runs out."""
+"""The energy that each device uses in a round, and when its battery runs out."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
@@ -16,7 +16,7 @@ _RESOURCES: tuple[Resource, ...] = "device", "up", "down"
 
 
 class RoundEnergy(NamedTuple):
-    """By device, in joules. NaN where it has no power, or no battery."""
+    """Joules, shape (devices,). NaN for a device with no stated power, or no battery."""
 
     spent_j: Floats
     left_j: Floats
@@ -25,12 +25,14 @@ class RoundEnergy(NamedTuple):
 
 
 class EnergyAccount:
+    """Each device's energy use and remaining battery over a run."""
+
     def __init__(self) -> None:
         self.spent_j = np.zeros(0)
-        """By device, since the start of the run."""
+        """Joules since the start of the run, shape (devices,)."""
 
     def fit(self, scenario: Scenario) -> None:
-        """At the start, and whenever devices join."""
+        """Size the arrays for the scenario's devices: at the start, and whenever devices join."""
         self._power_w = power_w(scenario)
         self._metered = not np.isnan(self._power_w).all()
         self._battery_j = np.array([group.battery for group in scenario.device_groups()], float)
@@ -82,7 +84,7 @@ class EnergyAccount:
         return RoundEnergy(spent_j, self.left_j(), emptied)
 
     def _used_j(self, device: int, outcomes: Iterable[Outcome]) -> tuple[Floats, Floats]:
-        """The moments of the round at which its power changes, and the energy used by each."""
+        """The times at which the device's power changes, and the joules used up to each time."""
         by_state = [np.concatenate(each) for each in zip(*map(_busy, outcomes), strict=True)]
         times = np.unique([0.0, *np.concatenate(by_state).cumsum(axis=1).ravel()])
         busy_s = [_time_in(spans, times) for spans in by_state]
@@ -90,12 +92,12 @@ class EnergyAccount:
 
 
 def _busy(outcome: Outcome) -> list[Floats]:
-    """For each state: a row of start and duration for each stretch of it."""
+    """For each of `_RESOURCES`: its busy intervals as (start, duration), shape (intervals, 2)."""
     return [np.reshape(outcome.busy_spans(resource), (-1, 2)) for resource in _RESOURCES]
 
 
 def _time_in(spans: Floats, times: Floats) -> Floats:
-    """How much of these steps lies before each moment."""
+    """For each of `times`: the total seconds of the intervals `spans` that lie before it."""
     starts, ends = np.sort(spans.cumsum(axis=1), axis=0).T
 
     def since(moments: Floats) -> Floats:

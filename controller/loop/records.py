@@ -9,6 +9,8 @@ from controller.backends.base import UNSCORED, Backend, Scores
 from controller.loop.deadline import Outcome
 from controller.loop.result import RoundResult
 from controller.run.workload import Workload
+from splitcore.arrays import ByRole
+from splitcore.ids import Role
 from splitcore.schedule.steps import Resource, clusters
 from splitcore.schedule.timeline import critical_path
 
@@ -33,71 +35,72 @@ _UNSCHEDULED: Line = {
 }
 
 
-def record(played: RoundResult, workload: Workload, fleet: Backend, scores: Scores) -> Line:
-    handover_s = max((outcome.end_s for outcome in played.moved.values()), default=0.0)
-    devices = _nodes("device", played.present.devices, played, 0)
+def record(result: RoundResult, workload: Workload, backend: Backend, scores: Scores) -> Line:
+    """The record of one round, ready to be written as JSON."""
+    migration_s = max((outcome.end_s for outcome in result.moved.values()), default=0.0)
+    devices = _nodes(Role.DEVICE, result)
     for device, line in enumerate(devices):
-        _add_device(line, device, played, workload, handover_s)
-    edges = _nodes("edge", played.present.edges, played, 1)
-    by_edge = clusters(played.plan)
+        _add_device(line, device, result, workload, migration_s)
+    edges = _nodes(Role.EDGE, result)
+    by_edge = clusters(result.plan)
     for edge, line in enumerate(edges):
-        line.update(aggregated_samples=played.aggregated_samples[edge], received=[])
-        line["memory_bytes"] = round(played.builder.edge_memory_bytes(by_edge.get(edge, {})))
-    _add_hardware(devices, edges, played, fleet)
-    _add_arrivals((devices, edges), played, workload, fleet)
-    for source, target, duration_s, detail in played.exchanged:
+        line.update(aggregated_samples=result.aggregated_samples[edge], received=[])
+        line["memory_bytes"] = round(result.builder.edge_memory_bytes(by_edge.get(edge, {})))
+    _add_hardware(devices, edges, result, backend)
+    _add_arrivals(ByRole(devices, edges), result, workload, backend)
+    for source, target, duration_s, detail in result.exchanged:
         transfer = {"from": f"edge-{source}", "duration_s": duration_s, "bytes": detail.bytes}
         edges[target]["received"].append(transfer | {"shaper": detail.shaper or None})
 
     emptied = (
-        [("battery", devices[d]["id"]) for d in played.energy.emptied] if played.energy else []
+        [("battery", devices[d]["id"]) for d in result.energy.emptied] if result.energy else []
     )
-    scheduled = [devices[device] for device in played.plan]
+    scheduled = [devices[device] for device in result.plan]
     slowest = max(scheduled, key=lambda line: line["latency_s"], default=None)
-    latency_s = played.latency_s
+    latency_s, timing = result.latency_s, backend.host_timing()
     spent = {key: slowest[key] if slowest else 0.0 for key in _TIME_KEYS.values()}
-    if slowest and played.builder.overlaps:
-        spent = _straggling(played, devices.index(slowest))
-    spent["exchange_s"] = played.exchange_s
+    if slowest and result.builder.overlaps:
+        spent = _critical_path_times(result, devices.index(slowest))
+    spent["exchange_s"] = result.exchange_s
     spent["waiting_s"] = max(latency_s - sum(spent.values()), 0.0)
     return {
-        "round": played.number,
+        "round": result.number,
         "latency_s": latency_s,
-        "predicted_s": played.predicted_round_s,
-        "time_s": played.began_s + latency_s,
-        "wall_s": played.wall_s,
-        "lag_s": _lag_s(played, latency_s) if fleet.time_scale else None,
-        "time_scale": fleet.time_scale,
-        "energy_j": _add_energy(devices, played),
+        "predicted_s": result.predicted_round_s,
+        "time_s": result.began_s + latency_s,
+        "wall_s": result.wall_s,
+        "lag_s": _lag_s(result, latency_s) if timing.time_scale else None,
+        "time_scale": timing.time_scale,
+        "energy_j": _add_energy(devices, result),
         "loss": _mean_loss([line for line in scheduled if line["status"] == "ok"]),
         **UNSCORED,
         **scores,
-        "context": played.context,
-        "host_flops_per_s": fleet.host_flops_per_s(),
+        "context": result.context,
+        "host_flops_per_s": timing.host_flops_per_s,
         "straggler": slowest["id"] if slowest else None,
         "spent": spent,
-        "participants": len(played.participants),
-        "utility": played.utilities(),
+        "participants": len(result.participants),
+        "utility": result.utilities(),
         "aggregated_samples": min(
-            (played.aggregated_samples[e] for e in played.present.edges), default=0
+            (result.aggregated_samples[e] for e in result.present.edges), default=0
         ),
-        "prediction_error": played.prediction_error(),
-        "regret": played.regret,
+        "prediction_error": result.prediction_error(),
+        "regret": result.regret,
         "faults": [
             {"kind": kind, "node": str(node)}
-            for kind, node in (*played.round_members.happened, *emptied)
+            for kind, node in (*result.round_members.fault_events, *emptied)
         ],
         "devices": devices,
         "edges": edges,
     }
 
 
-def _nodes(role: str, present: Sequence[int], played: RoundResult, side: int) -> list[Line]:
-    true = played.conditions.flops_per_s[side].tolist()
-    estimated, here = played.estimates[side].flops_per_s.tolist(), set(present)
+def _nodes(role: Role, result: RoundResult) -> list[Line]:
+    label, true = role.label, result.conditions.flops_per_s[role].tolist()
+    estimated, here = result.estimates[role].flops_per_s.tolist(), set(result.present[role])
     return [
         {
-            "id": f"{role}-{index}",
+            "id": f"{label}-{index}",
             "status": "ok" if index in here else "lost",
             "flops_per_s": true[index],
             "estimated_flops_per_s": estimated[index],
@@ -107,41 +110,43 @@ def _nodes(role: str, present: Sequence[int], played: RoundResult, side: int) ->
 
 
 def _add_arrivals(
-    lines: Sequence[list[Line]], played: RoundResult, workload: Workload, fleet: Backend
+    lines: ByRole[list[Line]], result: RoundResult, workload: Workload, backend: Backend
 ) -> None:
-    """Keys that only some nodes have."""
-    for (role, number), checkpointed in played.restored.items():
+    """Add the keys that only some nodes have: restored, catching up, native or sharing a shard."""
+    for (role, number), checkpointed in result.restored.items():
         lines[role][number]["restored_from"] = checkpointed
-    for edge, source in played.round_members.inherited.items():
-        lines[1][edge]["inherited_from"] = f"edge-{source}"
-    for edge in played.round_members.catching_up:
-        lines[1][edge]["catching_up"] = True
-    for device in fleet.natives():
-        lines[0][device]["native"] = True
+    for edge, source in result.round_members.inherited.items():
+        lines.edges[edge]["inherited_from"] = f"edge-{source}"
+    for edge in result.round_members.catching_up:
+        lines.edges[edge]["catching_up"] = True
+    for device in backend.nodes.native_devices():
+        lines.devices[device]["native"] = True
     if len(set(workload.shards)) < len(workload.shards):
-        holders = Counter(workload.shards[device] for device in played.present.devices)
-        for device in played.present.devices:
-            lines[0][device]["shares_shard"] = holders[workload.shards[device]] > 1
+        holders = Counter(workload.shards[device] for device in result.present.devices)
+        for device in result.present.devices:
+            lines.devices[device]["shares_shard"] = holders[workload.shards[device]] > 1
 
 
 def _add_hardware(
-    devices: list[Line], edges: list[Line], played: RoundResult, fleet: Backend
+    devices: list[Line], edges: list[Line], result: RoundResult, backend: Backend
 ) -> None:
     """Mark the nodes whose computing times come from a hardware file."""
-    builder, natives = played.builder, fleet.natives()
+    builder, native_devices = result.builder, backend.nodes.native_devices()
     nodes = [
-        (devices[d], kind.hardware) for d, kind in enumerate(builder.kinds) if d not in natives
+        (devices[d], kind.hardware)
+        for d, kind in enumerate(builder.kinds)
+        if d not in native_devices
     ]
     for line, hardware in *nodes, *((edge, builder.scenario.edges.hardware) for edge in edges):
         if hardware:
             line.update(hardware=hardware.name, times="predicted")
 
 
-def _add_energy(devices: list[Line], played: RoundResult) -> float | None:
-    """Returns the round's, unless some device has no power."""
-    if played.energy is None:
+def _add_energy(devices: list[Line], result: RoundResult) -> float | None:
+    """Add each device's energy. Returns the total joules, or None if a device has no power."""
+    if result.energy is None:
         return None
-    spent_j, left_j, _ = played.energy
+    spent_j, left_j, _ = result.energy
     for line, spent, left in zip(devices, spent_j.tolist(), left_j.tolist(), strict=True):
         line["energy_j"] = None if math.isnan(spent) else spent
         if not math.isnan(left):
@@ -150,7 +155,7 @@ def _add_energy(devices: list[Line], played: RoundResult) -> float | None:
 
 
 def _add_device(
-    line: Line, device: int, played: RoundResult, workload: Workload, handover_s: float
+    line: Line, device: int, result: RoundResult, workload: Workload, migration_s: float
 ) -> None:
     line.update(
         _UNSCHEDULED,
@@ -160,12 +165,12 @@ def _add_device(
         batch_size=workload.batch_sizes[device],
         steps=[],
     )
-    if device not in played.plan:
+    if device not in result.plan:
         return
-    edge, cuts, share, airtime = played.plan[device]
-    moved, trained = played.moved.get(device), played.trained.get(device)
+    edge, cuts, share, airtime = result.plan[device]
+    moved, trained = result.moved.get(device), result.trained.get(device)
     placed = moved is None or moved.status == "ok"
-    # A handover that uses up the deadline leaves everyone late, before they have trained at all.
+    # If block migration uses up the deadline, every device is late without having trained.
     last = trained or (None if placed else moved)
     line.update(
         status=last.status if last else "late",
@@ -174,16 +179,16 @@ def _add_device(
         share=share,
         airtime=airtime,
         placed=placed,
-        memory_bytes=round(played.builder.memory(cuts, played.builder.kinds[device]).device_bytes),
-        latency_s=last.end_s if last else handover_s,
-        predicted_s=played.predicted_s[device],
+        memory_bytes=round(result.builder.memory(cuts, result.builder.kinds[device]).device_bytes),
+        latency_s=last.end_s if last else migration_s,
+        predicted_s=result.predicted_s[device],
         loss=last.report.loss if last else None,
-        uplink_bps=played.conditions.uplink_bps.item(device, edge),
-        downlink_bps=played.conditions.downlink_bps.item(device, edge),
+        uplink_bps=result.conditions.uplink_bps.item(device, edge),
+        downlink_bps=result.conditions.downlink_bps.item(device, edge),
     )
     for outcome in moved, trained:
         if outcome:
-            _add_steps(line, outcome, played.builder.overlaps)
+            _add_steps(line, outcome, result.builder.overlaps)
             if outcome.report.elapsed_s is not None:
                 _add_achieved_rates(line)
 
@@ -192,12 +197,11 @@ def _add_steps(line: Line, outcome: Outcome, overlaps: bool) -> None:
     step_list, details, steps = outcome.step_list, dict(outcome.report.details), line["steps"]
     starts, durations, cut_short = outcome.starts, outcome.durations, outcome.cut_short()
     for index in sorted((*outcome.finished, *cut_short)) if cut_short else outcome.finished:
-        name, resource, work_or_bytes, _, _, tensor_kind, _, _, micro_batch, _, _, flops, _, _ = (
-            step_list[index]
-        )
+        step = step_list[index]
+        resource = step.resource
         seconds, detail = durations[index], details.get(index) if details else None
         entry = {
-            "name": name,
+            "name": step.name,
             "resource": resource,
             "start_s": starts[index],
             "duration_s": seconds,
@@ -205,32 +209,34 @@ def _add_steps(line: Line, outcome: Outcome, overlaps: bool) -> None:
         if index in cut_short:
             entry.update(duration_s=(seconds := cut_short[index]), cut_short=True)
         elif resource in _BYTE_KEYS:
-            entry["bytes"] = size = detail.bytes if detail else round(work_or_bytes)
+            entry["bytes"] = size = detail.bytes if detail else round(step.work_or_bytes)
             line[_BYTE_KEYS[resource]] += size
             if detail and detail.shaper:
                 entry["shaper"] = detail.shaper
         else:
-            entry["flops"], entry["work"] = flops, work_or_bytes
+            entry["flops"], entry["work"] = step.flops, step.work_or_bytes
             if detail:
                 entry.update(cpu_s=detail.cpu_s, host_flops_per_s=detail.host_flops_per_s)
         if overlaps:
-            entry["micro_batch"] = micro_batch
-        if tensor_kind:
-            entry["leg"] = tensor_kind
+            entry["micro_batch"] = step.micro_batch
+        if step.tensor_kind:
+            entry["leg"] = step.tensor_kind
         if not overlaps:
             line[_TIME_KEYS[resource]] += seconds
         steps.append(entry)
     for resource, key in _TIME_KEYS.items() if overlaps else ():
         line[key] += sum(length_s for _, length_s in outcome.busy_spans(resource))
-    if outcome.report.elapsed_s is not None:  # the two ends' stopwatches can overlap a little
+    if (
+        outcome.report.elapsed_s is not None
+    ):  # the device's and the edge's timers can overlap a little
         line.update({key: min(line[key], line["latency_s"]) for key in _TIME_KEYS.values()})
 
 
-def _straggling(played: RoundResult, device: int) -> Line:
-    """Where its steps overlap, only those that held it up add up to its time."""
+def _critical_path_times(result: RoundResult, device: int) -> Line:
+    """Seconds by resource on the device's critical path, for a round whose steps overlap."""
     paths = [
         critical_path(outcome.step_list, outcome.starts, outcome.durations, outcome.end_s)
-        for phase in (played.moved, played.trained)
+        for phase in (result.moved, result.trained)
         if (outcome := phase.get(device))
     ]
     return {key: sum(path[resource] for path in paths) for resource, key in _TIME_KEYS.items()}
@@ -253,9 +259,9 @@ def _mean_loss(participants: Sequence[Line]) -> float | None:
     return total / int(sum(line["batch_size"] for line in participants))
 
 
-def _lag_s(played: RoundResult, latency_s: float) -> float:
-    """How much longer the round took than if every step had taken what was due."""
-    due_s = max((each.detail.due_s for each in played.exchanged), default=0.0)
-    for phase in played.moved, played.trained:
+def _lag_s(result: RoundResult, latency_s: float) -> float:
+    """How much longer the round took than if every step had taken its emulated duration."""
+    due_s = max((each.detail.due_s for each in result.exchanged), default=0.0)
+    for phase in result.moved, result.trained:
         due_s += max((outcome.due_s for outcome in phase.values()), default=0.0)
-    return latency_s - due_s if played.plan else 0.0
+    return latency_s - due_s if result.plan else 0.0

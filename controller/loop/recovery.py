@@ -10,14 +10,14 @@ time allows.
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import NamedTuple
 
-from controller.backends.base import Backend
+from controller.backends.base import ModelStore
 from controller.membership.availability import Availability, RoundMembers
 from controller.membership.node_registry import NodeRegistry
 from splitcore.errors import SplitbedError
-from splitcore.ids import NodeId
+from splitcore.ids import NodeId, Role
 
 REST_FACTOR = 50
-"""The run goes on for this many times as long as the last checkpoint in memory took."""
+"""After a checkpoint in memory, the next waits this many times as long as that one took."""
 
 Models = Callable[[], AsyncIterator[tuple[str, bytes]]]
 
@@ -27,6 +27,8 @@ class ModelLost(SplitbedError):
 
 
 class RecoveryPoint(NamedTuple):
+    """The latest checkpoint and its models, which a run leaves behind if it fails."""
+
     round: int
     models: Models
     unsent: Mapping[str, bytes]
@@ -36,31 +38,34 @@ class RecoveryPoint(NamedTuple):
 class ModelKeeper:
     """Makes sure that training never goes on from an older model as if it were the latest."""
 
-    def __init__(self, registry: NodeRegistry, fleet: Backend, availability: Availability) -> None:
-        self._registry, self._fleet, self._attendance = registry, fleet, availability
+    def __init__(
+        self, registry: NodeRegistry, store: ModelStore, availability: Availability
+    ) -> None:
+        self._store, self._availability = store, availability
         self._has_model = registry.scenario.clock != "simulated"
         self._holders: set[int] = set()
         self.saved: frozenset[int] | None = None
-        """The edges whose saved state has all the training so far. None until a round or a save
-        has decided that: it is then those in the checkpoint that the run resumed from."""
+        """The edges whose saved state has all the training so far. None until the first training or
+        save, and then the newest saves in the resumed checkpoint are used.
+        """
 
     def begin_round(self, number: int) -> list[NodeId]:
-        """Returns the edges to save now, because the scenario is about to take away all."""
-        self._holders = self._attendance.model_holders()
-        if self._has_model and self._attendance.will_lose_every_holder(number):
-            return [NodeId(1, edge) for edge in sorted(self._holders)]
+        """The edges to save now, because this round's faults remove all that have the model."""
+        self._holders = self._availability.model_holders()
+        if self._has_model and self._availability.will_lose_every_holder(number):
+            return [NodeId(Role.EDGE, edge) for edge in sorted(self._holders)]
         return []
 
     def note_saved(self, node: NodeId) -> None:
-        if node.role and node.number in self._attendance.model_holders():
+        if node.role is Role.EDGE and node.number in self._availability.model_holders():
             self.saved = frozenset({node.number, *(self.saved or ())})
 
-    async def pass_on(
+    async def restore_lost_model(
         self, round_members: RoundMembers, saved_at: Mapping[int, int]
     ) -> dict[int, int]:
-        """If no edge that is here has the model, give it to them. Returns whose each was given."""
+        """If no present edge has the latest model, load a saved one. Returns {edge: source}."""
         edges, sources = round_members.present.edges, self.saved
-        stayed = (edge for edge in edges if NodeId(1, edge) not in round_members.arrived)
+        stayed = (edge for edge in edges if NodeId(Role.EDGE, edge) not in round_members.arrived)
         if not (self._has_model and edges) or self._holders.intersection(stayed):
             return {}
         if sources is None:
@@ -71,5 +76,5 @@ class ModelKeeper:
             raise ModelLost("every edge that had the latest model is lost")
         inherited = {edge: min(sources) for edge in edges if edge not in sources}
         for edge, source in inherited.items():
-            await self._fleet.load_saved(self._registry, NodeId(1, edge), NodeId(1, source))
+            await self._store.load_saved(NodeId(Role.EDGE, edge), NodeId(Role.EDGE, source))
         return inherited

@@ -1,4 +1,4 @@
-"""A round as it was played, and the figures by which the papers judge one."""
+"""The result of one round, and the metrics by which the papers judge a round."""
 
 import math
 from collections import Counter
@@ -19,18 +19,21 @@ from splitcore.world.world import Conditions
 
 
 def inverse_time(seconds: Iterable[float]) -> float:
+    """sum(1 / t) over the times that are not zero."""
     return sum(1 / each for each in seconds if each)
 
 
 @dataclass(frozen=True)
 class RoundResult:
+    """What a round planned, measured and committed. Times are emulated, except `wall_s`."""
+
     number: int
     context: int
     present: ByRole[list[int]]
-    """Of the edges, those that were there to the end."""
+    """The devices present at the round's start, and the edges still present at its end."""
     round_members: RoundMembers
     restored: Mapping[NodeId, int]
-    """The nodes that have come back, and the round whose checkpoint they have. 0 is the start."""
+    """By returning node: the round whose checkpoint it got, or 0 for the initial state."""
     conditions: Conditions
     estimates: ByRole[Estimates]
     plan: Plan
@@ -39,7 +42,9 @@ class RoundResult:
     predicted_exchange_s: float
     builder: ScheduleBuilder
     moved: Mapping[int, Outcome]
+    """By device: its outcome of the block migration phase."""
     trained: Mapping[int, Outcome]
+    """By device: its outcome of the training phase."""
     exchanged: Sequence[Exchanged]
     regret: float | None
     shard_sizes: Sequence[int]
@@ -48,11 +53,11 @@ class RoundResult:
     """Emulated time before this round."""
     wall_s: float
     energy: RoundEnergy | None = None
-    """If any device has a power."""
+    """None unless some device has a stated power."""
 
     @cached_property
     def participants(self) -> dict[int, float]:
-        """When each ended."""
+        """By device that finished training in time: its end time in seconds."""
         return {d: outcome.end_s for d, outcome in self.trained.items() if outcome.status == "ok"}
 
     @cached_property
@@ -61,7 +66,7 @@ class RoundResult:
 
     @cached_property
     def latency_s(self) -> float:
-        """A round in which nobody is scheduled waits out its deadline, so that time moves on."""
+        """The round's duration. An empty plan waits out the deadline, so that time moves on."""
         if not self.plan:
             return self.deadline_s if self.deadline_s < math.inf else 0.0
         outcomes = *self.moved.values(), *self.trained.values()
@@ -89,10 +94,11 @@ class RoundResult:
 
     @property
     def throughput(self) -> float:
+        """Participants per emulated second."""
         return len(self.participants) / self.latency_s if self.latency_s else 0.0
 
     def utilities(self) -> dict[str, float]:
-        """SD-HFSL's three. In eq. 21, the share of data aggregated stands for the loss."""
+        """SD-HFSL's three utilities. In eq. 21, the share of data aggregated replaces the loss."""
         ends, everything = self.participants, sum(self.shard_sizes)
         weighted = (s / self.aggregated_samples[self.plan[d].edge] for d, s in ends.items())
         return {
@@ -102,5 +108,6 @@ class RoundResult:
         }
 
     def prediction_error(self) -> float | None:
+        """The mean of |predicted / actual - 1| over the participants' end times."""
         errors = [abs(self.predicted_s[d] / s - 1) for d, s in self.participants.items() if s]
         return sum(errors) / len(errors) if errors else None

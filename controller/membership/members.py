@@ -1,4 +1,4 @@
-"""Who has joined, and which of them make up a run's fleet."""
+"""The workers that have joined the controller, and the wait for enough of them to start a run."""
 
 import asyncio
 import logging
@@ -7,42 +7,47 @@ from contextlib import contextmanager
 
 from splitcore.arrays import ByRole
 from splitcore.errors import SplitbedError
+from splitcore.ids import Role
 from splitcore.runtime.pauses import awake_time
 from splitcore.wire import tls
 from splitcore.wire.rpc import SILENCE_S, WORKER, Peer, split_address
 from splitcore.wire.v1.controller_pb2 import Member
 
 SETTLE_S = 3
-"""A standing fleet is complete once nobody has joined or left for this long..."""
+"""An attached testbed is complete once no worker has joined or left for this long."""
 SHORT_SETTLE_S = 8
-"""...or this long, while it is smaller than the scenario asks."""
+"""Replaces `SETTLE_S` while the testbed has fewer workers than the scenario states."""
 PATIENCE_S = 60
 
-_ROLES = "device", "edge"
 
 log = logging.getLogger(__name__)
 
 
 class Membership:
+    """The workers whose `Join` call is open. It lasts from one run to the next."""
+
     def __init__(self, token: str) -> None:
         self.token = token
         self._members: dict[object, Member] = {}
         self._changed_at = awake_time()
 
     @contextmanager
-    def holding(self, member: Member) -> Iterator[None]:
-        """A member that could not be called is refused now, or it would spoil every run."""
-        if member.role not in _ROLES:
+    def register(self, member: Member) -> Iterator[None]:
+        """List the member while the block runs.
+
+        An invalid member is refused now, because it would spoil every run.
+        """
+        if member.role not in (role.label for role in Role):
             raise SplitbedError(f"a member is a device or an edge, not {member.role!r:.40}")
         if member.native and member.role == "edge":
             raise SplitbedError("--native is for devices; an edge's speed has to be shared out")
         tls.check(split_address(member.address)[0])
-        seat = object()
-        self._members[seat], self._changed_at = member, awake_time()
+        key = object()
+        self._members[key], self._changed_at = member, awake_time()
         try:
             yield
         finally:
-            del self._members[seat]
+            del self._members[key]
             self._changed_at = awake_time()
 
     async def wait_for_workers(self, wanted: ByRole[int], *, exact: bool) -> ByRole[list[Member]]:
@@ -67,8 +72,11 @@ class Membership:
         return found
 
     def latest(self) -> list[Member]:
-        """One to a process and to an address: a worker that was cut off joins again, maybe from
-        elsewhere, while its old call is open."""
+        """The newest member for each process and each address.
+
+        A worker that was cut off joins again, maybe from another address, while its old call is
+        open.
+        """
         by_process = {each.instance or each.address: each for each in self._members.values()}
         return list({member.address: member for member in by_process.values()}.values())
 
@@ -81,7 +89,7 @@ class Membership:
         return (enough or all(found)) and quiet_s >= (SETTLE_S if enough else SHORT_SETTLE_S)
 
     async def answers(self, member: Member, within_s: float) -> bool:
-        """A worker that is still stuck in a step of its last run does not."""
+        """Whether the worker passes a health check. A worker stuck in an old run's step fails."""
         peer = Peer(member.address)
         try:
             return await peer.answers(within_s, WORKER.full_name)
@@ -90,4 +98,4 @@ class Membership:
 
 
 def _by_role(members: list[Member]) -> ByRole[list[Member]]:
-    return ByRole(*([m for m in members if m.role == role] for role in _ROLES))
+    return ByRole(*([m for m in members if m.role == role.label] for role in Role))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from controller.loop.deadline import Outcome
 from splitcore.arrays import ByRole
+from splitcore.ids import Role
 from splitcore.schedule.steps import Plan, Step
 
 
@@ -35,11 +36,11 @@ def observed_speeds(plan: Plan, outcomes: Mapping[int, Outcome]) -> ByRole[Mappi
 
 def _computations(
     plan: Plan, outcomes: Mapping[int, Outcome]
-) -> Iterator[tuple[int, int, Step, float, bool]]:
+) -> Iterator[tuple[Role, int, Step, float, bool]]:
     """Each one's role and node, its seconds had it had all of that node, and whether it ended."""
     for device, outcome in outcomes.items():
         edge, _, share, _ = plan[device]
-        nodes = {"device": (0, device, 1.0), "edge": (1, edge, share or 1.0)}
+        nodes = {"device": (Role.DEVICE, device, 1.0), "edge": (Role.EDGE, edge, share or 1.0)}
         cut_short = outcome.cut_short()
         for index in *outcome.finished, *cut_short:
             if (

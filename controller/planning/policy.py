@@ -17,7 +17,7 @@ from controller.planning.observations import observed_speeds
 from controller.planning.situation import SituationBuilder
 from splitcore.arrays import ByRole, Floats
 from splitcore.errors import SplitbedError
-from splitcore.ids import ROLES
+from splitcore.ids import Role
 from splitcore.planning import Estimates, Estimator, EstimatorWithErrors, Planner
 from splitcore.schedule import timeline
 from splitcore.schedule.builder import ScheduleBuilder
@@ -145,7 +145,7 @@ class Policy:
         scenario = self._scenario
         checked = ByRole(*(Estimates(*(np.asarray(x, float) for x in each)) for each in estimates))
         for role, count, (speeds, counts) in zip(
-            ROLES, (scenario.device_count, scenario.edges.count), checked, strict=True
+            Role, (scenario.device_count, scenario.edges.count), checked, strict=True
         ):
             if not (
                 speeds.shape == counts.shape == (count,)
@@ -153,7 +153,8 @@ class Policy:
             ):
                 raise SplitbedError(
                     f"estimator {scenario.estimator.name}, round {number}: each of the {count} "
-                    f"{role}s needs a count, and a finite speed above zero, not {speeds!s:.60}"
+                    f"{role.label}s needs a count, and a finite speed above zero, "
+                    f"not {speeds!s:.60}"
                 )
         return checked
 

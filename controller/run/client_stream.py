@@ -1,4 +1,4 @@
-"""The controller's side of the stream to whoever started a run, and keeps its folder."""
+"""The controller's end of the stream to the client, which starts a run and writes its folder."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -14,9 +14,11 @@ _ANSWER_S = 120
 
 
 class Client:
-    def __init__(self, stream: Stream, overhear: Callable[[Event], object]) -> None:
+    """Sends events to the client, and receives its requests to stop and its answers to faults."""
+
+    def __init__(self, stream: Stream, on_event: Callable[[Event], object]) -> None:
         self.stop = Interrupt()
-        self._stream, self._overhear = stream, overhear
+        self._stream, self._on_event = stream, on_event
         self._faults_done: asyncio.Queue[str] = asyncio.Queue()
 
     async def listen(self) -> None:
@@ -27,19 +29,23 @@ class Client:
                 else:
                     self._faults_done.put_nowait(command.fault_done)
 
-    async def tell(self, event: Event) -> None:
-        self._overhear(event)
+    async def send(self, event: Event) -> None:
+        self._on_event(event)
         await self._stream.write(event)
 
     async def inject(self, fault: Fault) -> None:
-        """The client bounds the work. A suspended one is waited for while it stays connected."""
-        await self.tell(Event(fault=fault))
+        """Have the client apply the fault.
+
+        There is no timeout here: the client has its own, and a suspended client is waited for while
+        it stays connected.
+        """
+        await self.send(Event(fault=fault))
         if problem := await self._faults_done.get():
             raise SplitbedError(f"faults: {fault.kind} {fault.node}: {problem}")
 
     async def send_checkpoint(self, files: Mapping[str, bytes]) -> None:
         for piece in pieces(files.items()):
-            await self.tell(Event(checkpoint=piece))
+            await self.send(Event(checkpoint=piece))
 
 
 async def receive_checkpoint(stream: Stream) -> dict[str, bytes]:

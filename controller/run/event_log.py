@@ -1,6 +1,6 @@
 """The events of a testbed's latest run, kept for dashboards to ask for.
 
-Keeping one is an append, so a run pays nothing for a dashboard that nobody has open.
+Keeping an event is only an append, so a dashboard that nobody has open costs a run nothing.
 """
 
 import itertools
@@ -12,10 +12,12 @@ from splitcore.wire.v1.controller_pb2 import Ended, Event, Recent, Seen, Started
 KEPT_BYTES = 64 * 2**20
 """Beyond this the oldest rounds are forgotten."""
 _REPLY_BYTES = 2 * 2**20
-"""More would keep the controller's loop from the run."""
+"""The size limit of one reply. A larger one would block the event loop, and delay the run."""
 
 
 class EventLog:
+    """The latest run's start, its recent rounds and its end."""
+
     def __init__(self, kept_bytes: int = KEPT_BYTES) -> None:
         self._kept_bytes, self._notice, self._run = kept_bytes, "", ""
         self._started: Started | None = None
@@ -24,7 +26,7 @@ class EventLog:
         self._forgotten = self._bytes = 0
 
     def add(self, event: Event) -> None:
-        """A run that is refused never starts, and so leaves the one before it on show."""
+        """Keep the event. A refused run sends no `started`, so the previous run stays."""
         self._notice = event.notice
         match event.WhichOneof("event"):
             case "started":
@@ -40,6 +42,7 @@ class EventLog:
                 self._ended = self._ended or event.ended
 
     def since(self, seen: Seen) -> Recent:
+        """The events after `seen`, up to about `_REPLY_BYTES`."""
         same = seen.run == self._run
         first = max(seen.rounds if same else 0, self._forgotten)
         recent = Recent(started=None if same else self._started, notice=self._notice)

@@ -15,7 +15,7 @@ _FAR = 4
 def hardware_notes(
     scenario: Scenario, profile: Profile, batch_sizes: list[int]
 ) -> list[dict[str, Any]]:
-    """An entry for each kind of hardware in the fleet."""
+    """An entry for each kind of hardware that the nodes have."""
     pieces = scenario.train.micro_batches if any(SCHEMES[scenario.scheme].cut_counts) else 1
     sizes: dict[Hardware, set[int]] = {}
     for group, size in zip(scenario.device_groups(), batch_sizes, strict=True):

@@ -18,16 +18,16 @@ from splitcore.usercode import UserFiles
 def simulate[T](
     scenario: Scenario, workload: Workload, keep: Callable[[RoundResult], T]
 ) -> list[T]:
-    """What `keep` takes from each round."""
+    """Run every round of the scenario, and return `keep(result)` for each."""
     files = UserFiles({})
-    registry, decider = NodeRegistry(scenario, workload), plugins.make_policy(scenario, files)
-    rounds = RoundLoop(registry, read_traces(scenario, files), decider, SimulatedBackend(registry))
+    registry, policy = NodeRegistry(scenario, workload), plugins.make_policy(scenario, files)
+    rounds = RoundLoop(registry, read_traces(scenario, files), policy, SimulatedBackend(registry))
     kept: list[T] = []
 
-    async def play() -> None:
+    async def run_rounds() -> None:
         never = Interrupt()
         for number in range(1, scenario.rounds + 1):
-            kept.append(keep(await rounds.play(number, never)))
+            kept.append(keep(await rounds.run_round(number, never)))
 
-    asyncio.run(play())
+    asyncio.run(run_rounds())
     return kept

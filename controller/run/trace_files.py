@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from controller.run.trace_tables import Spells, read_table
+from controller.run.trace_tables import Segments, read_table
 from splitcore.config.scenario import Scenario
 from splitcore.config.world import TraceFile
 from splitcore.errors import SplitbedError
@@ -32,8 +32,10 @@ def read_trace(setting: TraceFile, content: bytes) -> BandwidthTrace:
     return BandwidthTrace(setting.model_dump_json(), lengths_s, rates_bps)
 
 
-def _mahimahi(text: str) -> Spells:
-    """Each line is a millisecond in which a packet may leave. The last is the trace's length."""
+def _mahimahi(text: str) -> Segments:
+    """Parse a Mahimahi trace. Each line is a millisecond in which one packet may leave, and the
+    last line is the trace's length.
+    """
     stamps: list[int] = []
     for number, line in enumerate(text.splitlines(), 1):
         if not line.strip() or line[:2] == "# ":
@@ -50,10 +52,10 @@ def _mahimahi(text: str) -> Spells:
         raise ValueError("it is empty")
     if not stamps[-1]:
         raise ValueError("its last timestamp must be above zero")
-    spells, now = [], 0
+    segments, now = [], 0
     for stamp, packets in sorted(Counter(stamp or stamps[-1] for stamp in stamps).items()):
         if stamp - 1 > now:
-            spells.append(((stamp - 1 - now) / 1000, 0.0))
-        spells.append((0.001, packets * _PACKET_BITS * 1000.0))
+            segments.append(((stamp - 1 - now) / 1000, 0.0))
+        segments.append((0.001, packets * _PACKET_BITS * 1000.0))
         now = stamp
-    return [length for length, _ in spells], [rate for _, rate in spells]
+    return [length for length, _ in segments], [rate for _, rate in segments]

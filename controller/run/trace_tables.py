@@ -1,4 +1,4 @@
-"""A table of times and throughput, read into spells of constant rate.
+"""Reads a table of times and throughput into segments of constant rate.
 
 A ValueError says what is wrong, and on which line.
 """
@@ -26,16 +26,16 @@ _UNIT_WORDS = {
     "h": r"h|hrs?|hours?",
 }
 _UNIX_TIMES = {"s": 1e9, "ms": 1e12, "us": 1e15, "ns": 1e18}
-"""In September 2001."""
+"""The Unix time of September 2001 in each unit, by which a column's unit is recognised."""
 _RUN_COLUMN = re.compile(r"(run|session|trip|trial|trace|experiment)[ _]?(id|no|num|number)?")
 
-Spells = tuple[list[float], list[float]]
-"""Lengths in seconds, and the rate that holds in each."""
+Segments = tuple[list[float], list[float]]
+"""Each segment's length in seconds, and its rate in bit/s."""
 
 
 class _Reading(NamedTuple):
     time: float
-    """In the unit of its column."""
+    """In the time column's own unit."""
     line: int
     value: float | None
     interval_s: float | None
@@ -81,7 +81,7 @@ class _Table:
         return wanted - 1
 
     def numbers(self, index: int, what: str) -> list[float | None]:
-        """None for a missing value."""
+        """The values of a column, with None where one is missing. `what` names them in errors."""
         mark = self._setting.decimal or csv_table.decimal_mark(self.rows, index, self._delimiter)
         values = [csv_table.number(row.cells[index], mark) for row in self.rows]
         for (line, cells), value in zip(self.rows, values, strict=True):
@@ -120,7 +120,7 @@ class _Table:
         return starts if 2 * len(starts) < len(self.rows) else set()
 
 
-def read_table(text: str, setting: TraceFile) -> Spells:
+def read_table(text: str, setting: TraceFile) -> Segments:
     table = _Table(text, setting)
     times, values = table.times(), table.numbers(table.rate, "a rate")
     if len(set(times)) < 2:
@@ -144,22 +144,24 @@ def read_table(text: str, setting: TraceFile) -> Spells:
     ]
     counts = unit in SIZE.units
     if interval is None:
-        spells = _between_rows(runs, tick_s, counts=counts)
+        segments = _between_rows(runs, tick_s, counts=counts)
     else:
-        spells = [
+        segments = [
             (length_s, (value or 0) / length_s if counts else value or 0)
             for run in runs
             for _, _, value, length_s in run
             if length_s
         ]
     bits = float(8 * SIZE.units[unit] if counts else RATE.units[unit])
-    return [length_s for length_s, _ in spells], [bits * rate for _, rate in spells]
+    return [length_s for length_s, _ in segments], [bits * rate for _, rate in segments]
 
 
 def _between_rows(
     runs: Sequence[list[_Reading]], tick_s: float, *, counts: bool
 ) -> list[tuple[float, float]]:
-    """A rate holds until the next row. A count of bytes is of the time since the previous row."""
+    """(seconds, rate) pairs. A rate holds until the next row, and a byte count covers the time
+    since the previous row.
+    """
     grouped = [
         {
             time: [each.value or 0 for each in same]
@@ -172,21 +174,21 @@ def _between_rows(
     if not any(steps):
         raise ValueError("it needs rates at two times or more")
     usual_s = statistics.median(itertools.chain(*steps))
-    spells: list[tuple[float, float]] = []
+    segments: list[tuple[float, float]] = []
     for run, own in zip(grouped, steps, strict=True):
         if counts:
             pairs = zip([usual_s, *own], run.values(), strict=True)
-            spells += ((length_s, sum(amounts) / length_s) for length_s, amounts in pairs)
+            segments += ((length_s, sum(amounts) / length_s) for length_s, amounts in pairs)
         else:
-            spells += zip([*own, usual_s], map(statistics.fmean, run.values()), strict=True)
-    return spells
+            segments += zip([*own, usual_s], map(statistics.fmean, run.values()), strict=True)
+    return segments
 
 
 def _runs(readings: list[_Reading], starts: set[int]) -> list[list[_Reading]]:
-    """The recordings in the file, each in order of time.
+    """Split the rows into recordings, each in order of time.
 
-    A new one starts where the time returns to near its beginning and counts on from there. After
-    any other step back, the row belongs where its time says.
+    A recording starts where the time returns to near its beginning and counts on from there. After
+    any other step back, the row is sorted by its time.
     """
     times = [each.time for each in readings]
     steps = [end - start for start, end in itertools.pairwise(times) if end != start]
@@ -228,9 +230,9 @@ def _time_unit(table: _Table, times: Sequence[float], setting: TraceFile) -> str
 def _column_that_bytes_grow_with(
     table: _Table, times: Sequence[float], values: Sequence[float | None]
 ) -> int | None:
-    """A column of the time since the previous row, if the values are in proportion to it.
+    """The column of time since the previous row, if the values are proportional to it, or None.
 
-    They are then counts of bytes, since a rate does not grow with the time that it is measured for.
+    Such values are byte counts, since a rate does not grow with the time it is measured over.
     """
     steps = [end - start for start, end in itertools.pairwise(times)]
     for index in sorted(set(range(table.width)) - {table.time, table.rate}):

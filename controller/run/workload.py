@@ -28,7 +28,7 @@ lazy from splitcore.learning.model_factory import (
 )
 lazy from splitcore.learning.split_model import SplitModel
 
-type _Network = SplitModel
+type _LazySplitModel = SplitModel
 """A dataclass evaluates its annotations, but not an alias's value, so the import stays lazy."""
 
 
@@ -36,14 +36,14 @@ type _Network = SplitModel
 class ModelAndData:
     """The real model and data, which a bare profile does not have."""
 
-    split_model: _Network
+    split_model: _LazySplitModel
     dataset: Dataset
     rows: list[Ints]
-    """By device: its part of the training set."""
+    """By device: the indices of its samples in the training set."""
     rows_by_shard: list[Ints]
     files: UserFiles
     notes: list[str]
-    """Where training differs from a plain loop's, for the user to hear."""
+    """Messages for the user on where training differs from an ordinary PyTorch loop."""
 
     def describe(self) -> dict[str, Any]:
         dataset = self.dataset
@@ -59,9 +59,11 @@ class ModelAndData:
 
 @dataclass(frozen=True)
 class Workload:
+    """The profile, the devices' shard and batch sizes in samples, and any real model and data."""
+
     profile: Profile
     shards: list[int]
-    """By device: which shard it has. Where there are too few, devices share them."""
+    """By device: the index of its shard. Where there are too few shards, devices share them."""
     shard_sizes: list[int]
     batch_sizes: list[int]
     model_and_data: ModelAndData | None
@@ -69,7 +71,7 @@ class Workload:
     sizes_by_shard: list[int]
 
     def with_shards(self, scenario: Scenario, shards: list[int]) -> Workload:
-        """For that scenario's devices, which have these shards."""
+        """This workload for the devices of `scenario`, where device d has shard `shards[d]`."""
         sizes = [self.sizes_by_shard[shard] for shard in shards]
         model_and_data = self.model_and_data and dataclasses.replace(
             self.model_and_data, rows=[self.model_and_data.rows_by_shard[shard] for shard in shards]
@@ -85,12 +87,16 @@ class Workload:
 
 
 def prepare(
-    scenario: Scenario, files: UserFiles, data_fingerprint: str, say: OnProgress = lambda _: None
+    scenario: Scenario,
+    files: UserFiles,
+    data_fingerprint: str,
+    on_progress: OnProgress = lambda _: None,
 ) -> Workload:
+    """Load and partition the data, and build and profile the model."""
     if scenario.model_is_profile:
         return without_data(scenario, _read_profile(scenario.model.name, files), files)
     dataset = loader.outline(scenario.data) if scenario.clock == "simulated" else None
-    dataset = dataset or loader.load(scenario.data, data_fingerprint, files, say)
+    dataset = dataset or loader.load(scenario.data, data_fingerprint, files, on_progress)
     if (kept := scenario.train.eval_samples or len(dataset.test)) < len(dataset.test):
         spread = np.argsort(dataset.test.y.reshape(len(dataset.test), -1)[:, 0], kind="stable")
         rows = spread[np.linspace(0, len(spread) - 1, kept).astype(int)]
@@ -113,12 +119,14 @@ def prepare(
 
 
 def without_data(scenario: Scenario, profile: Profile, files: UserFiles | None = None) -> Workload:
-    """Shards have their stated sizes, or else are as large as a batch."""
+    """A workload from a profile alone. Shards have their stated sizes, or else that of a batch."""
     count = scenario.data.shard_count(scenario.device_count)
     largest = max(group.batch_size or scenario.train.batch_size for group in scenario.devices)
     sizes = scenario.data.stated_sizes(count) or [largest] * count
-    undealt = Workload(profile, [], [], [], None, _codings(scenario, files or UserFiles({})), sizes)
-    return undealt.with_shards(scenario, _first_shards(scenario))
+    unassigned = Workload(
+        profile, [], [], [], None, _codings(scenario, files or UserFiles({})), sizes
+    )
+    return unassigned.with_shards(scenario, _first_shards(scenario))
 
 
 def _codings(scenario: Scenario, files: UserFiles) -> Mapping[str, CodecCost]:

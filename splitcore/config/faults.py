@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from splitcore.config.fields import Amount, Count, NoneByName, Section, one_of
-from splitcore.ids import ROLES
+from splitcore.ids import Role
 
 SUDDEN = "kill", "pause", "partition"
 """These strike after the round is planned. The controller knows of the others before."""
@@ -29,13 +29,13 @@ class Fault(Section):
     def _says_when(self) -> Self:
         if self.round is None and self.chance is None:
             raise ValueError("a fault needs a round or a chance")
-        if self.kind == "join" and (self.node not in ROLES or self.rounds):
+        if self.kind == "join" and (self.number is not None or self.rounds):
             raise ValueError("join makes a new node for good; write node: device or node: edge")
         return self
 
     @property
-    def role(self) -> int:
-        return ROLES.index(self.node.partition("-")[0])
+    def role(self) -> Role:
+        return Role[self.node.partition("-")[0].upper()]
 
     @property
     def number(self) -> int | None:

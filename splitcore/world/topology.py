@@ -7,10 +7,12 @@ from splitcore.seeds import Purpose, generator
 from splitcore.world import radio
 
 EdgeLink = tuple[int, int]
-"""A source and a target."""
+"""(source edge, target edge)."""
 
 
 class Topology:
+    """The directed links between edges, each with its chance of working in a round."""
+
     def __init__(self, scenario: Scenario) -> None:
         self._seed, edges = scenario.seed, scenario.edges
         pairs: list[tuple[float, ...]] = []
@@ -35,7 +37,7 @@ class Topology:
         self._never_fail = all(chance == 1 for chance in self._reliability)
 
     def links(self, round_number: int) -> list[EdgeLink]:
-        """Each direction fails by itself."""
+        """The links that work in this round. Each direction fails independently."""
         if self._never_fail:
             return self.every_link
         draws = generator(self._seed, Purpose.BACKHAUL, round_number).random(len(self.every_link))

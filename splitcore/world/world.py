@@ -1,8 +1,8 @@
-"""The truth about speeds and links, drawn from the seed and the same whichever planner runs.
+"""The true speeds and link rates, drawn from the seed and the same whichever planner runs.
 
-Each node draws a base speed and base rates once. Contexts follow each other, and each takes a share
-of those away: the node's own share, drawn from the context's range. Noise then varies every round.
-The controller may observe which context holds, but not what it does to a node, nor any slow-down.
+Each node draws a base speed and base rates once. Contexts follow each other, and each reduces those
+by a fraction that the node draws from the context's range. Noise then varies every round. The
+controller may observe which context holds, but not what it does to a node, nor any slow-down.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,26 +14,30 @@ from splitcore.arrays import ByRole, Floats
 from splitcore.config.fields import Range
 from splitcore.config.scenario import Scenario
 from splitcore.config.world import Context, LinkSetting, TraceFile, UplinkMultiple
-from splitcore.ids import NodeId
+from splitcore.ids import NodeId, Role
 from splitcore.seeds import Purpose, generator
 from splitcore.world.links import BandwidthTrace, LinkDynamics, LinkMap
 from splitcore.world.radio import Channel
 from splitcore.world.topology import Topology
 
-_DEVICE, _EDGE, _UPLINK, _DOWNLINK, _DELAY, _STAGGER, _RESHUFFLE = range(7)
+_UPLINK, _DOWNLINK, _DELAY, _STAGGER, _RESHUFFLE = range(2, 7)
+"""Parts of a seed's address. 0 and 1 are the values of `Role`."""
 
 
 @dataclass(frozen=True)
 class Conditions:
-    """What holds during one round."""
+    """The speeds and link rates during one round."""
 
     flops_per_s: ByRole[Floats]
+    """Shapes (devices,) and (edges,)."""
     uplink_bps: Floats
-    """By device and edge, as is the downlink. Of a trace, its mean."""
+    """Shape (devices, edges), as is `downlink_bps`. A traced link has its mean rate here."""
     downlink_bps: Floats
 
 
 class World:
+    """Gives the conditions of any round, as a function of the scenario and its seed."""
+
     def __init__(self, scenario: Scenario, traces: Mapping[TraceFile, BandwidthTrace]) -> None:
         self.topology, self.traces = Topology(scenario), traces
         self._seed, self._settings = scenario.seed, scenario.world
@@ -42,14 +46,14 @@ class World:
         self._channel = Channel(scenario, radio) if (radio := scenario.world.radio) else None
         self._sequence = [0]
         self.slowed: Mapping[NodeId, float] = {}
-        """By the scenario's faults, just now."""
+        """By node: the factor by which a `slow` fault now divides its speed."""
 
         speeds = (
             [g.speeds for g in scenario.devices for _ in range(g.count)],
             [edges.speeds] * edges.count,
         )
         self._speeds = [
-            ByRole(*(self._speeds_in(index, context, *each) for each in enumerate(speeds)))
+            ByRole(*(self._speeds_in(index, context, role, speeds[role]) for role in Role))
             for index, context in enumerate(self._settings.contexts)
         ]
         self._link_shares = [
@@ -66,23 +70,24 @@ class World:
         self._by_radio = [np.array([[link == "radio"] for link in each]) for each in links.values()]
         self._is_multiple = np.array([[isinstance(link, UplinkMultiple)] for link in links["down"]])
         self.delay_s = self._draw([group.delay for group in groups], Purpose.NODE, _DELAY)
-        self._link_dynamics = self._first_courses(links)
+        self._link_dynamics = self._initial_link_dynamics(links)
 
     def context_index(self, round_number: int) -> int:
-        spell = (round_number - 1) // self._settings.context_rounds
+        period = (round_number - 1) // self._settings.context_rounds
         if (transitions := self._settings.transitions) is None:
-            return spell % len(self._speeds)
-        while len(self._sequence) <= spell:
+            return period % len(self._speeds)
+        while len(self._sequence) <= period:
             draw = generator(self._seed, Purpose.CHAIN, len(self._sequence)).random()
             chances = np.cumsum(transitions[self._sequence[-1]])
             self._sequence.append(int(np.searchsorted(chances, draw * chances[-1], "right")))
-        return self._sequence[spell]
+        return self._sequence[period]
 
     def context(self, round_number: int) -> ByRole[Floats]:
-        """What the controller observes: a row of (workload, radio state) in 0..1 for each node."""
+        """What the controller observes: (workload, radio state) in 0..1, shape (nodes, 2)."""
         return self._observed[self.context_index(round_number)]
 
     def expected_flops_per_s(self, round_number: int) -> ByRole[Floats]:
+        """Each node's speed in this round, before noise."""
         speeds = self._speeds[self.context_index(round_number)]
         if self.slowed:
             speeds = ByRole(speeds.devices.copy(), speeds.edges.copy())
@@ -90,12 +95,10 @@ class World:
                 speeds[role][number] /= factor
         if not self._settings.slowdowns.chance:
             return speeds
-        return ByRole(
-            *(each / self._slowness(round_number, role) for role, each in enumerate(speeds))
-        )
+        return ByRole(*(speeds[role] / self._slowness(round_number, role) for role in Role))
 
     def peak_flops_per_s(self) -> ByRole[Floats]:
-        """The most that each node ever reaches."""
+        """The highest speed that each node reaches in any round."""
         swing = 1 + self._settings.speed_noise
         devices, edges = (np.max(each, axis=0) for each in zip(*self._speeds, strict=True))
         return ByRole(np.multiply(swing, devices), np.multiply(swing, edges))
@@ -108,8 +111,8 @@ class World:
             return expected * draws.uniform(low, high, len(expected))
 
         index, swing = self.context_index(round_number), self._settings.speed_noise
-        expected = enumerate(self.expected_flops_per_s(round_number))
-        speeds = ByRole(*(varied(each, role, 1 - swing, 1 + swing) for role, each in expected))
+        expected = self.expected_flops_per_s(round_number)
+        speeds = ByRole(*(varied(expected[role], role, 1 - swing, 1 + swing) for role in Role))
         up, down = self._stated
         if self._channel is not None:
             shannon = self._channel.rates(round_number, self._settings.contexts[index].extra_loss)
@@ -120,7 +123,7 @@ class World:
                 )
             )
         down = np.where(self._is_multiple, up * self._stated[1], down)
-        # A stated rate is a ceiling, so links only dip.
+        # A stated rate is a ceiling, so noise only lowers it.
         up, down = (
             rates
             * varied(self._link_shares[index], kind, 1 - self._settings.link_noise, 1)[:, None]
@@ -131,16 +134,18 @@ class World:
         return Conditions(speeds, up, down)
 
     def link_dynamics(self, time_s: float) -> LinkMap:
-        """For a round that starts at this emulated time."""
+        """The links' delays and trace positions for a round that starts at this emulated time."""
         return {link: dynamics.later(time_s) for link, dynamics in self._link_dynamics.items()}
 
-    def _speeds_in(self, index: int, context: Context, role: int, spans: Sequence[Range]) -> Floats:
+    def _speeds_in(
+        self, index: int, context: Context, role: Role, spans: Sequence[Range]
+    ) -> Floats:
         low, high = np.array(spans, dtype=np.float64).T
         base = self._draw(spans, Purpose.NODE, role)
         if mix := self._settings.reshuffle:
             base += mix * (self._draw(spans, Purpose.CONTEXT, index, _RESHUFFLE, role) - base)
         base -= (1 - context.headroom) * (base - low)
-        load = context.edge_load if role == _EDGE else context.device_load
+        load = context.edge_load if role is Role.EDGE else context.device_load
         speeds: Floats = base * (1 - self._draw([load] * len(high), Purpose.CONTEXT, index, role))
         return speeds
 
@@ -155,16 +160,20 @@ class World:
             )
         )
 
-    def _slowness(self, round_number: int, role: int) -> Floats:
-        """A node's time is cut into spells, offset from the others', and each is slow by chance."""
+    def _slowness(self, round_number: int, role: Role) -> Floats:
+        """Each node's slow-down factor in this round, or 1.
+
+        A node's rounds are grouped into periods, at an offset of its own. Each period is slow by
+        chance.
+        """
         settings, count = self._settings.slowdowns, self._shape[role]
         offsets = generator(self._seed, Purpose.SLOWDOWN, role).integers(
             settings.rounds, size=count
         )
-        spell, within = divmod(round_number - 1, settings.rounds)
+        period, within = divmod(round_number - 1, settings.rounds)
         this, following = (
             generator(self._seed, Purpose.SLOWDOWN, role, each).random(count)
-            for each in (spell, spell + 1)
+            for each in (period, period + 1)
         )
         draws = np.where(within + offsets < settings.rounds, this, following)
         return np.where(draws < settings.chance, settings.factor, 1.0)
@@ -176,7 +185,7 @@ class World:
             return link.times_uplink
         return link if isinstance(link, Range) else Range(0, 0)
 
-    def _first_courses(self, links: Mapping[str, Sequence[LinkSetting]]) -> LinkMap:
+    def _initial_link_dynamics(self, links: Mapping[str, Sequence[LinkSetting]]) -> LinkMap:
         staggers = generator(self._seed, Purpose.NODE, _STAGGER).random(self._shape[0]).tolist()
         link_dynamics = {}
         for direction, each in links.items():
@@ -198,11 +207,11 @@ class World:
 
 
 def as_seen(conditions: Conditions, link_dynamics: LinkMap) -> Conditions:
-    """With traced links at their rate so far, which is all that a planner may know."""
+    """The conditions with traced links at their recent rate: all that a planner may know."""
     if not any(dynamics.trace for dynamics in link_dynamics.values()):
         return conditions
     rates = {"up": conditions.uplink_bps.copy(), "down": conditions.downlink_bps.copy()}
     for (device, direction), (_, trace, at_s) in link_dynamics.items():
         if trace is not None:
-            rates[direction][device] *= trace.so_far(at_s)
+            rates[direction][device] *= trace.recent_rate_ratio(at_s)
     return Conditions(conditions.flops_per_s, rates["up"], rates["down"])

@@ -1,4 +1,4 @@
-"""Random faults at random moments of a run: `python tests/soak.py [FAULTS]`.
+"""Random faults at random moments of a run: `python tests/support/soak.py [FAULTS]`.
 
 Devices and edges are killed, frozen and cut off, and the controller and the launcher are killed,
 after which the run is resumed. The whole job, or the launcher alone, is suspended, and the job is
@@ -103,7 +103,7 @@ class Soak:
         return f"{kind} {node['role']}"
 
     def suspend(self, draws, long_s, family):
-        """The processes that another fault has frozen are left to it."""
+        """Skips the processes that another fault has stopped, since that fault resumes them."""
         whom = draws.choice(["job", "launcher"])
         running = [each for each in family if is_awake(each)] if whom == "job" else [self.top]
         for each in running:
@@ -130,7 +130,7 @@ class Soak:
 
 
 def soak(folder, scheme, faults, seed, long_s=SILENCE_S + 2):
-    """A quarter of the freezes and partitions last `long_s`. Returns how often each fault fell."""
+    """A quarter of the freezes and partitions last `long_s`. Returns the count of each fault."""
     draws, fallen = random.Random(seed), Counter()
     run = Soak(folder, write(folder, scenario(scheme)))
     try:

@@ -1,4 +1,4 @@
-"""Runs that a test can act on while they go."""
+"""Runs in the background, for tests that signal or kill their processes."""
 
 import json
 import os
@@ -52,7 +52,7 @@ class Launched:
 
 @contextmanager
 def launched(folder, **changes):
-    """A run that is under way. On the way out, checks that nothing of it is left."""
+    """A run that is under way. On exit, checks that none of its processes is left."""
     command = [*SPLITBED, "run", write(folder, SCENARIO | changes), "--out", folder / "run", *BARE]
     with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as top:
         family = [top]

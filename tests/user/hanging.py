@@ -31,9 +31,9 @@ def build():
 
 class Impatient:
     def plan(self, situation):
-        from controller.live import fleet
+        from controller.backends.live import backend
 
-        fleet.PATIENCE_S = 6
+        backend.PATIENCE_S = 6
         edges = [edge for edge, room in enumerate(situation.capacity) if room]
         devices = range(len(situation.devices.counts))
         return {d: Assignment(edges[d % len(edges)], situation.cuts[0]) for d in devices}

@@ -1,4 +1,4 @@
-"""Keeping a live fleet's time true: its hosts' speeds, its real links and its time scale."""
+"""The live backend's calibration: host speeds, real link rates and the time scale."""
 
 import math
 import statistics
@@ -20,40 +20,43 @@ from splitcore.world.world import Conditions, World
 
 _SHAPED_WARM_UP_S = 0.2
 
-Rehearse = Callable[[Phase, PerStep], Awaitable[object]]
+RunWarmUp = Callable[[Phase, PerStep], Awaitable[object]]
 
 
 class LiveClock:
+    """Tracks what the workers measure of their hosts, and chooses the time scale from that."""
+
     def __init__(
-        self, registry: NodeRegistry, worker_table: WorkerTable, rehearse: Rehearse
+        self, registry: NodeRegistry, worker_table: WorkerTable, run_warm_up: RunWarmUp
     ) -> None:
         self.time_scale: float | None = None
-        self._registry, self._worker_table, self._rehearse = registry, worker_table, rehearse
-        self._links, self._spans = RealLinks(), TimeScales()
+        """Wall seconds per emulated second. None on the virtual clock."""
+        self._registry, self._worker_table, self._run_warm_up = registry, worker_table, run_warm_up
+        self._links, self._time_scales = RealLinks(), TimeScales()
 
     def host_flops_per_s(self) -> float:
-        """Of the slowest host that emulates, as the median over its workers."""
+        """The speed of the slowest host that emulates. A host's is the median over its workers."""
         by_machine = defaultdict(list)
         for worker in self._worker_table:
             if worker.incarnation and not worker.member.native:
                 by_machine[worker.member.machine].append(worker.host_flops_per_s)
         return min(map(statistics.median, by_machine.values()), default=math.inf)
 
-    def natives(self) -> list[int]:
-        return [worker.index for worker in self._worker_table.seats.devices if worker.member.native]
-
     def counts_pauses(self) -> bool:
         """Whether a pause would lengthen a measured step. A thread's CPU clock stops in one."""
         scenario = self._registry.scenario
         processors = {scenario.edges.processor, *(each.processor for each in scenario.devices)}
-        return bool(self.time_scale or self.natives() or processors != {"cpu"})
+        return bool(self.time_scale or self._worker_table.native_devices() or processors != {"cpu"})
 
     def conditions(self, drawn: Conditions) -> Conditions:
-        speeds = {d: self._worker_table.seats.devices[d].host_flops_per_s for d in self.natives()}
+        speeds = {
+            d: self._worker_table.slots.devices[d].host_flops_per_s
+            for d in self._worker_table.native_devices()
+        }
         return self._links.conditions(drawn, speeds) if speeds else drawn
 
     def observe(self, phase: Phase, reports: Mapping[int, Report]) -> None:
-        devices, edges = self._worker_table.seats
+        devices, edges = self._worker_table.slots
         for device, report in reports.items():
             nodes = {"device": devices[device], "edge": edges[phase.plan[device].edge]}
             for index, detail in report.details.items():
@@ -63,29 +66,31 @@ class LiveClock:
                 self._links.observe(device, phase, report)
 
     async def warm_up(self, builder: ScheduleBuilder, world: World) -> None:
-        """Play a round that is never committed. It opens the links, and pays first-use costs."""
-        devices, edges = ([w.index for w in role if w.present] for role in self._worker_table.seats)
+        """Run a round that is never committed. It opens the links, and pays first-use costs."""
+        devices, edges = ([w.index for w in role if w.present] for role in self._worker_table.slots)
         if devices and edges:
             phase = time_scale.warm_up_phase(builder, devices, edges)
             rates = timeline.step_rates(phase, world.conditions(1))
-            self._spans = TimeScales.of(phase, rates)
-            await self._rehearse(phase, rates)
+            self._time_scales = TimeScales.of(phase, rates)
+            await self._run_warm_up(phase, rates)
             if self._registry.scenario.clock == "realtime":  # again, to set up the links' shapers
-                self.time_scale = _SHAPED_WARM_UP_S / self._spans.round_s
-                await self._rehearse(phase, rates)
+                self.time_scale = _SHAPED_WARM_UP_S / self._time_scales.round_s
+                await self._run_warm_up(phase, rates)
 
     def fit_time_scale(self, world: World) -> None:
-        """At the start, and whenever nodes have come."""
+        """Choose the realtime clock's time scale: at the start, and whenever nodes have arrived."""
         scenario = self._registry.scenario
         if scenario.clock != "realtime":
             return
-        if not self.natives():
+        if not self._worker_table.native_devices():
             cores = min(
                 (worker.member.cores for worker in self._worker_table if worker.incarnation),
                 default=1,
             )
             speed = self.host_flops_per_s()
-            self.time_scale = time_scale.time_scale(scenario, world, speed, cores, self._spans)
+            self.time_scale = time_scale.time_scale(
+                scenario, world, speed, cores, self._time_scales
+            )
         elif scenario.emulation.time_scale in ("auto", 1):
             self.time_scale = 1.0
         else:

@@ -1,4 +1,4 @@
-"""Between the round loop's values and the wire's messages."""
+"""Converts between the round loop's values and protobuf messages."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ def configuration(
     job: Job,
     workload: Workload,
     worker: Worker,
-    computer: DeviceGroup | EdgeConfig,
+    node_config: DeviceGroup | EdgeConfig,
     compute: str,
     traces: Iterable[BandwidthTrace],
 ) -> Configuration:
@@ -35,8 +35,8 @@ def configuration(
         tokens=model_and_data.dataset.tokens,
         data_digest=model_and_data.dataset.digest,
         model_spec_json=model_and_data.split_model.spec.model_dump_json(),
-        processor=computer.processor,
-        measures=compute == "measured" and not computer.hardware,
+        processor=node_config.processor,
+        measures=compute == "measured" and not node_config.hardware,
     )
     for trace in traces:
         message.traces[trace.name].lengths_s.extend(trace.lengths_s)
@@ -99,7 +99,7 @@ def detail(measured: Measurement) -> Detail:
 
 def report(message: DeviceReport, step_list: Sequence[Step]) -> Report:
     by_step = {measured.step: measured for measured in message.measurements}
-    # Micro-batches' losses are already their parts of the batch's.
+    # Each micro-batch's loss is already weighted, so their sum is the batch's loss.
     losses = [(i, by_step[i].loss) for i in sorted(by_step) if by_step[i].HasField("loss")]
     batches = len({step_list[index].local_step for index, _ in losses})
     done = message.outcome == DeviceReport.DONE

@@ -1,4 +1,4 @@
-"""Devices that run at their own speed on their real links. The world draws nothing for them."""
+"""Native devices run at their own speed on their real links. The world draws nothing for them."""
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
@@ -9,14 +9,17 @@ from splitcore.schedule.steps import LINKS, Phase
 from splitcore.world.world import Conditions
 
 _WINDOW = 5
-"""The phases over which a real link's rate is measured."""
+"""The number of recent phases over which a real link's rate is measured."""
 
 
 class RealLinks:
+    """The measured rates of native devices' links."""
+
     def __init__(self) -> None:
-        self._carried: defaultdict[tuple[int, str], deque[tuple[float, float]]] = defaultdict(
+        self._transfers: defaultdict[tuple[int, str], deque[tuple[float, float]]] = defaultdict(
             lambda: deque(maxlen=_WINDOW)
         )
+        """By device and direction: (bytes, seconds) for each recent phase."""
 
     def observe(self, device: int, phase: Phase, report: Report) -> None:
         step_list = phase.steps_by_device[device]
@@ -25,15 +28,15 @@ class RealLinks:
                 i for i in report.details if step_list[i].resource == way and step_list[i].charged
             ]
             if size := sum(report.details[index].bytes for index in steps):
-                self._carried[device, way].append((size, sum(report.durations[i] for i in steps)))
+                self._transfers[device, way].append((size, sum(report.durations[i] for i in steps)))
 
     def conditions(self, drawn: Conditions, speeds: Mapping[int, float]) -> Conditions:
-        """With these devices at these speeds, and at the rates that they have lately had."""
+        """`drawn`, with the devices in `speeds` at those FLOP/s and at their measured rates."""
         devices = drawn.flops_per_s.devices.copy()
         rates = {"up": drawn.uplink_bps.copy(), "down": drawn.downlink_bps.copy()}
         devices[list(speeds)] = list(speeds.values())
-        for (device, way), carried in self._carried.items():
+        for (device, way), transfers in self._transfers.items():
             if device in speeds:
-                size, seconds = map(sum, zip(*carried, strict=True))
+                size, seconds = map(sum, zip(*transfers, strict=True))
                 rates[way][device] = 8 * size / seconds
         return Conditions(ByRole(devices, drawn.flops_per_s.edges), rates["up"], rates["down"])

@@ -14,6 +14,8 @@ from splitcore.wire.v1.device_pb2 import DeviceOrders, DeviceReport
 
 
 class ReportCollector:
+    """Collects one phase's reports. A device that cannot give one is reported as lost."""
+
     def __init__(
         self,
         phase: Phase,
@@ -28,13 +30,18 @@ class ReportCollector:
         self._at_work: set[Worker] = set()
         self._reports: dict[int, Report] = {}
 
-    async def gather(self, inbox: Inbox, at_once: int, patience_s: float) -> dict[int, Report]:
-        """At most `at_once` devices work at a time, unless some wait for devices after them."""
+    async def gather(
+        self, inbox: Inbox, max_concurrent: int, patience_s: float
+    ) -> dict[int, Report]:
+        """Send the orders, and wait up to `patience_s` of wall time for the reports.
+
+        At most `max_concurrent` devices work at a time, unless one depends on a later device.
+        """
         waits = self._phase.waits.items()
         if any(other > device for (device, _), awaited in waits for other, _ in awaited):
-            at_once = len(self._orders)
-        self._send(at_once)
-        async for worker, answer in inbox.news(self._waiting, patience_s):
+            max_concurrent = len(self._orders)
+        self._send(max_concurrent)
+        async for worker, answer in inbox.receive(self._waiting, patience_s):
             if answer is None and worker.member.role == "edge":
                 self.give_up_on_edge(worker.index)
             elif answer is None and worker in self._waiting:
@@ -44,7 +51,7 @@ class ReportCollector:
                 and answer.phase == self._orders[worker.index].step_list.phase
             ):
                 self._take(worker, answer)
-            self._send(at_once)
+            self._send(max_concurrent)
         for worker in self._at_work & self._waiting:
             worker.silent_since = awake_time()
         self._give_up({worker.index for worker in self._waiting})
@@ -53,13 +60,13 @@ class ReportCollector:
     def give_up_on_edge(self, edge: int) -> None:
         self._give_up({device for device in self._orders if self._phase.plan[device].edge == edge})
 
-    def _send(self, at_once: int) -> None:
+    def _send(self, max_concurrent: int) -> None:
         if self._unsent:
             self._at_work &= self._waiting
-        while self._unsent and len(self._at_work) < at_once:
+        while self._unsent and len(self._at_work) < max_concurrent:
             if (worker := self._devices[self._unsent.popleft()]) in self._waiting:
                 self._at_work.add(worker)
-                worker.tell(self._orders[worker.index])
+                worker.send(self._orders[worker.index])
 
     def _take(self, worker: Worker, answer: DeviceReport) -> None:
         if answer.outcome == DeviceReport.FAILED:
@@ -81,7 +88,7 @@ class ReportCollector:
 
 
 def _spread_over_edges(phase: Phase) -> list[int]:
-    """Each edge's first device, then each one's second, so that the edges work side by side."""
+    """Devices in round-robin order over their edges, so that the edges work in parallel."""
     seen: Counter[int] = Counter()
     rank = {}
     for device in sorted(phase.steps_by_device):

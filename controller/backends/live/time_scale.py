@@ -1,4 +1,4 @@
-"""The warm-up round, and how far to slow the realtime clock."""
+"""The warm-up round, and the choice of the time scale: wall seconds per emulated second."""
 
 import itertools
 import math
@@ -19,15 +19,15 @@ _HEADROOM = 1.5
 _LINK_BYTES_PER_S = 300e6
 """What one core can safely push through gRPC, both ends included."""
 _SHORTEST_ROUND_S = 0.2
-"""A chain's messages and timers cost a few milliseconds, which must stay small beside it."""
+"""In wall time. A step list's messages and timers cost a few ms, which must be small beside it."""
 _WAIT_S = 0.002
 """How long a transfer's end may wait for a core, at worst, for each device that shares it."""
 _LINK_ERROR, _SHORTEST_TRANSFER_S = 0.05, 0.05
-"""That wait is kept within this share of every transfer that is at least this long."""
+"""That wait is kept below `_LINK_ERROR` of every transfer of at least `_SHORTEST_TRANSFER_S`."""
 
 
 def warm_up_phase(builder: ScheduleBuilder, devices: Sequence[int], edges: Sequence[int]) -> Phase:
-    """Training for these, at the cuts that send the least."""
+    """A training phase for these nodes, at the cuts that send the fewest bytes."""
 
     def sent_bytes(cuts: Cuts) -> float:
         step_list = builder.step_list(cuts, builder.kinds[devices[0]])
@@ -41,11 +41,11 @@ def warm_up_phase(builder: ScheduleBuilder, devices: Sequence[int], edges: Seque
 
 
 class TimeScales(NamedTuple):
-    """Emulated seconds, beside which the host's own delays have to be small."""
+    """The warm-up round's emulated durations. The host's own delays must be small beside them."""
 
     round_s: float = math.inf
     transfer_s: float = math.inf
-    """The shortest."""
+    """The duration of the shortest transfer."""
 
     @classmethod
     def of(cls, phase: Phase, rates: PerStep) -> TimeScales:

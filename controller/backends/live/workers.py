@@ -1,4 +1,4 @@
-"""The controller's line to each worker in a run, and the inbox where their answers arrive."""
+"""The controller's connection to each worker in a run, and the inbox where reports arrive."""
 
 import asyncio
 import math
@@ -9,7 +9,7 @@ from typing import Any
 import safetensors.torch
 
 from splitcore.errors import SplitbedError
-from splitcore.ids import NodeId
+from splitcore.ids import NodeId, Role
 from splitcore.learning.split_model import SplitModel, Weights, without_state
 from splitcore.schedule.schemes import Blocks
 from splitcore.wire import rpc
@@ -26,16 +26,18 @@ FETCH_S = 300
 
 
 class Inbox:
+    """One queue for the reports of all workers."""
+
     def __init__(self) -> None:
         self._queue: asyncio.Queue[tuple[Worker, Any]] = asyncio.Queue()
 
     def put(self, worker: Worker, report: Any) -> None:
         self._queue.put_nowait((worker, report))
 
-    async def news(self, waiting: set[Worker], within_s: float) -> AsyncIterator[Any]:
-        """(worker, report), or (worker, None) for one that is lost, while any is waited for.
+    async def receive(self, waiting: set[Worker], within_s: float) -> AsyncIterator[Any]:
+        """Yield (worker, report), or (worker, None) for a lost worker, until `waiting` is empty.
 
-        The caller takes workers out of `waiting`. Those still in it at the end ran out of time.
+        The caller removes workers from `waiting`. Any that remain at the end ran out of time.
         """
         until = asyncio.get_running_loop().time() + within_s
         while waiting:
@@ -52,7 +54,7 @@ class Inbox:
 
 
 class Worker:
-    """One life of one node. A seat that nobody has had yet holds one that is lost."""
+    """The connection to one incarnation of a node. An empty slot holds a `Worker` marked lost."""
 
     def __init__(self, member: Member, node: NodeId, inbox: Inbox, incarnation: int = 0) -> None:
         self.member, self.node, self.incarnation = member, node, incarnation
@@ -61,14 +63,14 @@ class Worker:
         """Its host's speed on the reference workload, as it last reported it."""
         self.lost, self.dismissed = True, False
         self.silent_since: float | None = None
-        """It owes an answer that is overdue, and gets no orders until it speaks."""
+        """When the worker's report became overdue, or None. It gets no orders until it answers."""
         self.committed = 0
-        """The last phase that it took part in."""
+        """The serial number of the last phase whose results the worker keeps."""
         self._inbox = inbox
         self._peer: Peer | None = None
         self._outbox: asyncio.Queue[Any] = asyncio.Queue()
         self._fetching: FrameStream | None = None
-        self._talking: list[asyncio.Task[None]] = []
+        self._stream_tasks: list[asyncio.Task[None]] = []
 
     @property
     def present(self) -> bool:
@@ -84,10 +86,12 @@ class Worker:
             async with asyncio.timeout(CONFIGURE_S):
                 ready = await peer.call(rpc.WORKER, "Configure", configuration)
                 self.host_flops_per_s = ready.host_flops_per_s
-                work = peer.open(rpc.EDGE_SERVER if self.node.role else rpc.DEVICE_AGENT, "Work")
+                service = rpc.EDGE_SERVER if self.node.role is Role.EDGE else rpc.DEVICE_AGENT
+                work = peer.open(service, "Work")
                 self.lost = False
-                self._talking = [
-                    asyncio.create_task(way(work)) for way in (self._speak, self._listen)
+                self._stream_tasks = [
+                    asyncio.create_task(way(work))
+                    for way in (self._send_orders, self._receive_reports)
                 ]
                 await _load(peer, weights)
         except (ConnectionLost, TimeoutError) as error:
@@ -99,7 +103,7 @@ class Worker:
             raise SplitbedError(f"{self.id}: {error}") from None
 
     async def reload(self, weights: Weights) -> None:
-        """Replace its whole state. If that fails, it is lost."""
+        """Replace the worker's whole state. If that fails, the worker is marked lost."""
         if self._peer is None:
             return
         try:
@@ -108,15 +112,15 @@ class Worker:
         except ConnectionLost, SplitbedError, TimeoutError:
             self.lost = True
 
-    def tell(self, orders: Any) -> None:
-        """The answer, or the news that there will be none, comes to the inbox."""
+    def send(self, orders: Any) -> None:
+        """Queue the orders. The inbox gets the report, or None if the worker is lost."""
         if self.lost:
             self._inbox.put(self, None)
         else:
             self._outbox.put_nowait(orders)
 
     async def fetch(self, blocks: Blocks | None) -> Weights | None:
-        """Those blocks' committed weights, or with None its whole state, unless it is lost."""
+        """The committed weights of `blocks`, or with None the whole state. Returns None if lost."""
         if not (self.present and self._peer):
             return None
         self._fetching = link = self._fetching or FrameStream(self._peer.open(rpc.WEIGHTS, "Fetch"))
@@ -129,21 +133,21 @@ class Worker:
             return None
 
     async def close(self) -> None:
-        """Hang up, at which it frees all that it holds for the run."""
+        """Close the connection, which makes the worker free all that it holds for the run."""
         self.lost = self.dismissed = True
-        while self._talking:
-            self._talking.pop().cancel()
+        while self._stream_tasks:
+            self._stream_tasks.pop().cancel()
         peer, self._peer, self._fetching = self._peer, None, None
         if peer is not None:
             await peer.close()
 
-    async def _speak(self, orders: Stream) -> None:
-        """A task of its own, because gRPC ends a whole stream when one write is cancelled."""
+    async def _send_orders(self, orders: Stream) -> None:
+        """Runs as its own task, because gRPC ends a whole stream when one write is cancelled."""
         with suppress(ConnectionLost, SplitbedError):
             while True:
                 await orders.write(await self._outbox.get())
 
-    async def _listen(self, reports: Stream) -> None:
+    async def _receive_reports(self, reports: Stream) -> None:
         with suppress(ConnectionLost, SplitbedError):
             while True:
                 report = await reports.read()

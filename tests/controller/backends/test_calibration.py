@@ -20,14 +20,14 @@ def scale(devices, transfer_s):
     )
 
 
-def test_short_transfers_in_a_crowd_slow_the_clock_and_long_ones_do_not():
+def test_short_transfers_of_many_devices_raise_the_time_scale_and_long_ones_do_not():
     assert (scale(16, 0.05), scale(32, 0.05), scale(16, 0.1)) == pytest.approx(
         (6.4, 12.8, 3.2), abs=0.11
     )
     assert scale(2, 0.05) == scale(16, 1.0) == 1
 
 
-def test_a_transfer_too_short_to_count_slows_it_no_further():
+def test_a_transfer_below_the_threshold_raises_the_time_scale_no_further():
     assert scale(16, 0.0001) == scale(16, 0.05)
 
 
@@ -54,7 +54,7 @@ def test_a_step_is_its_cpu_time_at_the_speeds_in_its_record(live, clock):
             assert [step["duration_s"] for step in own] == pytest.approx(expected)
 
 
-def test_workers_take_long_turns_only_where_nobody_sleeps(live):
+def test_workers_ask_for_long_cpu_timeslices_only_on_the_virtual_clock(live):
     for clock, policy in ("virtual", os.SCHED_BATCH), ("realtime", os.SCHED_OTHER):
         run = live(clock=clock, rounds=1, planner="fixed", emulation={"time_scale": 1})
         assert os.sched_getscheduler(run.nodes["edge-0"]["pid"]) == policy

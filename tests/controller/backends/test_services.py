@@ -54,7 +54,7 @@ def test_a_worker_loads_nothing_for_a_caller_without_the_token(live):
 
 
 @pytest.mark.parametrize("module", ["controller", "edge_server", "device_agent"])
-def test_a_busy_port_gets_one_line(standing, live, module, monkeypatch):
+def test_a_busy_port_is_reported_in_one_line(standing, live, module, monkeypatch):
     live(rounds=1)
     monkeypatch.setenv("SPLITBED_TOKEN", standing.token)
     command = [sys.executable, "-m", module, "--listen", standing.address]

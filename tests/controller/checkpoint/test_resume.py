@@ -101,7 +101,7 @@ def test_a_resumed_run_is_the_whole_run_to_the_bit(killed, standing, case):
     assert not (path / "checkpoint.zip").exists()
 
 
-def test_without_a_checkpoint_it_starts_again(killed, standing):
+def test_without_a_checkpoint_a_run_starts_again(killed, standing):
     whole, path = killed(checkpoint_every="1 h", clock="simulated")
     assert len(splitbed.resume(path, attach=standing.address, quiet=True).rounds) == 6
     assert_the_same(whole, Run(path))

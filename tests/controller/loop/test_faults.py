@@ -156,7 +156,7 @@ def test_a_short_soak(tmp_path):
     assert soak(tmp_path, "u-psl", faults=7, seed=5, long_s=1).total() == 7
 
 
-def test_a_device_that_finished_beside_one_that_died_unheard_has_finite_times():
+def test_a_finished_device_has_finite_times_when_another_is_lost_without_a_report():
     given = {"scheme": "u-psl", "train": {"local_steps": 2}, "devices": {"count": 2}}
     scenario = validated(given, [], "test")
     block = {"forward_flops": 1, "backward_flops": 1, "output_bytes": 1, "weight_bytes": 1}

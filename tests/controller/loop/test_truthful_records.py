@@ -26,7 +26,7 @@ def play(mine=None, **changes):
     with pytest.MonkeyPatch.context() as patch:
         if mine:
             patch.setitem(plugins.PLANNERS, "joint", lambda: mine)
-        return simulate_here(scenario, without_data(scenario, PROFILE), lambda played: played)
+        return simulate_here(scenario, without_data(scenario, PROFILE), lambda result: result)
 
 
 @given(
@@ -35,17 +35,17 @@ def play(mine=None, **changes):
     cuts=st.lists(st.sampled_from([(), (1, 3), (2, 3)]), min_size=4, max_size=4),
     shared=st.booleans(),
 )
-def test_foresee_prices_stated_and_open_shares_as_the_round_plays_them(shares, edges, cuts, shared):
+def test_foresee_predicts_the_rounds_times_for_stated_and_open_shares(shares, edges, cuts, shared):
     class Stating:
         def plan(self, situation):
             plan = dict(enumerate(map(Assignment, edges, cuts, shares, strict=True)))
             self.seconds = situation.foresee(plan)[1]
             return plan
 
-    (played,) = play(
+    (result,) = play(
         planner := Stating(), devices={"count": 4}, edges={"speed": "2 GFLOP/s", "shared": shared}
     )
-    assert planner.seconds == pytest.approx([played.trained[d].end_s for d in range(4)])
+    assert planner.seconds == pytest.approx([result.trained[d].end_s for d in range(4)])
 
 
 def test_nothing_that_a_planner_is_shown_can_be_changed():

@@ -18,14 +18,14 @@ def read(text, **keys):
 
 @given(
     st.lists(st.tuples(st.integers(1, 5), st.integers(0, 4)), min_size=1, max_size=6).filter(
-        lambda spells: any(rate for _, rate in spells)
+        lambda segments: any(rate for _, rate in segments)
     ),
     st.integers(0, 60),
     st.integers(1, 200),
 )
-def test_a_transfer_ends_when_counting_bits_second_by_second_says(spells, start_s, bits):
-    trace = BandwidthTrace("", *zip(*spells, strict=True))
-    by_second = [rate for seconds, rate in spells for _ in range(seconds)]
+def test_a_transfer_ends_when_counting_bits_second_by_second_says(segments, start_s, bits):
+    trace = BandwidthTrace("", *zip(*segments, strict=True))
+    by_second = [rate for seconds, rate in segments for _ in range(seconds)]
     now, left = start_s, bits
     while left > (rate := by_second[now % len(by_second)]):
         now, left = now + 1, left - rate
@@ -33,10 +33,10 @@ def test_a_transfer_ends_when_counting_bits_second_by_second_says(spells, start_
     assert LinkDynamics(0, trace).seconds(start_s, bits / trace.mean_bps) == pytest.approx(expected)
 
 
-def test_the_rate_so_far_knows_nothing_of_the_future_and_is_never_zero():
+def test_the_recent_rate_ignores_the_future_and_is_never_zero():
     falling, rising = (BandwidthTrace("", [10, 5, 10], [8, 0, last]) for last in (1, 99))
     for at_s in 0, 0.3, 10, 12, 15:
-        seen = [trace.so_far(at_s) * trace.mean_bps for trace in (falling, rising)]
+        seen = [trace.recent_rate_ratio(at_s) * trace.mean_bps for trace in (falling, rising)]
         assert seen == pytest.approx([8 / max(at_s - 9, 1)] * 2)
 
 

@@ -94,7 +94,7 @@ def test_contexts_follow_a_markov_chain_in_whatever_order_they_are_asked_for():
     assert [backwards.context_index(n) for n in range(50, 0, -1)] == step_list[:50][::-1].tolist()
 
 
-def test_slowdowns_last_their_spell_and_are_not_announced():
+def test_slowdowns_last_their_stated_rounds_and_are_not_announced():
     made = world(
         devices={"count": 200, "speed": "3 GFLOP/s"},
         world={"slowdowns": {"chance": 0.2, "rounds": 10}},
