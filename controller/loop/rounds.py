@@ -51,7 +51,7 @@ class RoundLoop:
         self.availability = Availability(registry, backend.nodes, self._energy.empty)
         self._traces, self._policy = traces, policy
         self._placed: dict[int, Assignment] = {}
-        """Each device's last assignment. Under private parts, its cuts say which blocks it holds.
+        """Each device's last assignment. Under private parts, that says which blocks it holds.
         """
         self._saved: dict[NodeId, tuple[int, Assignment | None]] = {}
         """By node: the last round after which it was saved, and a device's assignment then."""
