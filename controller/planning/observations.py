@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from controller.loop.deadline import Outcome
 from splitcore.arrays import ByRole
+from splitcore.ids import Role
 from splitcore.schedule.steps import Plan, Step
 
 
@@ -36,11 +37,11 @@ def observed_speeds(plan: Plan, outcomes: Mapping[int, Outcome]) -> ByRole[Mappi
 
 def _computations(
     plan: Plan, outcomes: Mapping[int, Outcome]
-) -> Iterator[tuple[int, int, Step, float, bool]]:
+) -> Iterator[tuple[Role, int, Step, float, bool]]:
     """Yield (role, node, step, seconds scaled to a 100% share, finished) per computation."""
     for device, outcome in outcomes.items():
         edge, _, share, _ = plan[device]
-        nodes = {"device": (0, device, 1.0), "edge": (1, edge, share or 1.0)}
+        nodes = {"device": (Role.DEVICE, device, 1.0), "edge": (Role.EDGE, edge, share or 1.0)}
         cut_short = outcome.cut_short()
         for index in *outcome.finished, *cut_short:
             if (
