@@ -1,6 +1,6 @@
 """A splitbed device. It joins a controller and serves its runs."""
 
-from device_agent.prefork import MOST, host_many
+from device_agent.supervisor import MAX_DEVICES, supervise_devices
 from device_agent.service import DeviceService
 from splitcore.runtime.process import run_service
 from splitcore.worker.service import Options, option_parser
@@ -11,8 +11,8 @@ if __name__ == "__main__":
         "--count", type=int, default=1, metavar="N", help="host N devices, which share memory"
     )
     options = Options(**vars(parser.parse_args()))
-    if not 1 <= options.count <= MOST:
-        parser.error(f"--count must be from 1 to {MOST}, not {options.count}")
+    if not 1 <= options.count <= MAX_DEVICES:
+        parser.error(f"--count must be from 1 to {MAX_DEVICES}, not {options.count}")
     if options.count > 1:
-        host_many(options)
+        supervise_devices(options)
     run_service(DeviceService(options).serve())

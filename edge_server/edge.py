@@ -3,13 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from edge_server.aggregation import DeviceResults, cluster_mean, neighbourhood_mean
 from edge_server.neighbours import Neighbours
 from edge_server.session import EdgeSession
 from edge_server.shared_body import SharedBody
-from splitcore.config.train import TrainConfig
 from splitcore.learning.aggregation import WeightedTensors, drop_weight, weighted_mean, with_weight
-from splitcore.learning.optimizer import optimizer_step
-from splitcore.learning.split_model import Weights
 from splitcore.runtime.process import compute
 from splitcore.wire.rpc import ProtocolError
 from splitcore.wire.v1.edge_pb2 import Aggregate, EdgeOrders, EdgeReport, Merge, Open
@@ -18,11 +16,6 @@ from splitcore.wire.v1.worker_pb2 import Configuration
 from splitcore.worker.node import Node
 
 _BRIEF_BYTES = 32 * 2**20
-_VELOCITY = "@"
-"""Before a name, it marks the server's own optimizer state among the weights."""
-
-Results = dict[int, tuple[Weights, int]]
-"""By device: what its chain left, and the size of its shard."""
 
 
 class Edge(Node):
@@ -73,7 +66,7 @@ class Edge(Node):
             last = EdgeSession(self, step_list, self._shared, after)
             self._sessions[step_list.device] = last
 
-    def _end_sessions(self, participants: Sequence[int]) -> Results:
+    def _end_sessions(self, participants: Sequence[int]) -> DeviceResults:
         """Keep the participants' results, in the order of their ids, and drop all others."""
         sessions, self._sessions = self._sessions, {}
         results = {
@@ -98,36 +91,19 @@ class Edge(Node):
         """The mean over the cluster (SD-HFSL's eq. 3), then over the neighbourhood (eq. 4)."""
         copies = len(order.participants) + len(order.sources)
         brief = not order.time_scale and self._size * copies < _BRIEF_BYTES
+        results = self._end_sessions(order.participants)
         cluster = await compute(
-            self._cluster_mean, self._end_sessions(order.participants), brief=brief
+            cluster_mean, results, self._shared, self.scheme.takes_turns, brief=brief
         )
+        del results  # free the devices' copies before the neighbours' models arrive
         clusters, exchanges = await self.neighbours.exchange(
             phase, cluster, order.sources, order.time_scale, order.patience_s or None
         )
         clusters[self.index] = cluster
+        means = [clusters[edge] for edge in sorted(clusters)]
         momentum = 0.0 if order.catching_up else self.scenario.train.server_momentum
-        await compute(self._adopt, [clusters[e] for e in sorted(clusters)], momentum, brief=brief)
+        trainable = self.split_model.trainable
+        self.weights = await compute(
+            neighbourhood_mean, self.weights, means, momentum, trainable, brief=brief
+        )
         return exchanges
-
-    def _cluster_mean(self, results: Results) -> WeightedTensors:
-        if not results:
-            return {}
-        copies, masses = zip(*results.values(), strict=True)
-        if self.scheme.takes_turns:
-            return with_weight(copies[-1], sum(masses))
-        if self._shared is not None:
-            body = self._shared.finish(results)
-            copies = tuple({n: body.get(n, t) for n, t in copy.items()} for copy in copies)
-        return weighted_mean(map(with_weight, copies, masses, strict=True))
-
-    def _adopt(self, clusters: list[WeightedTensors], momentum: float) -> None:
-        merged = drop_weight(weighted_mean(clusters))
-        if momentum:
-            # The round's change is taken for a gradient, and stepped on at a rate of 1.
-            changes = {
-                n: self.weights[n] - t for n, t in merged.items() if n in self.split_model.trainable
-            }
-            old = {name.removeprefix(_VELOCITY): t for name, t in self.weights.items()}
-            new = optimizer_step(old, changes, TrainConfig(momentum=momentum), lr=1.0)
-            merged |= {name if name in merged else _VELOCITY + name: t for name, t in new.items()}
-        self.weights = self.weights | merged

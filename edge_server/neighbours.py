@@ -6,17 +6,24 @@ behind a model, so a frozen neighbour is noticed and a slow one is not mistaken 
 
 import asyncio
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from splitcore.learning.aggregation import WeightedTensors, drop_weight
 from splitcore.learning.compute_device import ComputeDevice
 from splitcore.wire import rpc
 from splitcore.wire.framing import FrameStream, MalformedFrame
 from splitcore.wire.rpc import ConnectionLost, Peer
-from splitcore.wire.shaping import Paced
-from splitcore.wire.tensors import receive_tensors, send_tensors
+from splitcore.wire.shaping import Paced, sleep_until
+from splitcore.wire.tensors import send_tensors
 from splitcore.wire.v1.steps_pb2 import Endpoint, Measurement
 from splitcore.wire.v1.tensors_pb2 import Header
-from splitcore.worker.runner import transferred
+from splitcore.worker.transfer import receive_transfer
+
+
+class _Connection(NamedTuple):
+    peer: Peer
+    link: FrameStream
+    incarnation: int
 
 
 class Neighbours:
@@ -25,7 +32,7 @@ class Neighbours:
     ) -> None:
         self._token, self._processor = token, processor
         self._bytes_per_s, self._delay_s = link_bps / 8, delay_s
-        self._links: dict[int, tuple[Peer, FrameStream, int]] = {}
+        self._links: dict[int, _Connection] = {}
         self._offered = asyncio.Condition()
         self._phase, self._time_scale = 0, 0.0
         self._offer: WeightedTensors | None = None
@@ -44,7 +51,7 @@ class Neighbours:
             self._offered.notify_all()
         sources = dict(sources)
         replies = await asyncio.gather(
-            *(self._fetch(*each, patience_s) for each in sources.items())
+            *(self._fetch(source, place, patience_s) for source, place in sources.items())
         )
         arrived = {source: reply for source, reply in zip(sources, replies, strict=True) if reply}
         return {s: r[0] for s, r in arrived.items()}, {s: r[1] for s, r in arrived.items()}
@@ -65,39 +72,39 @@ class Neighbours:
 
     async def close(self) -> None:
         while self._links:
-            _, (peer, _, _) = self._links.popitem()
-            await peer.close()
+            _, connection = self._links.popitem()
+            await connection.peer.close()
 
     async def _fetch(
         self, source: int, place: Endpoint, patience_s: float | None
     ) -> tuple[WeightedTensors, Measurement] | None:
-        if source in self._links and self._links[source][2] != place.incarnation:
-            await self._links.pop(source)[0].close()
+        if source in self._links and self._links[source].incarnation != place.incarnation:
+            await self._links.pop(source).peer.close()
         if source not in self._links:
             peer = Peer(place.address, self._token)
-            self._links[source] = (
-                peer,
-                FrameStream(peer.open(rpc.EDGE_LINKS, "Neighbour")),
-                place.incarnation,
-            )
+            link = FrameStream(peer.open(rpc.EDGE_LINKS, "Neighbour"))
+            self._links[source] = _Connection(peer, link, place.incarnation)
         peer, link, _ = self._links[source]
         try:
             async with asyncio.timeout(patience_s):
                 await link.send(Header(phase=self._phase))
                 header = await link.receive_header()
-                tensors, wall_s = await receive_tensors(link, header)
+                tensors, measured, usable_at = await receive_transfer(
+                    link,
+                    header,
+                    self._processor,
+                    bytes_per_s=self._bytes_per_s,
+                    delay_s=self._delay_s,
+                    time_scale=self._time_scale,
+                )
             if len(header.masses) != len(tensors):
                 raise MalformedFrame("it does not have a mass for each tensor")
         except ConnectionLost, TimeoutError:
             self._links.pop(source, None)
             await peer.close()
             return None
-        size = sum(tensor.nbytes for tensor in tensors.values())
-        tensors = self._processor.placed(tensors)
-        cluster = dict(zip(tensors, zip(tensors.values(), header.masses, strict=True), strict=True))
-        measured = transferred(size, self._bytes_per_s, wall_s, self._time_scale, header)
-        if size and self._delay_s:
-            await asyncio.sleep(self._delay_s * self._time_scale)
-            measured.duration_s += self._delay_s
+        await sleep_until(usable_at)
+        if measured.bytes:  # the timeline adds the delay to a device's due time, but not to this
             measured.due_s += self._delay_s
-        return cluster, measured
+        weighted = zip(tensors.values(), header.masses, strict=True)
+        return dict(zip(tensors, weighted, strict=True)), measured

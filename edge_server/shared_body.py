@@ -39,12 +39,12 @@ class SharedBody:
         """The weights that have changed by this local step, once the whole cluster has come."""
         self._arrivals[local_step] += 1
         if self._arrivals[local_step] == len(self._devices):
-            await compute(self.finish, self._devices)
+            await compute(self.step, self._devices)
             self._ready[local_step].set()
         await self._ready[local_step].wait()
         return self._stepped
 
-    def finish(self, devices: Collection[int]) -> Weights:
+    def step(self, devices: Collection[int]) -> Weights:
         """Step on these devices' gradients. Returns the weights that the round has changed."""
         gradients = drop_weight(weighted_mean(self._gradients[device] for device in devices))
         rewritten = drop_weight(weighted_mean(self._rewritten[device] for device in devices))

@@ -111,7 +111,7 @@ async def _start(fleet: tuple[int, int]) -> _Testbed:
                 sys.executable,
                 "-P",
                 "-m",
-                "splitbed.launch.forkserver",
+                "splitbed.launch.supervisor",
                 *map(str, (theirs.fileno(), *fleet)),
             ],
             stdin=subprocess.PIPE,

@@ -20,7 +20,7 @@ _AGAIN_S = 0.02
 """Sockets that are opened meanwhile are caught this soon."""
 
 
-def obey_signals() -> None:
+def install_signal_handlers() -> None:
     mended = threading.Event()
 
     def cut(*_: object) -> None:

@@ -47,20 +47,13 @@ def precise_loop(shortest_pause_s: float) -> asyncio.AbstractEventLoop:
     return PauseAwareLoop(selectors.SelectSelector(), shortest_pause_s)
 
 
-def warm_for_forking(*modules: str) -> None:
-    """Load torch and these modules once, for children that will share their pages."""
-    os.environ.update(ONE_THREAD)
-    malloc_tuning.keep_freed_memory()
-    _load(*modules)
-
-
 def preload(module: str) -> None:
     """Start on an import that the first run will need, while there is nothing else to do."""
     if module not in sys.modules:
-        _compute_thread.submit(_load, module)
+        _compute_thread.submit(import_and_freeze, module)
 
 
-def _load(*modules: str) -> None:
+def import_and_freeze(*modules: str) -> None:
     """The collector is kept off what they make. Going through it would stall a stopwatch for 50 ms,
     and copy every page that a forked child shares."""
     gc.disable()

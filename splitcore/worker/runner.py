@@ -24,10 +24,11 @@ from splitcore.runtime.process import BRIEF_S, compute
 from splitcore.seeds import model_seed
 from splitcore.wire.framing import FrameStream
 from splitcore.wire.shaping import Pacer, Shaper, TracePacer, Unshaped, sleep_until
-from splitcore.wire.tensors import receive_tensors, send_tensors
+from splitcore.wire.tensors import send_tensors
 from splitcore.wire.v1.steps_pb2 import DeviceSteps, Measurement, Step
 from splitcore.wire.v1.tensors_pb2 import Header
 from splitcore.worker.node import Node
+from splitcore.worker.transfer import receive_transfer
 from splitcore.world.links import LinkDynamics
 
 
@@ -240,27 +241,18 @@ class Runner:
 
     async def _receive(self, index: int, step: Step) -> None:
         header = await self._receive_header()
-        tensors, wall_s = await receive_tensors(self._link, header)
-        size = sum(tensor.nbytes for tensor in tensors.values())
-        tensors = self._node.processor.placed(tensors)
-        measured = transferred(size, step.rate, wall_s, self._scale, header, index)
-        if self._step_list.native and step.rate < math.inf:
-            measured.duration_s = measured.due_s = wall_s
-        if self._delay_s and measured.due_s:
-            measured.duration_s += self._delay_s
-            self._usable_at[index] = time.monotonic() + self._delay_s * self._scale
+        tensors, measured, self._usable_at[index] = await receive_transfer(
+            self._link,
+            header,
+            self._node.processor,
+            bytes_per_s=step.rate,
+            delay_s=self._delay_s,
+            time_scale=self._scale,
+            native=self._step_list.native,
+        )
+        measured.step = index
         self.measurements.append(measured)
         if step.blocks:
             self._side.weights_arrived(tensors)
         else:
             self._in_hand[step.micro_batch] = tensors
-
-
-def transferred(
-    size: int, bytes_per_s: float, wall_s: float, time_scale: float, header: Header, step: int = 0
-) -> Measurement:
-    due_s = size / bytes_per_s
-    duration_s = wall_s / time_scale if time_scale and bytes_per_s < math.inf else due_s
-    return Measurement(
-        step=step, duration_s=duration_s, due_s=due_s, bytes=size, shaper=header.shaper
-    )

@@ -51,7 +51,7 @@ class Options:
     native: bool = False
     count: int = 1
     """How many workers this command hosts."""
-    place: int = 0
+    slot: int = 0
     """Which of them this one is."""
 
 
@@ -82,7 +82,7 @@ class WorkerService[NodeT: Node](ABC):
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._kernel = HtbManager(options.place, options.count) if options.shaper == "htb" else None
+        self._kernel = HtbManager(options.slot, options.count) if options.shaper == "htb" else None
         self._node: NodeT | None = None
         self._working_on: NodeT | None = None
         self._closing: asyncio.Task[None] | None = None
