@@ -18,7 +18,7 @@ COPY pyproject.toml .
 RUN python -c "import tomllib as t; print(*t.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" >requirements.txt \
     && pip install --constraint constraints.txt --requirement requirements.txt
 
-# The large libraries lose their tests and sources in C, and keep bytecode only for what is imported.
+# Remove the large libraries' tests and C sources, and keep bytecode only for what is imported.
 RUN cd /opt/venv/lib/python*/site-packages \
     && large="torch scipy sympy pandas sklearn networkx matplotlib fontTools" \
     && find $large \( -name tests -o -name __pycache__ -o -name '*.c' \) -prune -exec rm -rf {} + \
@@ -34,7 +34,7 @@ RUN pip install --no-deps --prefix /opt/splitbed . \
     && chmod -R a+rX /opt/splitbed
 
 FROM base
-# tc carries NET_ADMIN itself, because a capability added to a container reaches only root.
+# tc gets NET_ADMIN as a file capability, because one added to a container reaches only root.
 RUN (command -v tc || (apt-get update && apt-get install -y --no-install-recommends iproute2)) \
     && rm -rf /var/lib/apt/lists/* \
     && setcap cap_net_admin+ep "$(realpath "$(command -v tc)")" \

@@ -38,7 +38,7 @@ services:
     build: .
     command: [splitbed-controller]
     restart: on-failure:3
-    # It starts as root only to become the user who owns ./runs, and to pass signals on to them.
+    # The container starts as root only to become the owner of ./runs, and to forward signals.
     user: root
     cap_add: [SETUID, SETGID, KILL]
     security_opt: [no-new-privileges]
@@ -61,11 +61,11 @@ services:
       - cache:/cache
       - .:/project:ro,z
       - ./runs:/project/runs:z
-      # Again, to find its owner, since /project may be closed to everyone else.
+      # Mounted twice so that its owner can be read, since /project may be closed to other users.
       - ./runs:/runs:ro,z
-      # Compose hands an anonymous volume on when it replaces a container, but not after `down`.
+      # An anonymous volume survives when compose replaces the container, but not `down`.
       - /unfinished
-    # So that it stops first, and can still fetch the model of a run that it interrupts.
+    # The controller then stops first, and can still fetch the model of an interrupted run.
     depends_on: [device, edge]
     healthcheck:
       <<: *health

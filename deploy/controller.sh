@@ -1,5 +1,5 @@
 #!/bin/bash
-# The controller's container: serve, give the testbed its first run, and stay up for more.
+# The controller's container: start the controller and dashboard, make a first run, and stay up.
 set -eu
 
 # Become the owner of ./runs, so that run folders are theirs. The group has the token and the cache.
@@ -17,8 +17,8 @@ done
 
 python -m controller --listen 0.0.0.0:50051 &
 controller=$! client=
-# It ends with the container. Compose publishes its port on the host's 127.0.0.1 alone.
-# The address that it prints has a token, and is printed again after the first run.
+# The dashboard ends with the container. Compose publishes its port only on the host's 127.0.0.1.
+# Its printed address includes a token, and is printed again after the first run.
 dashboard=$(mktemp)
 splitbed dashboard --attach 127.0.0.1:50051 --listen "0.0.0.0:$SPLITBED_DASHBOARD_PORT" |
   tee "$dashboard" &
@@ -38,7 +38,7 @@ elif [[ -n $SPLITBED_SCENARIO ]]; then
   client=$!
 fi
 
-# The client goes first: it has the controller end the run in order, and saves the model.
+# Stop the client first: it has the controller end the run cleanly, and saves the model.
 stop() {
   if [[ -n $client ]]; then
     kill "$client" 2>/dev/null && wait "$client" || true
@@ -52,7 +52,7 @@ trap stop TERM INT
 if [[ -n $client ]]; then
   wait "$client" || true
   client=
-  # If it ended because the controller died, the container does too, and compose restarts it.
+  # If the controller has died, this probe fails and ends the container, which compose restarts.
   python -m splitcore.wire.probe 127.0.0.1:50051
   rm -f "$left"
 fi

@@ -1,7 +1,7 @@
 """A splitbed device. It joins a controller and serves its runs."""
 
-from device_agent.supervisor import MAX_DEVICES, supervise_devices
 from device_agent.service import DeviceService
+from device_agent.supervisor import MAX_DEVICES, supervise_devices
 from splitcore.runtime.process import run_service
 from splitcore.worker.service import Options, option_parser
 

@@ -1,11 +1,11 @@
-"""One device in one run: it follows orders, and holds their result until the round is committed."""
+"""A device in one run. It runs each phase's step list, and holds the result until the commit."""
 
 import math
 from collections.abc import Awaitable, Callable
 
 import numpy as np
 
-from device_agent.training import Shard, Training, own_blocks
+from device_agent.training import DeviceExecutor, Shard, own_blocks
 from splitcore.data import labels, loader
 from splitcore.errors import SplitbedError, one_line
 from splitcore.learning.models import Task
@@ -24,22 +24,23 @@ from splitcore.wire.v1.worker_pb2 import Configuration
 from splitcore.worker.node import Node
 from splitcore.worker.runner import Runner
 
-ShaperSource = Callable[[str, int], Awaitable[Shaper]]
+ShaperFactory = Callable[[str, int], Awaitable[Shaper]]
+"""Makes the shaper for what this device sends to (host, port)."""
 
 
 class EdgeConnection:
-    """The connection to one edge. It outlives its streams, which a missed deadline breaks."""
+    """The connection to one edge. A missed deadline breaks only its stream, which is reopened."""
 
-    def __init__(self, place: Endpoint, token: str, shapers: ShaperSource) -> None:
-        self.incarnation = place.incarnation
-        self._peer = Peer(place.address, token, watch=False)
-        self._shapers = shapers
+    def __init__(self, endpoint: Endpoint, token: str, make_shaper: ShaperFactory) -> None:
+        self.incarnation = endpoint.incarnation
+        self._peer = Peer(endpoint.address, token, watch=False)
+        self._make_shaper = make_shaper
         self._shaper: Shaper | None = None
         self._link: FrameStream | None = None
 
     async def run(self, runner: Runner, orders: DeviceOrders) -> None:
         if self._shaper is None and orders.step_list.time_scale and not orders.step_list.native:
-            self._shaper = await self._shapers(*rpc.split_address(self._peer.address))
+            self._shaper = await self._make_shaper(*rpc.split_address(self._peer.address))
         link = self._link or FrameStream(self._peer.open(rpc.EDGE_LINKS, "Device"))
         self._link = None
         try:
@@ -51,7 +52,7 @@ class EdgeConnection:
                 link.stream.cancel()
 
     async def drain(self) -> None:
-        """Let abandoned bytes out at full speed, so that they do not slow the next round."""
+        """Lift the rate limit, so that an abandoned transfer does not slow the next round."""
         if self._shaper is not None:
             await self._shaper.set_rate(math.inf)
 
@@ -62,13 +63,18 @@ class EdgeConnection:
 
 
 class Device(Node):
-    def __init__(self, configuration: Configuration, token: str, shapers: ShaperSource) -> None:
+    """A device's state for one run: its shard, its weights and its connections to edges."""
+
+    def __init__(
+        self, configuration: Configuration, token: str, make_shaper: ShaperFactory
+    ) -> None:
         super().__init__(configuration)
-        self._token, self._shapers = token, shapers
+        self._token, self._make_shaper = token, make_shaper
         self._working_set = WorkingSet(self.scenario.device_count)
-        self._unplaced = self.scheme.private_parts
-        self._uplinks: dict[int, EdgeConnection] = {}
-        self._held_by_phase: dict[int, Weights] = {}
+        self._holds_unused_blocks = self.scheme.private_parts
+        self._connections: dict[int, EdgeConnection] = {}
+        self._uncommitted: dict[int, Weights] = {}
+        """The last finished phase's weights, keyed by that phase."""
 
     def _prepare(self, configuration: Configuration) -> None:
         dataset = loader.load(self.scenario.data, configuration.job.data_fingerprint, self.files)
@@ -83,42 +89,46 @@ class Device(Node):
         warm_up(self.split_model, self.split_model.batch(samples, np.resize(rows, batch_size))[0])
 
     async def work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
+        """Run one phase. `superseded` fires when newer orders arrive, which cuts the phase
+        short."""
         self._commit(orders.committed)
-        if self._unplaced and orders.step_list.round:
+        if self._holds_unused_blocks and orders.step_list.round:
             self._keep_only(own_blocks(orders.step_list))
-        # Where nobody sleeps, devices with large activations take turns at the host's memory.
+        # On the virtual clock, a device with large activations frees its memory between phases.
         self._working_set.prefault()
-        report = await self._work(orders, superseded)
+        report = await self._run_steps(orders, superseded)
         if not orders.step_list.time_scale:
             self._working_set.release()
         return report
 
-    async def _work(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
-        training = Training(self, self._shard, orders.step_list)
-        runner = Runner(self, "device", training, orders.step_list)
+    async def _run_steps(self, orders: DeviceOrders, superseded: Interrupt) -> DeviceReport:
+        executor = DeviceExecutor(self, self._shard, orders.step_list)
+        runner = Runner(self, "device", executor, orders.step_list)
         if (
-            orders.edge in self._uplinks
-            and self._uplinks[orders.edge].incarnation != orders.place.incarnation
+            orders.edge in self._connections
+            and self._connections[orders.edge].incarnation != orders.endpoint.incarnation
         ):
-            await self._uplinks.pop(orders.edge).close()
-        if orders.edge not in self._uplinks:
-            self._uplinks[orders.edge] = EdgeConnection(orders.place, self._token, self._shapers)
-        uplink = self._uplinks[orders.edge]
+            await self._connections.pop(orders.edge).close()
+        if orders.edge not in self._connections:
+            self._connections[orders.edge] = EdgeConnection(
+                orders.endpoint, self._token, self._make_shaper
+            )
+        connection = self._connections[orders.edge]
         report = DeviceReport(phase=orders.step_list.phase, outcome=DeviceReport.DONE)
         try:
             async with superseded.allowed():
                 try:
-                    await uplink.run(runner, orders)
+                    await connection.run(runner, orders)
                 except TimeoutError:
                     report.outcome = DeviceReport.LATE
-                    await uplink.drain()
+                    await connection.drain()
         except ConnectionLost, Interrupted:
             report.outcome = DeviceReport.CUT_OFF
         except Exception as error:
             report.outcome, report.error = DeviceReport.FAILED, one_line(error)
 
         if report.outcome == DeviceReport.DONE:
-            self._held_by_phase = {report.phase: training.result()}
+            self._uncommitted = {report.phase: executor.result()}
         if runner.elapsed_s is not None:
             report.elapsed_s = runner.elapsed_s
         report.measurements.extend(runner.measurements)
@@ -130,17 +140,24 @@ class Device(Node):
 
     async def close(self) -> None:
         await super().close()
-        for uplink in self._uplinks.values():
-            await uplink.close()
+        for connection in self._connections.values():
+            await connection.close()
 
     def _keep_only(self, blocks: set[int]) -> None:
-        """Its first cuts leave it no use for the body. Any block that it gains is sent to it."""
+        """Free the blocks that the first cuts put on the edge. A block gained later is sent
+        here."""
         if blocks:
-            self.weights, self._unplaced = self.split_model.select(self.weights, blocks), False
+            self.weights, self._holds_unused_blocks = (
+                self.split_model.select(self.weights, blocks),
+                False,
+            )
             return_freed_memory()
             self._working_set = WorkingSet(self.scenario.device_count)
 
-    def _commit(self, last_taken_part_in: int) -> None:
-        """The commit costs no message: the controller's next one says whether we were in it."""
-        self.weights = self._held_by_phase.get(last_taken_part_in, self.weights)
-        self._held_by_phase = {}
+    def _commit(self, committed_phase: int) -> None:
+        """Keep the uncommitted weights if they are from this phase, and drop them otherwise.
+
+        The commit is sent inside the controller's next request, which saves a message.
+        """
+        self.weights = self._uncommitted.get(committed_phase, self.weights)
+        self._uncommitted = {}

@@ -1,4 +1,4 @@
-"""The DeviceAgent service: orders in, reports out."""
+"""The DeviceAgent gRPC service: it reads the controller's orders and writes a report for each."""
 
 import asyncio
 from contextlib import suppress
@@ -13,6 +13,8 @@ lazy from device_agent.device import Device
 
 
 class DeviceService(WorkerService["Device"]):
+    """A device process. It serves one run after another, with a new `Device` for each."""
+
     role = "device"
     services = (rpc.DEVICE_AGENT,)
 
@@ -22,7 +24,7 @@ class DeviceService(WorkerService["Device"]):
     async def work(self, stream: Stream) -> None:
         async with self.run() as device:
 
-            async def obey(orders: DeviceOrders, superseded: Interrupt) -> None:
+            async def handle(orders: DeviceOrders, superseded: Interrupt) -> None:
                 if not orders.HasField("step_list"):
                     return
                 report = await device.work(orders, superseded)
@@ -32,7 +34,7 @@ class DeviceService(WorkerService["Device"]):
             orders = await stream.read()
             while True:
                 superseded = Interrupt()
-                working = asyncio.create_task(obey(orders, superseded))
+                working = asyncio.create_task(handle(orders, superseded))
                 try:
                     orders = await stream.read()
                 finally:

@@ -1,1 +1,1 @@
-"""The edge service: bodies, the mean over its cluster, and the exchange with its neighbours."""
+"""The edge service: it trains the bodies (session.py) and averages models (aggregation.py)."""

@@ -1,4 +1,4 @@
-"""The EdgeServer and EdgeLinks services: the controller's orders, and the streams of tensors."""
+"""The gRPC services EdgeServer (the controller's orders) and EdgeLinks (streams of tensors)."""
 
 import asyncio
 from weakref import WeakSet
@@ -14,6 +14,8 @@ lazy from edge_server.session import EdgeSession
 
 
 class EdgeService(WorkerService["Edge"]):
+    """An edge process. It serves one run after another, with a new `Edge` for each."""
+
     role = "edge"
     services = (rpc.EDGE_SERVER, rpc.EDGE_LINKS)
 
@@ -27,7 +29,7 @@ class EdgeService(WorkerService["Edge"]):
     async def work(self, stream: Stream) -> None:
         async with self.run() as edge:
             while True:
-                await stream.write(await edge.obey(await stream.read()))
+                await stream.write(await edge.handle(await stream.read()))
 
     async def device(self, stream: Stream) -> None:
         link = FrameStream(stream)
@@ -44,7 +46,7 @@ class EdgeService(WorkerService["Edge"]):
                 if shaper is None and session.step_list.time_scale and not session.step_list.native:
                     shaper = await self.shaper(*stream.peer())
                 await session.run(link, shaper)
-                del session  # it refers to the run, which this stream may outlast
+                del session  # this stream may outlast the run, and must not keep it in memory
         finally:
             if shaper is not None:
                 await asyncio.shield(shaper.close())

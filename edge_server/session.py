@@ -1,4 +1,4 @@
-"""An edge's half of one device's chain. What it computes is held here until the commit."""
+"""The edge's side of one device's step list: the body's passes, and the weights exchanged."""
 
 import asyncio
 from collections.abc import Sequence
@@ -17,18 +17,21 @@ from splitcore.worker.runner import Runner
 
 
 class EdgeSession:
+    """The `StepExecutor` of an edge, for one device in one phase. It holds the uncommitted
+    result."""
+
     def __init__(
         self,
         edge: Node,
         step_list: DeviceSteps,
-        shared: SharedBody | None,
-        after: EdgeSession | None,
+        shared_body: SharedBody | None,
+        previous: EdgeSession | None,
     ) -> None:
-        """Where devices take turns, it starts from the result of the session that it is `after`."""
+        """If devices take turns, this session starts from the result of the `previous` one."""
         self.step_list = step_list
-        self._edge, self._shared, self._after = edge, shared, after
-        self._start = edge.weights
-        self._part = Stage(edge.split_model)
+        self._edge, self._shared_body, self._previous = edge, shared_body, previous
+        self._start_weights = edge.weights
+        self._stage = Stage(edge.split_model)
         self._from_device: Weights = {}
         self._last_micro_batch = max(step.micro_batch for step in step_list.steps)
         self._runner = Runner(edge, "edge", self, step_list)
@@ -43,68 +46,63 @@ class EdgeSession:
         self._done.set()
 
     def result(self) -> Weights:
-        weights = self._part.weights | self._from_device
+        weights = self._stage.weights | self._from_device
         return without_state(weights) if self._edge.scheme.averages else weights
 
     def end(self) -> None:
-        """Let go of the result, and hang up on the device, unless it may already be done."""
+        """Free the result and disconnect the device, unless it may already have its last frame."""
         if not self._runner.on_last_frame:
             self._dropped.fire()
-        self._part = Stage(self._edge.split_model)
-        self._start, self._from_device, self._shared, self._after = {}, {}, None, None
+        self._stage = Stage(self._edge.split_model)
+        self._start_weights, self._from_device, self._shared_body, self._previous = (
+            {},
+            {},
+            None,
+            None,
+        )
 
     async def prepare(self, step: Step) -> None:
-        if (after := self._after) is not None:
-            await after._done.wait()
-            self._start, self._after = self._start | after.result(), None
+        if (previous := self._previous) is not None:
+            await previous._done.wait()
+            self._start_weights, self._previous = self._start_weights | previous.result(), None
         if step.action not in ("forward", "forward_backward") or step.micro_batch:
             return
         if step.local_step == 0:
-            self._part.adopt(self._edge.split_model.select(self._start, step.blocks))
-        elif self._shared is not None:
-            body = await self._shared.before(step.local_step)
-            self._part.adopt(self._edge.split_model.select(body, step.blocks))
+            self._stage.adopt(self._edge.split_model.select(self._start_weights, step.blocks))
+        elif self._shared_body is not None:
+            body = await self._shared_body.weights_at(step.local_step)
+            self._stage.adopt(self._edge.split_model.select(body, step.blocks))
 
     def compute(self, step: Step, tensors: Tensors) -> tuple[Tensors, float | None]:
-        step_list, scenario, part, shared = (
-            self.step_list,
-            self._edge.scenario,
-            self._part,
-            self._shared,
-        )
+        step_list, scenario = self.step_list, self._edge.scenario
+        stage, shared_body = self._stage, self._shared_body
         if step.action == "decode":
             trainable = self._edge.split_model.trainable
             self.weights_arrived(
-                self._edge.codec_set.decode_update(tensors, self._start, trainable)
+                self._edge.codec_set.decode_update(tensors, self._start_weights, trainable)
             )
             return {}, None
-        address = (
-            scenario.seed,
-            step_list.device,
-            step_list.round,
-            step.local_step,
-            step.micro_batch,
-        )
-        seed, loss = model_seed(*address), None
+        address = scenario.seed, step_list.device, step_list.round, step.local_step
+        seed, loss = model_seed(*address, step.micro_batch), None
         if step.action == "forward":
-            return part.forward(step.blocks, tensors, seed), None
+            return stage.forward(step.blocks, tensors, seed), None
         if step.action == "backward":
-            gradients = part.backward(tensors)
+            gradients = stage.backward(tensors)
         else:
-            labels, portion = tensors.pop(LABELS), float(tensors.pop(PORTION, 1))
-            gradients, loss = part.learn(step.blocks, tensors, labels, seed, portion)
+            labels, loss_fraction = tensors.pop(LABELS), float(tensors.pop(PORTION, 1))
+            gradients, loss = stage.learn(step.blocks, tensors, labels, seed, loss_fraction)
         if step.micro_batch < self._last_micro_batch:
             return gradients, loss
-        if shared is None:
-            part.step(scenario.train, scenario.lr(step_list.round))
+        if shared_body is None:
+            stage.step(scenario.train, scenario.lr(step_list.round))
         else:
-            shared.add_gradients(
-                step_list.device, part.take_gradients(), part.weights, step_list.batch_size
+            shared_body.add_gradients(
+                step_list.device, stage.take_gradients(), stage.weights, step_list.batch_size
             )
         return gradients, loss
 
     def weights_to_send(self, blocks: Sequence[int]) -> Tensors:
-        return self._edge.split_model.select(self._start, blocks)
+        return self._edge.split_model.select(self._start_weights, blocks)
 
     def weights_arrived(self, weights: Tensors) -> None:
         self._from_device |= weights

@@ -1,7 +1,7 @@
-"""One body for a whole cluster, stepped on the batch-weighted mean of its devices' gradients.
+"""One body shared by a cluster, updated with the batch-weighted mean of its devices' gradients.
 
-The round's last step waits for the commit, which names the devices whose gradients count. Earlier
-local steps need every device's gradient, so a cluster that takes several goes in lockstep.
+The round's last optimizer step waits for the commit, which names the devices whose gradients count.
+Earlier local steps need every device's gradient, so with several the cluster runs in lockstep.
 """
 
 import asyncio
@@ -16,8 +16,10 @@ from splitcore.worker.node import Node
 
 
 class SharedBody:
+    """The shared body during one round: the gradients so far, and the weights that have changed."""
+
     def __init__(self, edge: Node, devices: Sequence[int], round_number: int) -> None:
-        self._start, self._train = edge.weights, edge.scenario.train
+        self._start_weights, self._train = edge.weights, edge.scenario.train
         self._lr = edge.scenario.lr(round_number)
         self._devices = sorted(devices)
         self._stepped: Weights = {}
@@ -30,13 +32,14 @@ class SharedBody:
     def add_gradients(
         self, device: int, gradients: Weights, weights: Weights, batch_size: int
     ) -> None:
-        """`weights` are as the device's passes left them, since a constraint may change them."""
+        """`weights` are the body's after the device's passes, since a constraint may change
+        them."""
         self._gradients[device] = with_weight(gradients, batch_size)
         rewritten = {name: weights[name] for name in self._rewritable & gradients.keys()}
         self._rewritten[device] = with_weight(rewritten, batch_size)
 
-    async def before(self, local_step: int) -> Weights:
-        """The weights that have changed by this local step, once the whole cluster has come."""
+    async def weights_at(self, local_step: int) -> Weights:
+        """Wait for the whole cluster to reach this local step. Returns the changed weights."""
         self._arrivals[local_step] += 1
         if self._arrivals[local_step] == len(self._devices):
             await compute(self.step, self._devices)
@@ -45,10 +48,11 @@ class SharedBody:
         return self._stepped
 
     def step(self, devices: Collection[int]) -> Weights:
-        """Step on these devices' gradients. Returns the weights that the round has changed."""
+        """Take an optimizer step on these devices' gradients. Returns the round's changed
+        weights."""
         gradients = drop_weight(weighted_mean(self._gradients[device] for device in devices))
         rewritten = drop_weight(weighted_mean(self._rewritten[device] for device in devices))
         self._gradients, self._rewritten = {}, {}
-        current = self._start | self._stepped | rewritten
+        current = self._start_weights | self._stepped | rewritten
         self._stepped = self._stepped | optimizer_step(current, gradients, self._train, self._lr)
         return self._stepped

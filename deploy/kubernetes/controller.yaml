@@ -2,7 +2,7 @@ apiVersion: v1
 kind: Service
 metadata: {name: controller}
 spec:
-  clusterIP: None  # no proxy in between, so that it sees the address that a worker calls from
+  clusterIP: None  # no proxy, so the controller sees the address that a worker calls from
   publishNotReadyAddresses: true
   selector: {splitbed.role: controller}
   ports: [{name: grpc, port: 50051}]

@@ -1,4 +1,4 @@
-# What every pod has. It meets the "restricted" Pod Security Standard.
+# Settings shared by all pods. They meet the "restricted" Pod Security Standard.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: every}

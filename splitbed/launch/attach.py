@@ -1,4 +1,4 @@
-"""Reaching a testbed that is already up, and finding its token."""
+"""Connecting to a standing testbed (`--attach`), and finding its token."""
 
 import asyncio
 import os
@@ -21,8 +21,8 @@ async def attached(address: str) -> AsyncIterator[Peer]:
     try:
         try:
             await controller.greet(WAIT_S)
-        except ConnectionLost as silence:
-            advice = str(silence) or "start one with `docker compose up`"
+        except ConnectionLost as error:
+            advice = str(error) or "start one with `docker compose up`"
             raise SplitbedError(f"no testbed answers at {address}; {advice}") from None
         controller.token = await asyncio.to_thread(token_for, address)
         yield controller
@@ -31,7 +31,7 @@ async def attached(address: str) -> AsyncIterator[Peer]:
 
 
 def token_for(address: str) -> str:
-    """The one that the environment names, or the container's at that port, or this user's own."""
+    """The token from the environment, else from the container at that port, else the user's own."""
     host, port = split_address(address)
     if os.environ.get(token.VARIABLE) or os.environ.get(token.FILE_VARIABLE):
         return token.find_token()

@@ -1,14 +1,14 @@
-"""Whoever follows a run as it goes: the progress lines, the report, a sweep."""
+"""Callbacks that follow a run as it goes, such as the progress lines, the report or a sweep."""
 
 from splitbed.results.reader import Record
 lazy from splitbed.results.writer import RunFolder
 
 
 class Callback:
-    """This one looks away."""
+    """Base class; every callback does nothing."""
 
     def notice(self, text: str) -> None:
-        """What the run is waiting for."""
+        """Called with a status message, such as what the run is waiting for."""
 
     def started(self, folder: RunFolder) -> None:
         pass
@@ -18,7 +18,7 @@ class Callback:
 
 
 class CallbackList(Callback):
-    """Several as one."""
+    """Calls several callbacks in order."""
 
     def __init__(self, *callbacks: Callback) -> None:
         self._callbacks = callbacks

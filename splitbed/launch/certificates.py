@@ -1,6 +1,6 @@
-"""A testbed's own secrets: an authority, the one certificate that it signs, and a token.
+"""Generating a testbed's secrets: a certificate authority, one certificate from it, and a token.
 
-The authority's key is never written down, so nobody can sign a second certificate with it.
+The authority's key is never saved, so nobody can sign a second certificate with it.
 """
 
 import datetime
@@ -33,35 +33,33 @@ def write_secrets(folder: Path, days: int) -> None:
 
 
 def _certificates(days: int) -> dict[str, bytes]:
-    signer, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
-    issuer, now = (
-        _name(f"{NAME} authority {secrets.token_hex(4)}"),
-        datetime.datetime.now(datetime.UTC),
-    )
-    draft = (
+    authority_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    issuer = _name(f"{NAME} authority {secrets.token_hex(4)}")
+    now = datetime.datetime.now(datetime.UTC)
+    template = (
         x509.CertificateBuilder()
         .issuer_name(issuer)
         .not_valid_before(now - datetime.timedelta(days=1))  # machines' clocks differ
         .not_valid_after(now + datetime.timedelta(days=days))
     )
     authority = (
-        draft.subject_name(issuer)
-        .public_key(signer.public_key())
+        template.subject_name(issuer)
+        .public_key(authority_key.public_key())
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
     )
     uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
     member = (
-        draft.subject_name(_name(NAME))
+        template.subject_name(_name(NAME))
         .public_key(key.public_key())
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(NAME)]), critical=False)
         .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
     )
     return {
-        name: each.serial_number(x509.random_serial_number())
-        .sign(signer, hashes.SHA256())
+        name: unsigned.serial_number(x509.random_serial_number())
+        .sign(authority_key, hashes.SHA256())
         .public_bytes(Encoding.PEM)
-        for name, each in ((AUTHORITY, authority), (CERTIFICATE, member))
+        for name, unsigned in ((AUTHORITY, authority), (CERTIFICATE, member))
     } | {KEY: key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())}
 
 

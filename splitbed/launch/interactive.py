@@ -1,4 +1,4 @@
-"""A run as the command line gives it: `launch`, with progress, a dashboard and a report."""
+"""A run from the command line: `launch`, plus progress lines, a dashboard and a report."""
 
 import sys
 from collections.abc import Callable
@@ -20,31 +20,31 @@ def run_interactively(
     report: bool,
     tensorboard: bool,
 ) -> RunFolder:
-    """`start` launches the run under the watcher that it is given. Port None is no dashboard."""
-    follower, progress = LiveHistory(will_write=report), Progress()
+    """`start` launches the run with the callback that it is given. Port None means no dashboard."""
+    history, progress = LiveHistory(will_write=report), Progress()
     callbacks: list[Callback] = []
     with ExitStack() as stack:
         if tensorboard:
             callbacks.append(stack.enter_context(TensorBoard()))
         if report or dashboard_port is not None:
-            callbacks.append(follower)
+            callbacks.append(history)
         if dashboard_port is not None:
-            url = stack.enter_context(dashboard(f"127.0.0.1:{dashboard_port}", follower.showing))
+            url = stack.enter_context(dashboard(f"127.0.0.1:{dashboard_port}", history.showing))
             print(f"dashboard at {url}", flush=True)
         with progress:
-            # Last, so that the others have a round even if printing it finds the pipe closed.
+            # Progress is last, so the others get each round even if printing hits a closed pipe.
             folder = start(CallbackList(*callbacks, progress))
         with suppress(BrokenPipeError):
             progress.conclude(folder)
         if report:
-            _write_pages(follower, folder, progress)
+            _write_pages(history, folder, progress)
     return folder
 
 
-def _write_pages(follower: LiveHistory, folder: RunFolder, progress: Progress) -> None:
-    """The records and the model are safe by now, so a failure here is not the run's."""
+def _write_pages(history: LiveHistory, folder: RunFolder, progress: Progress) -> None:
+    """Write the report. The records and the model are saved by now, so a failure only warns."""
     try:
-        follower.write_pages()
+        history.write_pages()
     except Exception as error:
         print(
             f"warning: the run is saved, but its report is not: {one_line(error)}; "

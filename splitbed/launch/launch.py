@@ -11,7 +11,7 @@ from pathlib import Path
 
 from splitbed.launch.attach import attached
 from splitbed.launch.callbacks import Callback
-from splitbed.launch.docker_faults import Containers
+from splitbed.launch.docker_faults import DockerFaults
 from splitbed.launch.local import local_testbed
 from splitbed.launch.loop_thread import run_on_loop_thread
 from splitbed.results.writer import RunFolder
@@ -25,7 +25,7 @@ from splitcore.wire.rpc import ConnectionLost, Peer, Stream
 from splitcore.wire.v1.controller_pb2 import Command, Fault, Start, Stop
 
 _REPEAT_S = 0.5
-"""Wrappers such as `timeout` pass on a signal that its process group has had already."""
+"""A repeat within this time is the same signal: wrappers such as `timeout` send it twice."""
 
 Inject = Callable[[Fault], None]
 Send = Callable[[Command], Awaitable[None]]
@@ -34,12 +34,12 @@ Send = Callable[[Command], Awaitable[None]]
 def launch(
     scenario: Scenario, name: str, out: Path | None, attach: str | None, callback: Callback
 ) -> RunFolder:
-    """Run a scenario. Ctrl-C, SIGTERM or SIGHUP ends it in order, and a further Ctrl-C at once.
+    """Run a scenario. Ctrl-C, SIGTERM or SIGHUP stops it cleanly, and a second Ctrl-C at once.
 
-    A watcher that raises BrokenPipeError also ends it in order.
+    A callback that raises BrokenPipeError also stops it cleanly.
 
-    The run has a thread and an event loop of its own, and the watcher is called there. So the
-    caller may be on any thread, and inside a loop such as Jupyter's.
+    The run has its own thread and event loop, where the callback is called. So the caller may be on
+    any thread, or inside a loop such as Jupyter's.
     """
     with RunFolder(out, name, make_job(scenario)) as folder:
         execute(scenario, (scenario.device_count, scenario.edges.count), folder, attach, callback)
@@ -53,7 +53,7 @@ def execute(
     attach: str | None,
     callback: Callback,
 ) -> None:
-    """A local testbed starts that many devices and edges."""
+    """Run into an existing `folder`. `workers` is the (devices, edges) for a local testbed."""
     stop, abandon = asyncio.Event(), Interrupt()
     first_signal_at = math.inf
 
@@ -65,23 +65,23 @@ def execute(
         stop.set()
 
     callback.notice(f"reaching the testbed at {attach}" if attach else "starting the testbed")
-    testbed = _standing(scenario, attach) if attach else local_testbed(scenario, workers)
+    testbed = _standing_testbed(scenario, attach) if attach else local_testbed(scenario, workers)
     start = Start(job=folder.job, exact_fleet=not attach, resume=folder.resumes)
     run_on_loop_thread(_launch(testbed, start, folder, callback, stop, abandon), on_signal)
 
 
 @asynccontextmanager
-async def _standing(scenario: Scenario, address: str) -> AsyncIterator[tuple[Peer, Inject]]:
+async def _standing_testbed(scenario: Scenario, address: str) -> AsyncIterator[tuple[Peer, Inject]]:
     async with attached(address) as controller:
-        if scenario.clock == "simulated" or all(each.kind == "slow" for each in scenario.faults):
+        if scenario.clock == "simulated" or all(fault.kind == "slow" for fault in scenario.faults):
             yield controller, _no_faults
             return
-        with closing(await asyncio.to_thread(Containers, address)) as containers:
-            yield controller, containers.inject
+        with closing(await asyncio.to_thread(DockerFaults, address)) as faults:
+            yield controller, faults.inject
 
 
 def _no_faults(fault: Fault) -> None:
-    raise SplitbedError("the scenario asks for no such thing")
+    raise SplitbedError("the scenario has no fault that the client must inject")
 
 
 async def _launch(
@@ -97,15 +97,17 @@ async def _launch(
             stream, writing = controller.open(rpc.CONTROLLER, "Run"), asyncio.Lock()
 
             async def send(command: Command) -> None:
-                with suppress(ConnectionLost):  # the read that follows has the reason
+                with suppress(ConnectionLost):  # the next read raises it, with the reason
                     async with writing:
                         await stream.write(command)
 
             await send(Command(start=start))
             for piece in pieces(folder.checkpoint.files()) if start.resume else ():
                 await send(Command(checkpoint=piece))
-            async with _stopping(send, stop):
-                await _follow(stream, folder, callback, stop, partial(_do_fault, inject, send))
+            async with _forwarding_stop(send, stop):
+                await _handle_events(
+                    stream, folder, callback, stop, partial(_inject_fault, inject, send)
+                )
     except Interrupted:
         if not folder.is_open:
             raise
@@ -118,20 +120,20 @@ async def _launch(
 
 
 @asynccontextmanager
-async def _stopping(send: Send, stop: asyncio.Event) -> AsyncIterator[None]:
-    async def pass_on() -> None:
+async def _forwarding_stop(send: Send, stop: asyncio.Event) -> AsyncIterator[None]:
+    async def forward() -> None:
         await stop.wait()
         with suppress(SplitbedError):
             await send(Command(stop=Stop()))
 
-    task = asyncio.create_task(pass_on())
+    task = asyncio.create_task(forward())
     try:
         yield
     finally:
         task.cancel()
 
 
-async def _do_fault(inject: Inject, send: Send, fault: Fault) -> None:
+async def _inject_fault(inject: Inject, send: Send, fault: Fault) -> None:
     problem = ""
     try:
         await asyncio.to_thread(inject, fault)
@@ -140,16 +142,16 @@ async def _do_fault(inject: Inject, send: Send, fault: Fault) -> None:
     await send(Command(fault_done=problem))
 
 
-async def _follow(
+async def _handle_events(
     stream: Stream,
     folder: RunFolder,
     callback: Callback,
     stop: asyncio.Event,
-    do_fault: Callable[[Fault], Awaitable[None]],
+    inject_fault: Callable[[Fault], Awaitable[None]],
 ) -> None:
-    def show[T](call: Callable[[T], None], news: T) -> None:
+    def notify[T](call: Callable[[T], None], argument: T) -> None:
         try:
-            call(news)
+            call(argument)
         except BrokenPipeError:
             stop.set()
 
@@ -158,24 +160,24 @@ async def _follow(
         match event.WhichOneof("event"):
             case "notice":
                 folder.add_notice(event.notice)
-                show(callback.notice, event.notice)
+                notify(callback.notice, event.notice)
             case "started":
                 folder.open(event.started)
-                show(callback.started, folder)
+                notify(callback.started, folder)
                 for record in folder.earlier_rounds():
-                    show(callback.round, record)
+                    notify(callback.round, record)
             case "checkpoint":
                 folder.add_checkpoint_piece(event.checkpoint.name, event.checkpoint.data)
             case "fault":
-                await do_fault(event.fault)
+                await inject_fault(event.fault)
             case "nodes_json":
                 folder.set_nodes(event.nodes_json)
             case "round_json":
-                show(callback.round, folder.add_round(event.round_json))
+                notify(callback.round, folder.add_round(event.round_json))
             case "model":
                 folder.add_model_piece(event.model.owner, event.model.data)
             case "ended":
-                if not folder.is_open:  # it was stopped before it started
+                if not folder.is_open:  # the run was stopped before it started
                     raise Interrupted
                 folder.close(event.ended.status, event.ended.error, event.ended.scores_json)
                 return

@@ -1,7 +1,7 @@
 """A testbed of local processes. None of them outlives this process.
 
-They are started by a nursery, in a process group of their own. Its standard input is a pipe from
-here, and whichever way this process ends, the pipe closes and the group is killed.
+supervisor.py starts them, in a process group of their own. Its standard input is a pipe from this
+process. However this process ends, the pipe closes and the group is killed.
 """
 
 import asyncio
@@ -29,48 +29,49 @@ START_S = 300
 
 
 class _Testbed(NamedTuple):
-    fleet: tuple[int, int]
-    """How many devices and edges."""
-    nursery: subprocess.Popen[bytes]
-    line: socket.socket
+    counts: tuple[int, int]
+    """The numbers of devices and edges."""
+    supervisor: subprocess.Popen[bytes]
+    connection: socket.socket
     address: str
     secret: str
 
     def inject(self, fault: Fault) -> None:
-        """The nursery does it, to none but its own children."""
+        """Have the supervisor inject a fault. It signals only its own children."""
         if fault.kind == "partition" and sys.platform != "linux":
             raise SplitbedError("local processes can be cut off only on Linux; use compose")
-        self.line.settimeout(START_S)
-        self.line.sendall(f"{fault.kind} {fault.node.partition('-')[0]} {fault.pid}".encode())
-        if not self.line.recv(64):
+        self.connection.settimeout(START_S)
+        self.connection.sendall(f"{fault.kind} {fault.node.partition('-')[0]} {fault.pid}".encode())
+        if not self.connection.recv(64):
             raise SplitbedError("the local testbed has gone")
 
     def end(self) -> None:
-        _end(self.nursery)
-        self.line.close()
+        _end_supervisor(self.supervisor)
+        self.connection.close()
 
 
-_keeping = ContextVar("keeping", default=False)
+_keep_warm = ContextVar("keeping", default=False)
 _kept: list[_Testbed] = []
 
 
 @contextmanager
 def keeping_warm() -> Iterator[None]:
-    """A run in here leaves its testbed up, for the next one that fits it, unless there is an error.
+    """Inside this block, a run leaves its testbed up for the next run with the same node counts.
 
-    It is for a process that does nothing but make runs, one after another.
+    An error ends the testbed. This is for a process that only makes runs, one after another.
     """
-    before = _keeping.set(True)
+    before = _keep_warm.set(True)
     try:
         yield
     except BaseException:
         drop_kept()
         raise
     finally:
-        _keeping.reset(before)
+        _keep_warm.reset(before)
 
 
 def drop_kept() -> None:
+    """End the testbed that `keeping_warm` has left up, if any."""
     while _kept:
         _kept.pop().end()
 
@@ -79,16 +80,16 @@ def drop_kept() -> None:
 async def local_testbed(
     scenario: Scenario, workers: tuple[int, int]
 ) -> AsyncIterator[tuple[Peer, Callable[[Fault], None]]]:
-    """Its controller, with so many devices and edges, and the way to do faults to them."""
-    fleet = workers if scenario.clock != "simulated" else (0, 0)
-    if sum(fleet) > MAX_WORKERS:
+    """Start `workers` = (devices, edges). Yields the controller and a function to inject faults."""
+    counts = workers if scenario.clock != "simulated" else (0, 0)
+    if sum(counts) > MAX_WORKERS:
         raise SplitbedError(
             f"a local run starts at most {MAX_WORKERS:,} devices and edges, not "
-            f"{sum(fleet):,}; set clock: simulated"
+            f"{sum(counts):,}; set clock: simulated"
         )
-    if _kept and _kept[0].fleet != fleet:
+    if _kept and _kept[0].counts != counts:
         drop_kept()
-    testbed = _kept.pop() if _kept else await _start(fleet)
+    testbed = _kept.pop() if _kept else await _start(counts)
     try:
         controller = Peer(testbed.address, testbed.secret)
         try:
@@ -96,23 +97,23 @@ async def local_testbed(
         finally:
             await controller.close()
     finally:
-        if _keeping.get() and not scenario.faults:
+        if _keep_warm.get() and not scenario.faults:
             _kept.append(testbed)
         else:
             testbed.end()
 
 
-async def _start(fleet: tuple[int, int]) -> _Testbed:
+async def _start(counts: tuple[int, int]) -> _Testbed:
     secret = secrets.token_urlsafe(32)
     ours, theirs = socket.socketpair()
     with theirs:
-        nursery = subprocess.Popen(
+        supervisor = subprocess.Popen(
             [
                 sys.executable,
                 "-P",
                 "-m",
                 "splitbed.launch.supervisor",
-                *map(str, (theirs.fileno(), *fleet)),
+                *map(str, (theirs.fileno(), *counts)),
             ],
             stdin=subprocess.PIPE,
             pass_fds=[theirs.fileno()],
@@ -124,7 +125,7 @@ async def _start(fleet: tuple[int, int]) -> _Testbed:
             },
             start_new_session=True,
         )
-    testbed = _Testbed(fleet, nursery, ours, "", secret)
+    testbed = _Testbed(counts, supervisor, ours, "", secret)
     try:
         return testbed._replace(address=await _announced_address(ours))
     except BaseException:
@@ -132,21 +133,21 @@ async def _start(fleet: tuple[int, int]) -> _Testbed:
         raise
 
 
-async def _announced_address(line: socket.socket) -> str:
-    line.setblocking(False)
+async def _announced_address(connection: socket.socket) -> str:
+    connection.setblocking(False)
     with suppress(TimeoutError):
-        reading = asyncio.get_running_loop().sock_recv(line, 64)
+        reading = asyncio.get_running_loop().sock_recv(connection, 64)
         if address := await asyncio.wait_for(reading, START_S):
             return address.decode()
     raise SplitbedError("the local testbed did not start")
 
 
-def _end(nursery: subprocess.Popen[bytes]) -> None:
-    """Let the nursery kill and reap its children. If it is still warming up, kill them all."""
-    assert nursery.stdin is not None
-    nursery.stdin.close()
+def _end_supervisor(supervisor: subprocess.Popen[bytes]) -> None:
+    """Let the supervisor kill and reap its children. After 2 s, as in start-up, kill the group."""
+    assert supervisor.stdin is not None
+    supervisor.stdin.close()
     with suppress(subprocess.TimeoutExpired):
-        nursery.wait(2)
+        supervisor.wait(2)
     with suppress(ProcessLookupError, PermissionError):
-        os.killpg(nursery.pid, signal.SIGKILL)
-    nursery.wait()
+        os.killpg(supervisor.pid, signal.SIGKILL)
+    supervisor.wait()

@@ -1,4 +1,4 @@
-"""Running a coroutine on a thread and loop of its own, while the caller takes the signals."""
+"""Running a coroutine on its own thread and event loop, while the caller handles signals."""
 
 import asyncio
 import contextvars
@@ -19,23 +19,23 @@ _WAKE_S = 0.1
 def run_on_loop_thread(work: Coroutine[Any, Any, None], on_signal: Callable[[int], None]) -> None:
     """`on_signal` is called on the work's loop with the number of each of `stop_signals()`."""
     loop = PauseAwareLoop()
-    loop.set_exception_handler(_unless_another_loop_was_first)
+    loop.set_exception_handler(_ignore_spurious_wakeup)
 
     def run() -> None:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
             runner.run(work)
 
-    def pass_on(number: int, *_: object) -> None:
+    def forward(number: int, *_: object) -> None:
         with suppress(RuntimeError):  # the work has just ended, and its loop with it
             loop.call_soon_threadsafe(on_signal, number)
 
-    with _handling_signals(pass_on), ThreadPoolExecutor(1, "launch") as thread:
+    with _handling_signals(forward), ThreadPoolExecutor(1, "launch") as thread:
         done = thread.submit(contextvars.copy_context().run, run)
         try:
             while not done.done():
                 wait([done], _WAKE_S)
         except BaseException:  # from a handler of the caller's own, such as an alarm's
-            pass_on(signal.SIGINT)
+            forward(signal.SIGINT)
             raise
     done.result()
 
@@ -44,15 +44,15 @@ def run_on_loop_thread(work: Coroutine[Any, Any, None], on_signal: Callable[[int
 def _handling_signals(handler: Callable[..., None]) -> Iterator[None]:
     on_main = threading.current_thread() is threading.main_thread()
     numbers = stop_signals() if on_main else ()
-    before = {number: signal.signal(number, handler) for number in numbers}
+    originals = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
     finally:
-        for number, theirs in before.items():
-            signal.signal(number, signal.SIG_DFL if theirs is None else theirs)
+        for number, original in originals.items():
+            signal.signal(number, signal.SIG_DFL if original is None else original)
 
 
-def _unless_another_loop_was_first(loop: asyncio.AbstractEventLoop, event: dict[str, Any]) -> None:
+def _ignore_spurious_wakeup(loop: asyncio.AbstractEventLoop, event: dict[str, Any]) -> None:
     """gRPC wakes every loop of a process through one socket, and only one of them gets the byte."""
     if not isinstance(event.get("exception"), BlockingIOError):
         loop.default_exception_handler(event)

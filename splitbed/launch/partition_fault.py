@@ -1,6 +1,7 @@
-"""Cutting a local worker off with no privilege: the kernel drops whatever comes to its sockets.
+"""The partition fault for a local worker: a socket filter drops all its incoming packets.
 
-The process lives on and hears nothing, not even a refusal, as behind a broken cable. Linux only.
+The process keeps running and receives nothing, not even a reset, as with a broken cable. This needs
+no privilege, and works only on Linux.
 """
 
 import ctypes
@@ -14,27 +15,28 @@ from contextlib import suppress
 CUT, MEND = signal.SIGUSR1, signal.SIGUSR2
 
 _SO_ATTACH_FILTER, _SO_DETACH_FILTER = 26, 27
-_KEEP_NOTHING = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
+_DROP_ALL = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
 """Classic BPF's `ret #0`."""
-_AGAIN_S = 0.02
-"""Sockets that are opened meanwhile are caught this soon."""
+_REPEAT_S = 0.02
+"""The filter is attached again at this interval, to cover newly opened sockets."""
 
 
 def install_signal_handlers() -> None:
+    """Have the signal CUT start the partition, and MEND end it."""
     mended = threading.Event()
 
     def cut(*_: object) -> None:
         mended.clear()
-        threading.Thread(target=_keep_dark, args=(mended,), daemon=True).start()
+        threading.Thread(target=_drop_packets_until, args=(mended,), daemon=True).start()
 
     signal.signal(CUT, cut)
     signal.signal(MEND, lambda *_: mended.set())
 
 
-def _keep_dark(mended: threading.Event) -> None:
-    program = struct.pack("HP", 1, ctypes.addressof(_KEEP_NOTHING))
+def _drop_packets_until(mended: threading.Event) -> None:
+    program = struct.pack("HP", 1, ctypes.addressof(_DROP_ALL))
     _set_on_every_socket(_SO_ATTACH_FILTER, program)
-    while not mended.wait(_AGAIN_S):
+    while not mended.wait(_REPEAT_S):
         _set_on_every_socket(_SO_ATTACH_FILTER, program)
     _set_on_every_socket(_SO_DETACH_FILTER, struct.pack("i", 0))
 
@@ -42,9 +44,9 @@ def _keep_dark(mended: threading.Event) -> None:
 def _set_on_every_socket(option: int, value: bytes) -> None:
     for descriptor in os.listdir("/proc/self/fd"):
         with suppress(OSError):
-            each = socket.socket(fileno=int(descriptor))
+            borrowed = socket.socket(fileno=int(descriptor))
             try:
-                if each.family in (socket.AF_INET, socket.AF_INET6):
-                    each.setsockopt(socket.SOL_SOCKET, option, value)
+                if borrowed.family in (socket.AF_INET, socket.AF_INET6):
+                    borrowed.setsockopt(socket.SOL_SOCKET, option, value)
             finally:
-                each.detach()
+                borrowed.detach()

@@ -1,4 +1,4 @@
-"""Going on with a run that has stopped, from its last checkpoint."""
+"""Resuming a stopped run from its last checkpoint."""
 
 import os
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ _COPYING_S = 5
 
 
 def resume(path: Path, attach: str | None, callback: Callback) -> RunFolder:
-    """Nothing in the folder changes until the testbed is ready to go on."""
+    """Resume the run in `path`. Nothing in the folder changes until the testbed is ready."""
     if not ((file := path / "scenario.yaml").is_file() and (path / "rounds.jsonl").is_file()):
         raise SplitbedError(
             f"{path} is not a run's folder: it needs scenario.yaml and rounds.jsonl"
@@ -45,24 +45,24 @@ def resume(path: Path, attach: str | None, callback: Callback) -> RunFolder:
     return folder
 
 
-def _check_unchanged(now: Scenario, then: Scenario, file: Path) -> None:
-    """Or the records before and after would be of two experiments."""
-    stated = [each.model_dump(mode="json") for each in (now, then)]
-    for each in stated:
-        change_paths(each, os.path.basename, lambda _: "")
-    for key in stated[0].keys() - _MAY_CHANGE:
-        if stated[0][key] != stated[1][key]:
+def _check_unchanged(current: Scenario, saved: Scenario, file: Path) -> None:
+    """Refuse a changed scenario, or the folder's records would mix two experiments."""
+    dumps = [scenario.model_dump(mode="json") for scenario in (current, saved)]
+    for dump in dumps:
+        change_paths(dump, os.path.basename, lambda _: "")
+    for key in dumps[0].keys() - _MAY_CHANGE:
+        if dumps[0][key] != dumps[1][key]:
             raise SplitbedError(f"{file}: {key} has changed since the checkpoint; put it back")
 
 
-def _check_files(files: Mapping[str, bytes], then: Mapping[str, str] | None, folder: Path) -> None:
+def _check_files(files: Mapping[str, bytes], saved: Mapping[str, str] | None, folder: Path) -> None:
     """The user's code, traces and profile must be those that the earlier rounds used."""
-    if then is None:
+    if saved is None:
         return _check_modification_times(files, folder)
-    now, paths = digests(files), {name: path for path, name in relative_names(files).items()}
-    changed = [name for name in {**now, **then} if now.get(name) != then.get(name)]
+    current, paths = digests(files), {name: path for path, name in relative_names(files).items()}
+    changed = [name for name in {**current, **saved} if current.get(name) != saved.get(name)]
     if changed:
-        name = min(changed, key=lambda each: each not in now or each not in then)
+        name = min(changed, key=lambda name: name not in current or name not in saved)
         raise SplitbedError(
             f"{paths.get(name, folder / 'code' / name)} has changed since the checkpoint; "
             f"put it back, or run {folder / 'scenario.yaml'} into a new folder"

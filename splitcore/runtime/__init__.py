@@ -1,1 +1,1 @@
-"""How a process runs on its host: pauses and standard streams."""
+"""How a process runs on its host: event loop, forking, signals, memory, files and streams."""

@@ -1,4 +1,4 @@
-"""Writing files that other processes may be reading. They see all of one, or none of it."""
+"""Atomic file writes: another process sees either the whole new file or none of it."""
 
 import os
 import tempfile
@@ -7,18 +7,18 @@ from pathlib import Path
 
 
 def replace(file: Path, content: bytes) -> None:
-    draft = file.with_name(f".{file.name}")
+    temporary = file.with_name(f".{file.name}")
     try:
-        draft.write_bytes(content)
-        draft.replace(file)
+        temporary.write_bytes(content)
+        temporary.replace(file)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def write_once(file: Path, text: str, mode: int) -> None:
-    """Of several processes that try at once, the first wins."""
-    with tempfile.NamedTemporaryFile("w", dir=file.parent) as draft:
-        print(text, end="", file=draft, flush=True)
-        os.chmod(draft.name, mode)
+    """Create the file unless it exists. If several processes try at once, the first wins."""
+    with tempfile.NamedTemporaryFile("w", dir=file.parent) as temporary:
+        print(text, end="", file=temporary, flush=True)
+        os.chmod(temporary.name, mode)
         with suppress(FileExistsError):
-            os.link(draft.name, file)
+            os.link(temporary.name, file)

@@ -1,4 +1,5 @@
-"""A stretch of one task's work that another task may cut short, without cancelling the rest."""
+"""Interrupting one block of an asyncio task from another task, without cancelling the whole
+task."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Iterable
@@ -7,26 +8,29 @@ from typing import Any
 
 
 class Interrupted(Exception):
-    pass
+    """Raised from an `Interrupt.allowed()` block when the interrupt fires."""
 
 
 async def all_or_none(work: Iterable[Coroutine[Any, Any, None]]) -> None:
-    """Run them together. The first to fail cancels the rest, and its error is raised."""
+    """Run coroutines concurrently. The first to fail cancels the rest, and its error is raised."""
     try:
         async with asyncio.TaskGroup() as group:
-            for each in work:
-                group.create_task(each)
+            for coroutine in work:
+                group.create_task(coroutine)
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
 
 
 class Interrupt:
+    """A one-time signal: `fire()` ends the code inside `async with interrupt.allowed()`."""
+
     def __init__(self) -> None:
         self.fired = False
         self._timer: asyncio.Timeout | None = None
 
     def fire(self) -> None:
-        """Raise Interrupted in the stretch that is running, and in any that starts later."""
+        """Raise Interrupted in the `allowed()` block that is running, and in any that starts
+        later."""
         if not self.fired and self._timer is not None:
             self._timer.reschedule(0)
         self.fired = True

@@ -1,8 +1,8 @@
-"""Keeping page faults out of measured time, without keeping more memory than a host has.
+"""Allocator settings that keep page faults out of measured time, within the host's memory.
 
-Left alone, glibc maps and faults in each large tensor afresh, which can cost more than its work.
-torch's arm64 build takes its tensors from mimalloc instead, which only `ALLOCATOR_SETTINGS` reach.
-With any other allocator nothing here has any effect.
+By default, glibc maps and faults in each large tensor afresh, which can cost more than computing
+it. torch's arm64 build allocates tensors with mimalloc instead, which only `ALLOCATOR_SETTINGS`
+affect. With any other allocator, nothing here has any effect.
 """
 
 import ctypes
@@ -20,17 +20,18 @@ large tensors would keep their memory from reuse. mimalloc reads its own when to
 default it gives freed pages back within a second, and here after a minute."""
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = 1, -1, -4, -8
-_KEPT_BY_EACH_BYTES, _KEPT_BY_ALL_BYTES = 64 * 2**20, 2**30
-"""Faulting memory in costs as much as computing on it, so a working set within either is kept..."""
-_MOST_OF_THE_HOST = 0.25
-"""...unless those of the whole fleet would take more of the host's memory than this."""
+_KEEP_PER_DEVICE_BYTES, _KEEP_TOTAL_BYTES = 64 * 2**20, 2**30
+"""Faulting memory in costs as much as computing on it, so working sets within either are kept."""
+_MAX_HOST_FRACTION = 0.25
+"""Working sets are released anyway if together they would exceed this fraction of host memory."""
 _PIECE_BYTES = 2**20
 
 _glibc: Any = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def keep_freed_memory() -> None:
-    """Call this before torch loads."""
+    """Have the allocator reuse freed memory instead of unmapping it. Call before importing
+    torch."""
     for name, value in ALLOCATOR_SETTINGS.items():
         os.environ.setdefault(name, value)
     if _glibc:
@@ -43,34 +44,35 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """After a peak that will not come again."""
+    """Return freed memory to the operating system, after a peak that will not recur."""
     if _glibc:
         _glibc.malloc_trim(0)
 
 
 class WorkingSet:
-    """A large working set, given back to the host between spells of work and faulted in before."""
+    """A device's temporary memory. If large, it is released after a phase and prefaulted before the
+    next, outside measured time."""
 
-    def __init__(self, fleet_size: int) -> None:
-        room = _MOST_OF_THE_HOST * os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
-        kept = max(_KEPT_BY_EACH_BYTES, _KEPT_BY_ALL_BYTES / fleet_size)
-        self._most_bytes = min(kept, room / fleet_size)
-        self._resting_bytes, self._lent_bytes = _resident_bytes(), 0
+    def __init__(self, device_count: int) -> None:
+        room = _MAX_HOST_FRACTION * os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
+        kept = max(_KEEP_PER_DEVICE_BYTES, _KEEP_TOTAL_BYTES / device_count)
+        self._limit_bytes = min(kept, room / device_count)
+        self._idle_bytes, self._released_bytes = _resident_bytes(), 0
 
     def release(self) -> None:
-        if (held := _resident_bytes()) - self._resting_bytes > self._most_bytes:
+        if (resident := _resident_bytes()) - self._idle_bytes > self._limit_bytes:
             return_freed_memory()
-            self._resting_bytes = _resident_bytes()
-            self._lent_bytes += held - self._resting_bytes
+            self._idle_bytes = _resident_bytes()
+            self._released_bytes += resident - self._idle_bytes
 
     def prefault(self) -> None:
-        pieces = [b"\1" * _PIECE_BYTES for _ in range(self._lent_bytes // _PIECE_BYTES)]
-        self._lent_bytes = 0
+        pieces = [b"\1" * _PIECE_BYTES for _ in range(self._released_bytes // _PIECE_BYTES)]
+        self._released_bytes = 0
         del pieces
 
 
 def _resident_bytes() -> int:
-    """Without mapped files, such as the dataset."""
+    """This process's resident memory, without mapped files such as the dataset."""
     if not _glibc:
         return 0
     resident, shared = map(int, Path("/proc/self/statm").read_bytes().split()[1:3])

@@ -16,7 +16,7 @@ class _LossyFile(io.FileIO):
 
 
 def ignore_write_errors() -> None:
-    """For a service, where a `print` in the user's model must not fail the step."""
+    """Ignore write errors on stdout and stderr, so that a user's `print` cannot fail a step."""
     for name in "stdout", "stderr":
         if (old := getattr(sys, name)) is not None:
             file = io.BufferedWriter(_LossyFile(old.fileno(), "w", closefd=False))

@@ -11,10 +11,13 @@ import selectors
 import time
 
 SHORTEST_PAUSE_S = 4.0
-"""By default. It is well below any timeout, and an idle process wakes only every 2 s."""
+"""The default shortest gap that counts as a pause. It is well below any timeout, and an idle
+process then wakes only every 2 s."""
 
 
 class PauseAwareLoop(asyncio.SelectorEventLoop):
+    """An event loop whose `time()` leaves out pauses longer than `shortest_s`."""
+
     def __init__(
         self, selector: selectors.BaseSelector | None = None, shortest_s: float = SHORTEST_PAUSE_S
     ) -> None:
@@ -47,12 +50,12 @@ def awake_time() -> float:
 
 
 def paused_s() -> float:
-    """The total of this process's pauses so far."""
+    """The total length of this process's pauses so far, in seconds."""
     (loop := asyncio.get_running_loop()).time()
     return loop.paused_s if isinstance(loop, PauseAwareLoop) else 0.0
 
 
 def resumed_within(seconds: float) -> bool:
-    """Whether a pause long enough to expire a gRPC timer ended in the last so many seconds."""
+    """Whether a pause long enough to expire a gRPC timer ended within the last `seconds`."""
     loop = asyncio.get_running_loop()
     return isinstance(loop, PauseAwareLoop) and loop.time() - loop.long_pause_at < seconds

@@ -1,7 +1,7 @@
-"""How each service runs as a process: one event loop for talking, one thread for computing.
+"""How each service runs as a process: one event loop for I/O, and one thread for computing.
 
-Computations run one at a time, each on one thread. So a step's thread CPU time is the whole of its
-cost, torch's shared generator is safe, and the loop stays free to answer.
+Computations run one at a time, each on one thread. So a step's thread CPU time is its whole cost,
+torch's global random generator is safe to use, and the loop stays free to answer calls.
 """
 
 import asyncio
@@ -24,38 +24,45 @@ from splitcore.runtime.output import ignore_write_errors
 from splitcore.runtime.pauses import SHORTEST_PAUSE_S, PauseAwareLoop
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-"""Must be in the environment before torch loads. A thread's CPU clock misses its helpers."""
+"""Set before torch is imported. A thread's CPU clock would miss the time of helper threads."""
 
-BRIEF_S = 0.1
-"""How long the loop may be kept from answering, when no stopwatch is running."""
+INLINE_S = 0.1
+"""On the virtual clock, a step expected to take less than this may block the event loop."""
 
 _compute_thread = ThreadPoolExecutor(1, "compute")
-_handed_over: set[Future[Any]] = set()
+_pending: set[Future[Any]] = set()
 
 
-async def compute[T](work: Callable[..., T], *arguments: Any, brief: bool = False) -> T:
-    """Brief work stays on the loop if it can: changing threads costs as much as a small block."""
-    if brief and not _handed_over:
+async def compute[T](work: Callable[..., T], *arguments: Any, inline: bool = False) -> T:
+    """Run `work(*arguments)` on the compute thread.
+
+    With `inline`, it runs on the event loop instead, provided the compute thread is idle. Changing
+    threads costs as much as computing a small block.
+    """
+    if inline and not _pending:
         return work(*arguments)
-    _handed_over.add(future := _compute_thread.submit(work, *arguments))
-    future.add_done_callback(_handed_over.discard)
+    _pending.add(future := _compute_thread.submit(work, *arguments))
+    future.add_done_callback(_pending.discard)
     return await asyncio.wrap_future(future)
 
 
-def precise_loop(shortest_pause_s: float) -> asyncio.AbstractEventLoop:
-    """epoll rounds each sleep up to a millisecond, which would lengthen every emulated step."""
+def _precise_loop(shortest_pause_s: float) -> asyncio.AbstractEventLoop:
+    """A loop on select(). epoll rounds sleeps up to 1 ms, which would lengthen emulated steps."""
     return PauseAwareLoop(selectors.SelectSelector(), shortest_pause_s)
 
 
 def preload(module: str) -> None:
-    """Start on an import that the first run will need, while there is nothing else to do."""
+    """Start importing a module that the first run will need, on the idle compute thread."""
     if module not in sys.modules:
         _compute_thread.submit(import_and_freeze, module)
 
 
 def import_and_freeze(*modules: str) -> None:
-    """The collector is kept off what they make. Going through it would stall a stopwatch for 50 ms,
-    and copy every page that a forked child shares."""
+    """Import modules, and exempt their objects from garbage collection.
+
+    A collection over them would delay a timed step by 50 ms, and copy every page that a forked
+    child shares with its parent.
+    """
     gc.disable()
     try:
         for module in modules:
@@ -76,7 +83,7 @@ def fork_for_user_code() -> None:
 
 
 def stop_signals() -> list[int]:
-    """The signals that end a run in order. An ignored SIGHUP, as under nohup, stays ignored."""
+    """The signals that stop a run cleanly. An ignored SIGHUP, as under nohup, stays ignored."""
     hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
     return [signal.SIGINT, signal.SIGTERM, *hangup]
 
@@ -88,15 +95,15 @@ def run_service(
     signals: Collection[int] = (signal.SIGINT, signal.SIGTERM),
     shortest_pause_s: float = SHORTEST_PAUSE_S,
 ) -> NoReturn:
-    """Serve until one of the signals comes."""
+    """Set the process up, run `service` until it ends or one of `signals` arrives, and exit."""
     ignore_write_errors()
     os.environ.update(ONE_THREAD)
     malloc_tuning.keep_freed_memory()
     fork_for_user_code()
     gc.set_threshold(20_000)  # a round makes thousands of short-lived tuples, and few cycles
-    sys.setswitchinterval(0.0005)  # or a computation could keep a stopwatch waiting for 5 ms
+    sys.setswitchinterval(0.0005)  # the default lets a computation delay a timer by 5 ms
     logging.basicConfig(level=log_level, format="%(message)s")
-    loop = precise_loop(shortest_pause_s)
+    loop = _precise_loop(shortest_pause_s)
     asyncio.set_event_loop(loop)
     task, status = loop.create_task(service), 0
     for stop in signals:

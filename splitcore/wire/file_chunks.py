@@ -1,4 +1,4 @@
-"""A checkpoint's files as messages, whichever way they go."""
+"""Splitting a checkpoint's files into messages, for sending to or from the controller."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,6 +7,7 @@ from splitcore.wire.v1.controller_pb2 import Piece
 
 
 def pieces(files: Iterable[tuple[str, bytes]]) -> Iterator[Piece]:
+    """Chunks of each (name, content), then an empty Piece that marks the end."""
     for name, content in files:
         for start in range(0, len(content), CHUNK_BYTES):
             yield Piece(name=name, data=content[start : start + CHUNK_BYTES])

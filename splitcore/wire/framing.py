@@ -1,11 +1,11 @@
 """Frames over a long-lived stream: a small protobuf header, then raw bytes.
 
-Each message is a valid `Chunk`, but its fields are framed by hand, so that tensor bytes are
-copied once on the way out and once on the way in.
+Each message is a valid `Chunk`, but its fields are framed by hand, so that tensor bytes are copied
+once on the way out and once on the way in.
 
-On a shaped link the header goes ahead alone. The receiver starts its own stopwatch on it, and so
+On a shaped link the header is sent first, alone. The receiver starts its stopwatch on it, and so
 times the transfer without comparing clocks with the sender. A busy receiver starts late, so the
-last chunk says how long the sender has been at it, and the transfer took at least that.
+last chunk carries the sender's elapsed time, which is a lower bound on the transfer's duration.
 """
 
 import time
@@ -19,26 +19,30 @@ from splitcore.wire.shaping import Pacer
 from splitcore.wire.v1.tensors_pb2 import Chunk, Header
 
 CHUNK_BYTES = 2 * 2**20
-"""A chunk may be up to twice this, so that what is left over needs no message of its own."""
+"""The usual size. A chunk may be up to twice this, so that a remainder needs no extra message."""
 MAX_HEADER_BYTES = 16 * 2**20
 TRUSTED_BYTES = 64 * 2**20
-"""Memory for a frame up to this size is set aside on its header's word alone."""
+"""Memory for a frame up to this size is allocated as soon as its header arrives."""
 _LAST_BYTES = 64
 """A shaped frame's last chunk is small, so that its real cost adds little to the shaped time."""
 
 _HEADER, _DATA, _SENT_AFTER = 0x0A, 0x12, 0x18
 """The tags of Chunk's fields."""
 _TAIL_BYTES = 11
-"""The most that the last field can take."""
+"""The largest encoded size of the `sent_after_ns` field."""
 _TOO_LONG = "it has more bytes than its header states"
 
 
 class MalformedFrame(ProtocolError):
+    """A received frame breaks the format or exceeds a limit."""
+
     def __init__(self, problem: str) -> None:
         super().__init__(f"malformed frame: {problem}")
 
 
 class FrameStream:
+    """Sends and receives frames on a gRPC stream. After `receive_header`, call `receive_into`."""
+
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
         self._unread: deque[memoryview] = deque()
@@ -63,12 +67,13 @@ class FrameStream:
         bulk = max(total - _LAST_BYTES, 0)
         for sent in range(0, bulk, CHUNK_BYTES):
             size = min(bulk - sent, CHUNK_BYTES)
-            # A queue must never run dry. Otherwise the bulk keeps clear of other frames' headers.
-            turn = max(sent - CHUNK_BYTES // 2, 0) if shaper.queues else sent + size // 4
-            await shaper.carry(turn, since=started)
+            # A kernel queue must never run empty, so it is fed half a chunk ahead. Without one, a
+            # chunk is sent a quarter into its interval, where it delays no other frame's header.
+            due_bytes = max(sent - CHUNK_BYTES // 2, 0) if shaper.queues else sent + size // 4
+            await shaper.wait_until_due(due_bytes, since=started)
             await self.stream.write(encode(None, _take(waiting, size)))
         if total:
-            await shaper.carry(total, since=started)
+            await shaper.wait_until_due(total, since=started)
             after_ns = round(1e9 * (time.monotonic() - started))
             await self.stream.write(encode(None, _take(waiting, total - bulk), after_ns))
 
@@ -83,18 +88,18 @@ class FrameStream:
         return header
 
     async def expect(self, size: int) -> None:
-        """Return once the open frame has earned this much memory, by sending an eighth of it."""
+        """Wait until `size` bytes may be allocated: over TRUSTED_BYTES, 1/8 must have arrived."""
         arrived = sum(len(data) for data in self._unread)
         while size > TRUSTED_BYTES and arrived < size // 8:
-            await self._read_on()
+            await self._read_chunk()
             arrived += len(self._unread[-1])
 
     async def receive_into(self, buffers: Sequence[memoryview]) -> float:
-        """Fill the buffers with the open frame. Returns the wall seconds that it took."""
+        """Fill the buffers with the current frame's bytes. Returns its duration in wall seconds."""
         for buffer in buffers:
             while buffer:
                 if not self._unread:
-                    await self._read_on()
+                    await self._read_chunk()
                 (data,) = _take(self._unread, min(len(buffer), len(self._unread[0])))
                 buffer[: len(data)] = data
                 buffer = buffer[len(data) :]
@@ -102,7 +107,7 @@ class FrameStream:
             raise MalformedFrame(_TOO_LONG)
         return max(time.monotonic() - self._opened_at, self._sent_after_s)
 
-    async def _read_on(self) -> None:
+    async def _read_chunk(self) -> None:
         header, data, self._sent_after_s = decode(await self.stream.read())
         if header is not None or not data:
             raise MalformedFrame("it has fewer bytes than its header states")
@@ -110,6 +115,7 @@ class FrameStream:
 
 
 def _take(waiting: deque[memoryview], size: int) -> list[memoryview]:
+    """Remove the first `size` bytes from the queue of buffers, and return them without copying."""
     taken = []
     while size:
         buffer = waiting.popleft()
@@ -133,7 +139,7 @@ def encode(header: Header | None, data: Sequence[memoryview], sent_after_ns: int
 
 
 def decode(message: bytes) -> tuple[Header | None, memoryview, float]:
-    """The chunk's three fields, with the last in seconds."""
+    """A Chunk's header, its data, and its `sent_after_ns` converted to seconds."""
     serialized, rest = _field(_HEADER, memoryview(message))
     data, rest = _field(_DATA, rest)
     if len(serialized or b"") > MAX_HEADER_BYTES:
@@ -151,6 +157,7 @@ def decode(message: bytes) -> tuple[Header | None, memoryview, float]:
 
 
 def _prefix(tag: int, length: int) -> bytes:
+    """A field's tag, followed by `length` as a protobuf varint."""
     prefix = bytearray([tag])
     while length > 0x7F:
         prefix.append(length & 0x7F | 0x80)
@@ -160,14 +167,15 @@ def _prefix(tag: int, length: int) -> bytes:
 
 
 def _field(tag: int, view: memoryview) -> tuple[memoryview | None, memoryview]:
-    """The contents of the field that opens the view, if it has this tag, and what follows."""
+    """The contents of the view's first field if it has this tag, or None, and the rest of the
+    view."""
     if not view or view[0] != tag:
         return None, view
     length = 0
-    for place, byte in enumerate(view[1:6]):
-        length |= (byte & 0x7F) << 7 * place
-        if byte < 0x80 and (end := place + 2 + length) <= len(view):
-            return view[place + 2 : end], view[end:]
+    for position, byte in enumerate(view[1:6]):
+        length |= (byte & 0x7F) << 7 * position
+        if byte < 0x80 and (end := position + 2 + length) <= len(view):
+            return view[position + 2 : end], view[end:]
         if byte < 0x80:
             break
     raise MalformedFrame("it is cut short")

@@ -1,8 +1,8 @@
-"""Shaping by the kernel: an HTB class for each connection, on the interface that it leaves by.
+"""Shaping by the Linux kernel: one HTB (hierarchical token bucket) class for each connection.
 
-Whatever no filter matches bypasses the classes, so control messages are never shaped. This takes
-over the interface's root qdisc, and is meant for a container's own. Workers that one command
-hosts share that qdisc, and each has class numbers of its own.
+Packets that match no filter bypass the classes, so control messages are never shaped. This replaces
+the outgoing interface's root qdisc, and is meant for a container's own interface. Workers started
+by one command share that qdisc, and each has class numbers of its own.
 """
 
 import asyncio
@@ -22,15 +22,15 @@ from splitcore.wire.shaping import Paced, Shaper, sleep_until
 
 _UNLIMITED_BYTES_PER_S = 100e9 / 8
 _BURST_S = 0.005
-"""How far a class may catch up after a late timer."""
+"""A class's burst, in seconds at its rate. It lets the class catch up after a late timer."""
 
 log = logging.getLogger(__name__)
 
 
-async def _run(*command: str, builder: str = "") -> str:
+async def _run(*command: str, stdin: str = "") -> str:
     try:
         done = await asyncio.to_thread(
-            subprocess.run, command, input=builder, capture_output=True, text=True, timeout=30
+            subprocess.run, command, input=stdin, capture_output=True, text=True, timeout=30
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SplitbedError(f"{command[0]} did not run: {error}") from None
@@ -40,13 +40,15 @@ async def _run(*command: str, builder: str = "") -> str:
 
 
 async def _tc(*lines: str) -> None:
-    await _run("tc", "-batch", "-", builder="".join(f"{line}\n" for line in lines))
+    await _run("tc", "-batch", "-", stdin="".join(f"{line}\n" for line in lines))
 
 
 class Interface(NamedTuple):
+    """A network interface with HTB as its root qdisc."""
+
     name: str
     number: int
-    """A container that is disconnected and connected again has a new one, without HTB."""
+    """The kernel's index. A reconnected container has a new interface, without HTB."""
     mtu: int
 
     def exists(self) -> bool:
@@ -57,12 +59,13 @@ class Interface(NamedTuple):
 
 
 class HtbManager:
-    """Hands out shapers: the kernel's where it can shape that peer, and pacing elsewhere."""
+    """Makes shapers: `Htb` where the kernel can shape traffic to the peer, and `Paced`
+    elsewhere."""
 
-    def __init__(self, place: int = 0, sharers: int = 1) -> None:
-        self._shared = sharers > 1
+    def __init__(self, slot: int = 0, worker_count: int = 1) -> None:
+        self._shared = worker_count > 1
         self._interfaces: dict[int, Interface | None] = {}
-        self._numbers = itertools.cycle(range(2 + place, 9999, sharers))
+        self._numbers = itertools.cycle(range(2 + slot, 9999, worker_count))
         self._installing = asyncio.Lock()
 
     async def shaper(self, host: str, port: int) -> Shaper:
@@ -77,7 +80,8 @@ class HtbManager:
         return shaper
 
     async def interface_to(self, address: str) -> Interface | None:
-        """The one that leads there, with HTB at its root, if there can be such a one."""
+        """The interface that routes to `address`, with HTB installed. None if that is
+        impossible."""
         try:
             name = json.loads(await _run("ip", "-j", "route", "get", address))[0]["dev"]
             number = socket.if_nametoindex(name)
@@ -90,18 +94,18 @@ class HtbManager:
 
     async def _install(self, interface: str) -> Interface | None:
         root = f"dev {interface} root handle"
-        # Bare ACKs go free, or a slow uplink would throttle a fast downlink.
+        # Bare ACKs are not shaped, or a slow uplink would throttle a fast downlink.
         acks = (
             f"filter add dev {interface} parent 1: protocol ip prio 1 u32 "
             "match u16 0 0xffc0 at 2 flowid 1:0"
         )
         try:
             if self._shared:
-                with suppress(SplitbedError):  # only the first succeeds
+                with suppress(SplitbedError):  # another worker may have added it
                     await _tc(f"qdisc add {root} 1: htb")
                 await _tc(acks)
             else:
-                # HTB cannot replace itself, so whatever an earlier process left makes way first.
+                # HTB cannot replace itself, so pfifo first replaces any that a past process left.
                 await _tc(f"qdisc replace {root} 9999: pfifo", f"qdisc replace {root} 1: htb", acks)
         except SplitbedError as error:
             log.warning("pacing links in this process, because %s", error)
@@ -111,13 +115,15 @@ class HtbManager:
 
 
 class Htb:
+    """The shaper of one connection: an HTB class, and a filter on the peer's address and port."""
+
     name, queues = "htb", True
 
-    def __init__(self, kernel: HtbManager, number: int, peer: tuple[str, int]) -> None:
-        self._kernel, self._number, self._peer = kernel, number, peer
+    def __init__(self, manager: HtbManager, number: int, peer: tuple[str, int]) -> None:
+        self._manager, self._number, self._peer = manager, number, peer
 
     async def attach(self, interface: Interface) -> None:
-        self._on, self._packet_bytes = f"dev {interface.name}", interface.mtu + 14
+        self._dev, self._packet_bytes = f"dev {interface.name}", interface.mtu + 14
         # The kernel charges whole Ethernet frames; IP, TCP and its timestamps take 52 bytes.
         self._overhead = self._packet_bytes / (interface.mtu - 52)
         await _tc(self._class(math.inf), self._leaf())
@@ -127,37 +133,37 @@ class Htb:
         if not self._interface.exists():
             if bytes_per_s == math.inf:
                 return
-            if (interface := await self._kernel.interface_to(self._peer[0])) is None:
+            if (interface := await self._manager.interface_to(self._peer[0])) is None:
                 raise ConnectionLost("the link's interface has gone")
             await self.attach(interface)
         if bytes_per_s < math.inf and (match := self._match()) != self._matched:
-            self._matched, ours = "", f"{self._on} parent 1: protocol ip prio {self._number}"
-            with suppress(SplitbedError):  # ours, or that of a worker which died in our place
+            self._matched, ours = "", f"{self._dev} parent 1: protocol ip prio {self._number}"
+            with suppress(SplitbedError):  # our old filter, or that of a dead worker in this slot
                 await _tc(f"filter del {ours}")
             await _tc(f"filter add {ours} u32 {match} flowid 1:{self._number}")
             self._matched = match
         if bytes_per_s != self._bytes_per_s:
-            self._bytes_per_s = math.nan  # unknown, should we be cancelled halfway
+            self._bytes_per_s = math.nan  # unknown if the next line is cancelled
             await _tc(self._class(bytes_per_s))
             self._bytes_per_s = bytes_per_s
 
-    async def carry(self, size: int, since: float) -> None:
-        """The kernel lets a burst and a packet go on credit, so a frame's last bytes wait here."""
+    async def wait_until_due(self, size: int, since: float) -> None:
+        """The kernel sends a burst and one packet early, so a frame's last bytes must wait here."""
         await sleep_until(since + size / self._bytes_per_s)
 
     async def close(self) -> None:
-        on, number = self._on, self._number
-        unmatch = [f"filter del {on} parent 1: prio {number}"] if self._matched else []
+        dev, number = self._dev, self._number
+        unmatch = [f"filter del {dev} parent 1: prio {number}"] if self._matched else []
         with suppress(SplitbedError):  # the interface may have gone, and these with it
-            await _tc(self._class(math.inf), *unmatch, f"class del {on} classid 1:{number}")
+            await _tc(self._class(math.inf), *unmatch, f"class del {dev} classid 1:{number}")
 
     def _leaf(self) -> str:
-        """A container's interface has no queue length, so the default leaf would drop packets.
+        """The class's queue. The default would drop packets, as a container's queue length is 0.
 
-        TCP's 64 KB packets pass whole. Cutting them to size would cost more than a small host has.
+        TCP's 64 KB packets pass whole. Segmenting them would take more CPU than a small host has.
         """
         place = f"parent 1:{self._number} handle {self._number}:"
-        return f"qdisc replace {self._on} {place} bfifo limit 16mb"
+        return f"qdisc replace {self._dev} {place} bfifo limit 16mb"
 
     def _match(self) -> str:
         address, port = self._peer
@@ -167,16 +173,16 @@ class Htb:
         rate = min(bytes_per_s * self._overhead, _UNLIMITED_BYTES_PER_S)
         burst = math.ceil(rate * _BURST_S) + self._packet_bytes
         return (
-            f"class replace {self._on} parent 1: classid 1:{self._number} htb "
+            f"class replace {self._dev} parent 1: classid 1:{self._number} htb "
             f"rate {max(round(rate * 8), 8)}bit burst {burst} cburst {burst} quantum 65536"
         )
 
 
 class SharedHtb(Htb):
-    """Other processes call the same peer, so the filter also names the port that we call from.
+    """An `Htb` whose filter also matches the local port, as other processes call the same peer.
 
-    gRPC does not tell that port, and takes another when it reconnects. So it is looked up among
-    this process's sockets whenever a rate is set.
+    gRPC does not expose that port, and takes another when it reconnects. So the port is looked up
+    among this process's sockets whenever a rate is set.
     """
 
     _descriptor = -1

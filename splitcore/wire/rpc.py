@@ -1,7 +1,7 @@
 """Serving and calling the services of proto/, bound straight from their descriptors.
 
 Generated stubs would parse every Chunk and copy its bytes twice more. Here a Chunk passes through
-gRPC as plain bytes, and `link` does the little protobuf there is to do.
+gRPC as plain bytes, and framing.py encodes and decodes it by hand.
 """
 
 import asyncio
@@ -28,10 +28,10 @@ EDGE_SERVER = edge_pb2.DESCRIPTOR.services_by_name["EdgeServer"]
 EDGE_LINKS = edge_pb2.DESCRIPTOR.services_by_name["EdgeLinks"]
 
 SILENCE_S = 12
-"""A watched peer that says nothing, not even to pings, is given up within this time."""
+"""A watched peer that answers nothing, not even pings, is declared lost within this time."""
 
 _NEVER_MS = 2**31 - 2
-_EVERYWHERE = {
+_COMMON_OPTIONS = {
     "grpc.max_receive_message_length": 256 * 2**20,
     # A fixed window. Tuning it takes pings, which cost CPU and stall a link's first transfers.
     "grpc.http2.bdp_probe": 0,
@@ -41,13 +41,13 @@ _EVERYWHERE = {
     "grpc.http2.ping_timeout_ms": _NEVER_MS,
     "grpc.http2.settings_timeout": _NEVER_MS,
 }
-_SERVER = {
+_SERVER_OPTIONS = {
     "grpc.so_reuseport": 0,
     "grpc.keepalive_permit_without_calls": 1,
     "grpc.http2.min_ping_interval_without_data_ms": 500,
     "grpc.http2.max_ping_strikes": 0,
 }
-_CLIENT = {
+_CLIENT_OPTIONS = {
     "grpc.enable_http_proxy": 0,
     "grpc.enable_retries": 0,
     "grpc.use_local_subchannel_pool": 1,
@@ -58,7 +58,7 @@ _CLIENT = {
 _STALLED_CLIENT_MS = 300_000
 """How long a server beyond loopback keeps a client that takes none of its data, because it is
 suspended or has vanished. gRPC's default is 20 s. On loopback a client cannot vanish unnoticed."""
-_LOOKOUT = {
+_PING_OPTIONS = {
     "grpc.keepalive_time_ms": 2000,
     "grpc.keepalive_timeout_ms": (SILENCE_S - 2) * 1000,
     "grpc.http2.ping_timeout_ms": (SILENCE_S - 2) * 1000,
@@ -76,30 +76,31 @@ class ConnectionLost(Exception):
 
 
 class ProtocolError(ConnectionLost):
-    """What came on this stream cannot be used. The stream ends, and nothing else does."""
+    """The peer sent something invalid. Only this stream ends; the service and the run continue."""
 
 
 class Stream:
     """Either end of a call. A refusal from the other end is raised as a SplitbedError."""
 
-    def __init__(self, call: Any, opening: Callable[[], Awaitable[None]] | None = None) -> None:
-        """`opening` is awaited before the first write."""
-        self._call, self._opening = call, opening
+    def __init__(
+        self, call: Any, before_first_write: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        self._call, self._before_first_write = call, before_first_write
 
     async def read(self) -> Any:
-        message = await _translated(self._call.read())
+        message = await _translate_errors(self._call.read())
         if message is grpc.aio.EOF:
             raise ConnectionLost("the stream ended")
         return message
 
     async def write(self, message: Any) -> None:
-        if self._opening is not None:
-            await self._opening()
-            self._opening = None
-        await _translated(self._call.write(message))
+        if self._before_first_write is not None:
+            await self._before_first_write()
+            self._before_first_write = None
+        await _translate_errors(self._call.write(message))
 
     def cancel(self) -> None:
-        """Hang up. For the calling end only."""
+        """End the call. For the calling end only."""
         self._call.cancel()
 
     def peer(self) -> tuple[str, int]:
@@ -108,7 +109,7 @@ class Stream:
         return split_address(address)
 
 
-async def _translated(step: Awaitable[Any]) -> Any:
+async def _translate_errors(step: Awaitable[Any]) -> Any:
     try:
         return await step
     except grpc.aio.AioRpcError as error:
@@ -120,7 +121,7 @@ async def _translated(step: Awaitable[Any]) -> Any:
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
-        raise ConnectionLost("the connection was given up") from None  # gRPC's way to say so
+        raise ConnectionLost("the connection was given up") from None  # gRPC cancelled the call
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -130,7 +131,7 @@ def split_address(address: str) -> tuple[str, int]:
     return host, int(port)
 
 
-def _codec(message: Descriptor) -> tuple[Any, Any]:
+def _serializers(message: Descriptor) -> tuple[Any, Any]:
     if message is tensors_pb2.Chunk.DESCRIPTOR:
         return None, None
     cls = message_factory.GetMessageClass(message)
@@ -146,7 +147,7 @@ class Peer:
     """
 
     def __init__(self, address: str, token: str = "", *, watch: bool = True) -> None:
-        """Do not `watch` a node if another connection's watch over it is enough."""
+        """Pass `watch=False` to send no pings, if another connection already watches the node."""
         self.address, self.token = address, token
         self._watches = watch
         self._remote = not tls.is_loopback(split_address(address)[0])
@@ -155,19 +156,20 @@ class Peer:
         self._watched = asyncio.Event()
 
     async def greet(self, within_s: float, service: str = "") -> str:
-        """Wait until it answers, and return its testbed's name. Broken says why it did not."""
+        """Wait for the node to answer, and return its testbed id. Raises ConnectionLost if not."""
         try:
-            said = await self._check(service, timeout=within_s, wait_for_ready=True)
+            metadata = await self._check(service, timeout=within_s, wait_for_ready=True)
         except ConnectionLost:
             try:  # only a call that does not wait is told why there is no connection
-                said = await self._check(service, timeout=1)
+                metadata = await self._check(service, timeout=1)
             except ConnectionLost as error:
                 raise ConnectionLost(tls.diagnosis(str(error))) from None
-        if (theirs := said.get(auth.VERSION_KEY)) != auth.version():
+        if (theirs := metadata.get(auth.VERSION_KEY)) != auth.version():
             raise SplitbedError(auth.mismatch(auth.version(), theirs))
-        return str(said[auth.TESTBED_KEY])
+        return str(metadata[auth.TESTBED_KEY])
 
     async def answers(self, within_s: float, service: str = "") -> bool:
+        """Whether the node answers in time. A pause of this process restarts the wait."""
         try:
             await self.greet(within_s, service)
         except ConnectionLost, SplitbedError:
@@ -175,20 +177,20 @@ class Peer:
         return True
 
     async def call(self, service: ServiceDescriptor, name: str, request: Any) -> Any:
-        return await _translated(self._start(service.methods_by_name[name], request))
+        return await _translate_errors(self._start(service.methods_by_name[name], request))
 
     def open(self, service: ServiceDescriptor, name: str, request: Any = None) -> Stream:
         call, watched = self._start(service.methods_by_name[name], request), self._watched
 
-        async def opening() -> None:
-            # A write that meets a refusal makes gRPC forget its reason, so wait for the verdict.
-            if auth.VERSION_KEY not in await _translated(call.initial_metadata()):
-                await _translated(call.read())
-            # On a slow link, the second connection's handshake would not get past the tensors.
+        async def before_first_write() -> None:
+            # gRPC loses a refusal's reason if a write fails on it, so wait for acceptance first.
+            if auth.VERSION_KEY not in await _translate_errors(call.initial_metadata()):
+                await _translate_errors(call.read())
+            # On a slow link, the ping connection's handshake would be stuck behind the tensors.
             if self._watches and self._remote:
                 await watched.wait()
 
-        return Stream(call, opening)
+        return Stream(call, before_first_write)
 
     async def close(self) -> None:
         if self._watching is not None:
@@ -196,16 +198,20 @@ class Peer:
         self._watched.set()
         await self._channel.close(None)
 
-    async def _check(self, service: str, **how: Any) -> Any:
+    async def _check(self, service: str, **options: Any) -> Any:
         stub: Any = health_pb2_grpc.HealthStub(self._channel)
-        await _translated(call := stub.Check(health_pb2.HealthCheckRequest(service=service), **how))
+        await _translate_errors(
+            call := stub.Check(health_pb2.HealthCheckRequest(service=service), **options)
+        )
         return await call.trailing_metadata()
 
     def _connect(self, options: dict[str, int]) -> grpc.aio.Channel:
-        return tls.channel(*split_address(self.address), _EVERYWHERE | _CLIENT | options)
+        return tls.channel(
+            *split_address(self.address), _COMMON_OPTIONS | _CLIENT_OPTIONS | options
+        )
 
     async def _watch(self) -> None:
-        """When the node goes silent, break every call. Any later one connects afresh."""
+        """Break every open call when the node stops answering pings. Later calls reconnect."""
         while await self._ping_until_silent() and resumed_within(SILENCE_S):
             pass  # the ping may have timed out in this process's own pause
         silent, self._channel, self._watching = self._channel, self._connect({}), None
@@ -214,15 +220,15 @@ class Peer:
 
     async def _ping_until_silent(self) -> bool:
         """Returns whether the node could be reached at all."""
-        async with self._connect(_LOOKOUT) as lookout:
+        async with self._connect(_PING_OPTIONS) as ping_channel:
             try:
                 async with asyncio.timeout(SILENCE_S):
-                    await lookout.channel_ready()
+                    await ping_channel.channel_ready()
             except TimeoutError:
                 return False
             finally:
                 self._watched.set()
-            await lookout.wait_for_state_change(grpc.ChannelConnectivity.READY)
+            await ping_channel.wait_for_state_change(grpc.ChannelConnectivity.READY)
         return True
 
     def _start(self, method: MethodDescriptor, request: Any) -> Any:
@@ -230,10 +236,10 @@ class Peer:
             self._watching = asyncio.create_task(self._watch())
         path = f"/{method.containing_service.full_name}/{method.name}"
         start = getattr(self._channel, _cardinality(method))(
-            path, _codec(method.input_type)[0], _codec(method.output_type)[1]
+            path, _serializers(method.input_type)[0], _serializers(method.output_type)[1]
         )
-        said = [("authorization", f"Bearer {self.token}"), *auth.call_metadata()]
-        return start(request, metadata=said)
+        metadata = [("authorization", f"Bearer {self.token}"), *auth.call_metadata()]
+        return start(request, metadata=metadata)
 
 
 def _cardinality(method: MethodDescriptor) -> str:
@@ -251,21 +257,21 @@ async def listen(
 ) -> tuple[grpc.aio.Server, int]:
     """Serve each service from an object with its methods in lower case. Returns the port too.
 
-    A method is given its request, unless that is a stream, and the Stream, if there is any.
-    With `members_only`, callers must belong to the testbed that this process follows.
+    A method gets its request, unless requests are streamed, and a Stream, if responses are.
+    With `members_only`, callers must belong to the testbed that this process has joined.
     A health check that names one of the services waits for `ready`.
     """
     host, port = split_address(address)
     on_loopback = tls.is_loopback(host)
     guard = auth.AuthInterceptor(token, on_loopback=on_loopback, members_only=members_only)
-    options = _EVERYWHERE | _SERVER
+    options = _COMMON_OPTIONS | _SERVER_OPTIONS
     # gRPC also takes this for the sockets' TCP_USER_TIMEOUT.
     options["grpc.keepalive_timeout_ms"] = _NEVER_MS if on_loopback else _STALLED_CLIENT_MS
     server = grpc.aio.server(interceptors=[guard], options=list(options.items()))
     checks = auth.Health(ready)
-    for service, servant in services.items():
+    for service, implementation in services.items():
         handlers = {
-            method.name: _handler(method, getattr(servant, method.name.lower()))
+            method.name: _handler(method, getattr(implementation, method.name.lower()))
             for method in service.methods
         }
         server.add_generic_rpc_handlers(
@@ -288,7 +294,7 @@ def _handler(method: MethodDescriptor, serve: Callable[..., Awaitable[Any]]) -> 
         if method.server_streaming:
             arguments.append(Stream(context))
         try:
-            await _translated(context.send_initial_metadata(auth.call_metadata()))
+            await _translate_errors(context.send_initial_metadata(auth.call_metadata()))
             return await serve(*arguments)
         except ConnectionLost as error:
             if isinstance(error, ProtocolError):
@@ -300,5 +306,5 @@ def _handler(method: MethodDescriptor, serve: Callable[..., Awaitable[Any]]) -> 
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, one_line(error)[:2000])
 
     return getattr(grpc, f"{_cardinality(method)}_rpc_method_handler")(
-        handle, _codec(method.input_type)[1], _codec(method.output_type)[0]
+        handle, _serializers(method.input_type)[1], _serializers(method.output_type)[0]
     )

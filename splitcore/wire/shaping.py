@@ -1,4 +1,7 @@
-"""Holding one direction of one connection to a rate. The sender shapes; the receiver measures."""
+"""Limiting the rate of one direction of one connection.
+
+The sender limits the rate. The receiver measures, and applies the delay (worker/transfer.py).
+"""
 
 import asyncio
 import math
@@ -8,17 +11,21 @@ from typing import Protocol
 
 
 class Pacer(Protocol):
+    """Decides when each part of a frame may be sent."""
+
     name: str
     queues: bool
-    """It holds written bytes to the rate. Otherwise they cross at once."""
+    """Whether written bytes wait in a rate-limited kernel queue. If not, they cross at once."""
 
-    async def carry(self, size: int, since: float) -> None:
-        """Return when a frame begun at `since` may have this many bytes on the other side."""
+    async def wait_until_due(self, size: int, since: float) -> None:
+        """Wait until `size` bytes of a frame begun at `since` (monotonic) are due to arrive."""
 
 
 class Shaper(Pacer, Protocol):
+    """A `Pacer` for one connection, whose rate can be changed."""
+
     async def set_rate(self, bytes_per_s: float) -> None:
-        """Goodput, in wall time. An infinite rate lifts the limit."""
+        """Set the goodput, in bytes per wall second. An infinite rate lifts the limit."""
 
     async def close(self) -> None: ...
 
@@ -34,7 +41,7 @@ class Paced:
     async def set_rate(self, bytes_per_s: float) -> None:
         self._bytes_per_s = bytes_per_s
 
-    async def carry(self, size: int, since: float) -> None:
+    async def wait_until_due(self, size: int, since: float) -> None:
         await sleep_until(since + size / self._bytes_per_s)
 
     async def close(self) -> None:
@@ -42,7 +49,7 @@ class Paced:
 
 
 class Unshaped(Paced):
-    """A real link, which sets its own pace."""
+    """A real link, whose rate is not limited."""
 
     name = "native"
 
@@ -51,17 +58,18 @@ class Unshaped(Paced):
 
 
 class TracePacer:
-    """Pacing by any rule: `seconds(size, since)` is the wall time that so many bytes take."""
+    """Pacing at a varying rate. `seconds(size, since)` is the wall time that `size` bytes take."""
 
     name, queues = "paced", False
 
     def __init__(self, seconds: Callable[[int, float], float]) -> None:
         self._seconds = seconds
 
-    async def carry(self, size: int, since: float) -> None:
+    async def wait_until_due(self, size: int, since: float) -> None:
         await sleep_until(since + self._seconds(size, since))
 
 
 async def sleep_until(moment: float) -> None:
+    """Sleep until `time.monotonic()` reaches `moment`."""
     if (seconds := moment - time.monotonic()) > 0:
         await asyncio.sleep(seconds)

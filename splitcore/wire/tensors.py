@@ -1,4 +1,4 @@
-"""Named tensors as frames: their layout goes in the header, and their memory follows as it is."""
+"""Named tensors as frames: shapes and dtypes go in the header, and the raw memory follows."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -64,7 +64,7 @@ def _layouts(specs: Sequence[TensorSpec]) -> dict[str, tuple[list[int], torch.dt
 
 
 def _memory(tensor: Tensor) -> memoryview:
-    """Its own memory if that is dense, and else a dense copy's."""
+    """The tensor's bytes: its own memory if it is contiguous, and otherwise a copy's."""
     if tensor.dtype == torch.bfloat16:  # which numpy lacks
         tensor = tensor.detach().view(torch.int16)
     return tensor.numpy(force=True).ravel().view("u1").data
@@ -86,7 +86,8 @@ async def send_tensors(
 
 
 async def receive_tensors(link: FrameStream, header: Header) -> tuple[dict[str, Tensor], float]:
-    """The tensors of the frame that this header opened, and the wall seconds that they took."""
+    """Receive the frame that `header` opened. Returns its tensors and its duration in wall
+    seconds."""
     try:
         layouts = _layouts(header.tensors).values()
     except ValueError as problem:
@@ -97,6 +98,6 @@ async def receive_tensors(link: FrameStream, header: Header) -> tuple[dict[str, 
     if any(t.dtype == torch.bool and (t.view(torch.uint8) > 1).any() for t in tensors):
         raise MalformedFrame("it has a bool that is neither 0 nor 1")
     return {
-        each.name: tensor.requires_grad_() if each.requires_grad else tensor
-        for each, tensor in zip(header.tensors, tensors, strict=True)
+        spec.name: tensor.requires_grad_() if spec.requires_grad else tensor
+        for spec, tensor in zip(header.tensors, tensors, strict=True)
     }, wall_s

@@ -1,8 +1,8 @@
-"""Whether a connection is encrypted, and where it may go without.
+"""Mutual TLS for connections, and the rule for where a connection may be unencrypted.
 
-With SPLITBED_TLS set, every connection is TLS and both ends show a certificate. Workers are dialled
-at whatever address they got, so the name verified is NAME and not the host's: a certificate says
-"a member of this testbed", and its authority signs for nobody else.
+With SPLITBED_TLS set, every connection uses TLS and both ends present a certificate. Workers'
+addresses are not known in advance, so the name verified is NAME and not the host's. A certificate
+thus proves membership of the testbed, whose authority signs no other certificate.
 """
 
 import ipaddress
@@ -20,7 +20,7 @@ PRIVATE_VARIABLE = "SPLITBED_PRIVATE_NETWORK"
 NAME = "splitbed"
 AUTHORITY, CERTIFICATE, KEY = "ca.crt", "tls.crt", "tls.key"
 
-_SYMPTOMS = {
+_CAUSES_BY_GRPC_MESSAGE = {
     "certificate has expired": "its certificate has expired",
     "certificate is not yet valid": "its certificate is not valid yet; check this machine's clock",
     "CERTIFICATE_VERIFY_FAILED": f"its certificate is not from the {AUTHORITY} in {TLS_VARIABLE}",
@@ -32,7 +32,7 @@ _SYMPTOMS = {
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling alone: any other name may resolve to something else tomorrow."""
+    """Decided without DNS, since any name but "localhost" may later resolve to another address."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -41,7 +41,7 @@ def is_loopback(host: str) -> bool:
 
 def check(host: str) -> None:
     """Refuse to listen on this host, or to call it, if a token would cross a network in clear."""
-    if not (_tls() or is_loopback(host) or os.environ.get(PRIVATE_VARIABLE) == "1"):
+    if not (_read_tls_files() or is_loopback(host) or os.environ.get(PRIVATE_VARIABLE) == "1"):
         raise SplitbedError(
             f"{host or '0.0.0.0'} is beyond loopback, which needs TLS: set {TLS_VARIABLE} to a "
             f"folder made by `splitbed certificates DIR`, or {PRIVATE_VARIABLE}=1 if only this "
@@ -51,7 +51,7 @@ def check(host: str) -> None:
 
 def channel(host: str, port: int, options: dict[str, Any]) -> grpc.aio.Channel:
     check(host)
-    if not (tls := _tls()):
+    if not (tls := _read_tls_files()):
         return grpc.aio.insecure_channel(f"{host}:{port}", list(options.items()))
     credentials = grpc.ssl_channel_credentials(tls[AUTHORITY], tls[KEY], tls[CERTIFICATE])
     named = options | {"grpc.ssl_target_name_override": NAME}
@@ -61,7 +61,7 @@ def channel(host: str, port: int, options: dict[str, Any]) -> grpc.aio.Channel:
 def bind(server: grpc.aio.Server, host: str, port: int) -> int:
     check(host)
     try:
-        if not (tls := _tls()):
+        if not (tls := _read_tls_files()):
             return server.add_insecure_port(f"{host}:{port}")
         credentials = grpc.ssl_server_credentials(
             [(tls[KEY], tls[CERTIFICATE])], tls[AUTHORITY], require_client_auth=True
@@ -75,12 +75,17 @@ def bind(server: grpc.aio.Server, host: str, port: int) -> int:
 
 
 def diagnosis(details: str) -> str:
-    """What gRPC's account of a failed connection says about TLS, if anything."""
-    return next((cause for symptom, cause in _SYMPTOMS.items() if symptom in details), "")
+    """The TLS problem that gRPC's error details point to, or "" if there is none."""
+    return next(
+        (cause for symptom, cause in _CAUSES_BY_GRPC_MESSAGE.items() if symptom in details), ""
+    )
 
 
-def _tls() -> dict[str, bytes]:
-    """The files' contents. gRPC would report a damaged one as a port that cannot be used."""
+def _read_tls_files() -> dict[str, bytes]:
+    """The files' contents by name, or {} without TLS.
+
+    They are checked here, because gRPC would report a damaged file as an unusable port.
+    """
     if not (named := os.environ.get(TLS_VARIABLE)):
         return {}
     folder = Path(named).expanduser()

@@ -1,4 +1,4 @@
-"""The secret that a testbed's services and clients share. Whoever needs it first makes it."""
+"""The secret that a testbed's services and clients share. The first to need it creates it."""
 
 import os
 import secrets
@@ -15,7 +15,7 @@ FILE_VARIABLE = "SPLITBED_TOKEN_FILE"
 
 
 def find_token() -> str:
-    token = os.environ.get(VARIABLE, "").strip() or _stored()
+    token = os.environ.get(VARIABLE, "").strip() or _read_or_create()
     if not (token and token.isascii() and token.isprintable()):
         raise SplitbedError(f"the token in {VARIABLE} or {_file()} must be one line of ASCII")
     return token
@@ -25,7 +25,7 @@ def _file() -> Path:
     return Path(os.environ.get(FILE_VARIABLE) or platformdirs.user_state_path("splitbed") / "token")
 
 
-def _stored() -> str:
+def _read_or_create() -> str:
     file = _file()
     try:
         if not file.exists():
@@ -38,7 +38,7 @@ def _stored() -> str:
 
 
 def _create(file: Path) -> None:
-    """Services start in any order, so the file appears whole, and the first one wins."""
+    """Services start in any order, so the file is created atomically and the first writer wins."""
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     for_a_group = file.parent.stat().st_mode & stat.S_ISGID
     write_once(file, secrets.token_urlsafe(32), 0o640 if for_a_group else 0o600)

@@ -1,1 +1,1 @@
-"""What devices and edges have in common: joining, being configured, and running a chain."""
+"""What devices and edges share: joining a controller, being configured, and running step lists."""

@@ -25,8 +25,11 @@ from splitcore.world.links import BandwidthTrace
 
 
 class Node:
+    """The base of `Device` and `Edge`. Constructing one builds the model and warms it up."""
+
     def __init__(self, configuration: Configuration) -> None:
         self.measures = configuration.measures
+        """Whether a computation's duration comes from its CPU time, and not from the cost model."""
         self.index = configuration.index
         self.scenario = Scenario.model_validate_json(configuration.job.scenario_json)
         set_batch_scheduling(self.scenario.clock == "virtual")
@@ -59,12 +62,15 @@ class Node:
         split_model.forget_initial()
 
     def _warm_up(self, task: Task, batch_size: int) -> None:
-        """A node with no samples tries noise. If the model rejects that, the node is left to warm
-        up in the controller's uncommitted first round."""
+        """Warm up on noise, since an edge has no samples.
+
+        If the model rejects noise, the controller's uncommitted warm-up round does the job instead.
+        """
         with suppress(Exception):
             warm_up(self.split_model, self.split_model.fitted(task.noise(batch_size)))
 
     async def load(self, link: FrameStream) -> None:
+        """Receive the weights to start from, and acknowledge with an empty frame."""
         weights, _ = await receive_tensors(link, await link.receive_header())
         self.weights = self.processor.placed(weights)
         if not self.scheme.averages:
@@ -73,8 +79,9 @@ class Node:
         await link.send(Header())
 
     async def fetch(self, link: FrameStream, request: Header) -> None:
-        asked = without_state(self.split_model.select(self.weights, request.blocks))
-        await send_tensors(link, self.weights if request.whole else asked)
+        """Send the requested blocks' committed weights, or all state for a checkpoint."""
+        requested = without_state(self.split_model.select(self.weights, request.blocks))
+        await send_tensors(link, self.weights if request.whole else requested)
 
     async def close(self) -> None:
         await compute(self.files.close)

@@ -1,13 +1,14 @@
-"""Going through a chain of steps. A device and its edge both run this, each doing its own half.
+"""Running a step list. A device and its edge both run the same list, each doing its own steps.
 
 A computation is timed by the node that does it, and a transfer by the node that receives it. The
-edge's measurements ride on its frames, so the device ends up with them all.
+edge sends its measurements in its frames' headers, so the device ends up with all of them.
 
-Where nobody sleeps, steps go in the chain's order, and the timeline overlaps them afterwards. On
-the realtime clock, computing, sending and receiving go side by side.
+On the virtual clock (time_scale = 0), steps run in list order, and the timeline overlaps them
+afterwards. On the realtime clock, computing, sending and receiving run concurrently.
 
-Steps that are off the clock can only open or close a chain. On the realtime clock the two ends meet
-after the opening ones, with their links set to the round's rates, and the stopwatch starts there.
+Steps that are off the clock (rate = inf) come only at the start or the end of a list. On the
+realtime clock, after the leading ones, both ends set their link rates, exchange an empty frame, and
+start their stopwatches.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ from typing import Literal, Protocol
 
 from splitcore.learning.stage import Tensors
 from splitcore.runtime.interrupt import all_or_none
-from splitcore.runtime.process import BRIEF_S, compute
+from splitcore.runtime.process import INLINE_S, compute
 from splitcore.seeds import model_seed
 from splitcore.wire.framing import FrameStream
 from splitcore.wire.shaping import Pacer, Shaper, TracePacer, Unshaped, sleep_until
@@ -33,13 +34,13 @@ from splitcore.world.links import LinkDynamics
 
 
 class StepExecutor(Protocol):
-    """What the steps mean at one end of the link."""
+    """What steps do at one end of the link. `DeviceExecutor` and `EdgeSession` implement it."""
 
     async def prepare(self, step: Step) -> None:
-        """Wait, off the step's own time, for whatever it needs from other devices."""
+        """Wait for whatever the step needs from other devices. The wait is not part of its time."""
 
     def compute(self, step: Step, tensors: Tensors) -> tuple[Tensors, float | None]:
-        """Turn what last arrived into what is sent next, and the loss if this step finds it."""
+        """Compute a step on its input tensors. Returns its outputs, and the loss if it has one."""
 
     def weights_to_send(self, blocks: Sequence[int]) -> Tensors: ...
 
@@ -47,60 +48,60 @@ class StepExecutor(Protocol):
 
 
 class Runner:
+    """Runs one node's steps of a step list, and collects measurements in emulated seconds."""
+
     def __init__(
         self,
         node: Node,
         role: Literal["device", "edge"],
-        side: StepExecutor,
+        executor: StepExecutor,
         step_list: DeviceSteps,
     ) -> None:
         self.measurements: list[Measurement] = []
         self.elapsed_s: float | None = None
         self.on_last_frame = False
-        """The other end may have it, and be done, before this end hears that it has gone."""
-        self._node, self._role, self._side = node, role, side
+        """Set as the last frame is sent. The peer may finish before this node's send returns."""
+        self._node, self._role, self._executor = node, role, executor
         self._native = step_list.native and role == "device"
         self._measures = node.measures and not self._native
         self._sends, self._receives = ("up", "down") if role == "device" else ("down", "up")
         self._step_list, self._steps = step_list, list(step_list.steps)
-        sent, received = (
-            step_list.link_dynamics.get(self._sends),
-            step_list.link_dynamics.get(self._receives),
-        )
+        sent = step_list.link_dynamics.get(self._sends)
+        received = step_list.link_dynamics.get(self._receives)
         self._dynamics = (
             LinkDynamics(0, node.traces.get(sent.trace), sent.at_s) if sent else LinkDynamics(0)
         )
         self._delay_s = received.delay_s if received else 0.0
         self._started = 0.0
-        self._scale = step_list.time_scale
-        self._in_hand: dict[int, Tensors] = {}
-        """By micro-batch."""
+        self._time_scale = step_list.time_scale
+        self._tensors: dict[int, Tensors] = {}
+        """By micro-batch: the output of the last step, which is the input of the next."""
         self._done: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
         self._usable_at: dict[int, float] = {}
-        """When what came in a step has spent the link's delay."""
+        """By step: the `time.monotonic()` at which the link's delay on its transfer is over."""
 
     async def run(
         self, link: FrameStream, shaper: Shaper | None, deadline_s: float = math.inf
     ) -> None:
         """Raises TimeoutError at the deadline, on the realtime clock."""
-        self._link, self._shaper = link, shaper if self._scale else None
-        if self._step_list.native:  # which limits nothing, but lets the receiver time each frame
+        self._link, self._shaper = link, shaper if self._time_scale else None
+        if self._step_list.native:  # Unshaped limits nothing, but lets the receiver time frames
             self._shaper = Unshaped()
         charged = [i for i, step in enumerate(self._steps) if step.rate < math.inf]
         first, last = (charged[0], charged[-1] + 1) if charged else (0, 0)
-        if self._node.scheme.takes_turns:  # the wait for one's turn is on the clock, if nothing is
+        if self._node.scheme.takes_turns:  # waiting for a turn is timed, even if no step is
             first, last = 0, len(self._steps)
-        await self._go(range(first))
-        if self._scale:
-            await self._go_by_stopwatch(range(first, last), deadline_s)
+        await self._run_steps(range(first))
+        if self._time_scale:
+            await self._run_timed(range(first, last), deadline_s)
         else:
-            await self._go(range(first, last))
-        await self._go(range(last, len(self._steps)))
+            await self._run_steps(range(first, last))
+        await self._run_steps(range(last, len(self._steps)))
 
-    async def _go_by_stopwatch(self, indices: range, deadline_s: float) -> None:
+    async def _run_timed(self, indices: range, deadline_s: float) -> None:
         sent = (self._steps[i] for i in indices if self._steps[i].resource == self._sends)
         if step := next(sent, None):
-            await self._shape(step)
+            await self._set_rate(step)
         if self._role == "device":
             await self._link.send(Header())
             await self._link.receive_header()
@@ -109,61 +110,69 @@ class Runner:
             await self._link.send(Header())
         self._started = started = time.monotonic()
         try:
-            async with asyncio.timeout(deadline_s * self._scale if deadline_s < math.inf else None):
-                await sleep_until(started + self._step_list.switch_s * self._scale)
-                await self._go(indices)
+            async with asyncio.timeout(
+                deadline_s * self._time_scale if deadline_s < math.inf else None
+            ):
+                await sleep_until(started + self._step_list.switch_s * self._time_scale)
+                await self._run_steps(indices)
         finally:
-            self.elapsed_s = (time.monotonic() - started) / self._scale
+            self.elapsed_s = (time.monotonic() - started) / self._time_scale
 
-    async def _go(self, indices: range) -> None:
+    async def _run_steps(self, indices: range) -> None:
         if not indices:
             return
         own = self._role, self._sends, self._receives
-        if self._scale and any(step.resource_after for step in self._steps):
-            await all_or_none(self._side_by_side(indices, resource, own) for resource in own)
+        if self._time_scale and any(step.resource_after for step in self._steps):
+            await all_or_none(self._run_resource(indices, resource, own) for resource in own)
         else:
             for index in indices:
                 if self._steps[index].resource in own:
-                    await self._take(index)
+                    await self._run_step(index)
         await sleep_until(self._usable_at.get(indices[-1], 0))
         if self._steps[indices[-1]].resource in ("up", "edge"):
-            # Only the edge knows when that ended.
+            # Only the edge knows when that step ended, so it tells the device in an empty frame.
             self.on_last_frame = indices[-1] == len(self._steps) - 1
             await (self._receive_header() if self._role == "device" else self._send_frame({}, None))
 
-    async def _side_by_side(self, indices: range, resource: str, own: Sequence[str]) -> None:
+    async def _run_resource(self, indices: range, resource: str, own: Sequence[str]) -> None:
+        """Run one resource's steps in order. Each waits for this node's steps that it depends
+        on."""
         for index in indices:
             if (step := self._steps[index]).resource != resource:
                 continue
-            for back in (
+            for offset in (
                 (step.depends_on, step.resource_after) if resource != self._receives else ()
             ):
-                if back and index - back in indices and self._steps[index - back].resource in own:
-                    await self._done[index - back].wait()
-            await self._take(index)
+                if (
+                    offset
+                    and index - offset in indices
+                    and self._steps[index - offset].resource in own
+                ):
+                    await self._done[index - offset].wait()
+            await self._run_step(index)
             self._done[index].set()
 
-    async def _take(self, index: int) -> None:
+    async def _run_step(self, index: int) -> None:
         step = self._steps[index]
         if step.resource == self._receives:
             return await self._receive(index, step)
         await sleep_until(self._usable_at.get(index - step.depends_on, 0))
-        await self._side.prepare(step)
+        await self._executor.prepare(step)
         return await (self._compute if step.resource == self._role else self._send)(index, step)
 
     async def _compute(self, index: int, step: Step) -> None:
-        """A step is recorded as it was due. If the host is late with it, that shows as lag."""
+        """Record the step with its due time. If the host takes longer, the excess shows as lag."""
         started, host = time.monotonic(), self._node.host_speed
-        brief = not self._scale and step.work_or_bytes < BRIEF_S * host.flops_per_s
-        given = self._in_hand.pop(step.micro_batch, {})
-        (made, loss), cpu_s = await compute(self._timed, index, given, brief=brief)
-        self._in_hand[step.micro_batch] = made
+        inline = not self._time_scale and step.work_or_bytes < INLINE_S * host.flops_per_s
+        inputs = self._tensors.pop(step.micro_batch, {})
+        (outputs, loss), cpu_s = await compute(self._compute_timed, index, inputs, inline=inline)
+        self._tensors[step.micro_batch] = outputs
         speed = host.flops_per_s
         due_s = (cpu_s * speed if self._measures else step.work_or_bytes) / step.rate
         if self._native and step.rate < math.inf:
             due_s = time.monotonic() - started
-        elif self._scale:
-            await sleep_until(started + due_s * self._scale)
+        elif self._time_scale:
+            await sleep_until(started + due_s * self._time_scale)
         self.measurements.append(
             Measurement(
                 step=index,
@@ -175,7 +184,10 @@ class Runner:
             )
         )
 
-    def _timed(self, index: int, given: Tensors) -> tuple[tuple[Tensors, float | None], float]:
+    def _compute_timed(
+        self, index: int, inputs: Tensors
+    ) -> tuple[tuple[Tensors, float | None], float]:
+        """Returns the step's result and its CPU seconds."""
         node, step_list, step = self._node, self._step_list, self._steps[index]
         stopwatch = node.processor.stopwatch
         if self._measures:
@@ -184,41 +196,40 @@ class Runner:
             node.processor.seed(
                 model_seed(node.scenario.seed, step_list.device, step_list.round, ~index)
             )
-        work = self._code if step.tensor_kind and not step.blocks else self._side.compute
+        work = self._apply_codec if step.tensor_kind and not step.blocks else self._executor.compute
         stopwatch.take()
-        # A stage starts the stopwatch itself, around what a plain loop would compute too.
+        # A Stage starts the stopwatch itself, around only what a plain PyTorch loop would compute.
         with (
             node.files.wrap_user_errors(step.name),
             stopwatch if step.tensor_kind else nullcontext(),
         ):
-            result = work(step, given)
+            result = work(step, inputs)
         cpu_s = stopwatch.take()
         if self._measures:
             node.host_speed.after_step(cpu_s)
         return result, cpu_s
 
-    def _code(self, step: Step, given: Tensors) -> tuple[Tensors, float | None]:
-        codec_set = self._node.codec_set
-        return (codec_set.encode if step.action == "encode" else codec_set.decode)(
-            step.tensor_kind, given
-        ), None
+    def _apply_codec(self, step: Step, inputs: Tensors) -> tuple[Tensors, float | None]:
+        codecs = self._node.codec_set
+        apply = codecs.encode if step.action == "encode" else codecs.decode
+        return apply(step.tensor_kind, inputs), None
 
     async def _send(self, index: int, step: Step) -> None:
-        await self._shape(step)
-        tensors = self._in_hand.pop(step.micro_batch, {})
-        tensors = self._side.weights_to_send(step.blocks) if step.blocks else tensors
+        await self._set_rate(step)
+        tensors = self._tensors.pop(step.micro_batch, {})
+        tensors = self._executor.weights_to_send(step.blocks) if step.blocks else tensors
         self.on_last_frame = all(later.resource == "device" for later in self._steps[index + 1 :])
-        await self._send_frame(tensors, self._carrier(step))
+        await self._send_frame(tensors, self._pacer(step))
 
-    async def _shape(self, step: Step) -> None:
-        if self._shaper is not None and self._scale:
+    async def _set_rate(self, step: Step) -> None:
+        if self._shaper is not None and self._time_scale:
             await self._shaper.set_rate(
-                math.inf if self._dynamics.trace else step.rate / self._scale
+                math.inf if self._dynamics.trace else step.rate / self._time_scale
             )
 
-    def _carrier(self, step: Step) -> Pacer | None:
-        """A trace changes its rate faster than the kernel could be told, so it is paced here."""
-        dynamics, scale = self._dynamics, self._scale
+    def _pacer(self, step: Step) -> Pacer | None:
+        """A traced link is paced in the process: its rate changes faster than `tc` can set it."""
+        dynamics, scale = self._dynamics, self._time_scale
         if self._shaper is None or step.rate == math.inf or dynamics.trace is None:
             return self._shaper
         return TracePacer(
@@ -247,12 +258,12 @@ class Runner:
             self._node.processor,
             bytes_per_s=step.rate,
             delay_s=self._delay_s,
-            time_scale=self._scale,
+            time_scale=self._time_scale,
             native=self._step_list.native,
         )
         measured.step = index
         self.measurements.append(measured)
         if step.blocks:
-            self._side.weights_arrived(tensors)
+            self._executor.weights_arrived(tensors)
         else:
-            self._in_hand[step.micro_batch] = tensors
+            self._tensors[step.micro_batch] = tensors

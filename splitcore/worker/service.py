@@ -1,7 +1,6 @@
-"""A worker's life: listen, join the controller, and be configured for one run after another.
+"""A worker process: it listens, joins the controller, and is configured for one run after another.
 
-Nothing here loads torch. A replica is up and counted within a moment, and loads torch only once it
-has joined.
+Nothing here imports torch. A worker thus joins quickly, and imports torch only afterwards.
 """
 
 import argparse
@@ -44,6 +43,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Options:
+    """A worker's command-line options. `option_parser` describes them."""
+
     controller: str
     listen: str = "127.0.0.1:0"
     advertise: str | None = None
@@ -52,7 +53,7 @@ class Options:
     count: int = 1
     """How many workers this command hosts."""
     slot: int = 0
-    """Which of them this one is."""
+    """This worker's position among them, from 0."""
 
 
 def option_parser(module: str, description: str | None) -> argparse.ArgumentParser:
@@ -77,12 +78,14 @@ def option_parser(module: str, description: str | None) -> argparse.ArgumentPars
 
 
 class WorkerService[NodeT: Node](ABC):
+    """The base of `DeviceService` and `EdgeService`. It serves Worker and Weights over gRPC."""
+
     role: ClassVar[str]
     services: ClassVar[Sequence[ServiceDescriptor]]
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._kernel = HtbManager(options.slot, options.count) if options.shaper == "htb" else None
+        self._htb = HtbManager(options.slot, options.count) if options.shaper == "htb" else None
         self._node: NodeT | None = None
         self._working_on: NodeT | None = None
         self._closing: asyncio.Task[None] | None = None
@@ -101,8 +104,8 @@ class WorkerService[NodeT: Node](ABC):
         return self._node
 
     async def shaper(self, host: str, port: int) -> Shaper:
-        """For what this worker sends to that peer."""
-        return await self._kernel.shaper(host, port) if self._kernel else Paced()
+        """Make the shaper for what this worker sends to that peer."""
+        return await self._htb.shaper(host, port) if self._htb else Paced()
 
     async def serve(self) -> None:
         self.token = find_token()
@@ -156,7 +159,8 @@ class WorkerService[NodeT: Node](ABC):
             await self._release(node)
 
     async def _ready(self) -> None:
-        """Wait for any step of the last run. One that hangs would block the next run too."""
+        """Wait for any step still running from the last run. A hung step would block the next
+        run."""
         if self._node is not None or (self._closing is not None and not self._closing.done()):
             await compute(lambda: None)
 
@@ -168,7 +172,8 @@ class WorkerService[NodeT: Node](ABC):
         await self._release(self._node)
 
     async def _release(self, node: NodeT | None) -> None:
-        """Close a run whole, even if gRPC cancels the caller: its shapers must not outlast it."""
+        """Finish closing a run even if gRPC cancels the caller, so that no shaper outlasts the
+        run."""
         if node is not None and node is self._node:
             self._node, self._closing = None, asyncio.create_task(node.close())
             self._reclaiming = asyncio.create_task(_reclaim_memory())
@@ -186,16 +191,18 @@ class WorkerService[NodeT: Node](ABC):
             native=self._options.native,
             instance=secrets.token_hex(8),
         )
-        near, far = (rpc.split_address(each)[0] for each in (address, controller.address))
-        if tls.is_loopback(near) and not tls.is_loopback(far):
+        own_host, controller_host = (
+            rpc.split_address(endpoint)[0] for endpoint in (address, controller.address)
+        )
+        if tls.is_loopback(own_host) and not tls.is_loopback(controller_host):
             log.warning("other machines cannot reach this %s; add --listen 0.0.0.0:0", self.role)
         testbed = None
         try:
             while True:
                 orphaned = asyncio.create_task(self._drop_run(after_s=ORPHANED_S))
-                before, testbed = testbed, await _wait_for(controller)
+                previous, testbed = testbed, await _wait_for_controller(controller)
                 orphaned.cancel()
-                if testbed != before and self._node is not None:  # another controller's run
+                if testbed != previous and self._node is not None:  # another controller's run
                     await self._drop_run()
                 auth.set_testbed_id(testbed)
                 with suppress(ConnectionLost):
@@ -209,8 +216,9 @@ class WorkerService[NodeT: Node](ABC):
 
 
 async def _reclaim_memory() -> None:
-    """A run's objects refer to each other, and the allocators keep what is freed."""
-    await compute(lambda: None)  # the run's last step comes first
+    """Return a run's memory to the host. Its objects form cycles, and allocators keep freed
+    pages."""
+    await compute(lambda: None)  # wait for the run's last step
     await asyncio.sleep(_IDLE_S)
     gc.collect()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
@@ -218,15 +226,16 @@ async def _reclaim_memory() -> None:
     malloc_tuning.return_freed_memory()
 
 
-async def _wait_for(controller: Peer) -> str:
-    """The name of its testbed. It may start long after its workers, so they wait for good."""
-    told = None
+async def _wait_for_controller(controller: Peer) -> str:
+    """Wait without limit, since a controller may start after its workers. Returns its testbed
+    id."""
+    logged_cause = None
     while True:
         try:
             return await controller.greet(within_s=5)
-        except ConnectionLost as silence:
-            if (cause := str(silence)) != told:
+        except ConnectionLost as error:
+            if (cause := str(error)) != logged_cause:
                 log.info(
                     "waiting for a controller at %s%s", controller.address, cause and f": {cause}"
                 )
-            told = cause
+            logged_cause = cause

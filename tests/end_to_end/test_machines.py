@@ -39,11 +39,11 @@ SLOW_AND_FAST = {
 }
 ASK_REFLECTION = """
 import asyncio, sys
-from splitcore.wire import rpc, transport
+from splitcore.wire import rpc, tls
 from grpc_reflection.v1alpha import reflection_pb2 as messages, reflection_pb2_grpc as stubs
 
 async def ask(token):
-    async with transport.channel(sys.argv[1], 50051, {"grpc.enable_http_proxy": 0}) as channel:
+    async with tls.channel(sys.argv[1], 50051, {"grpc.enable_http_proxy": 0}) as channel:
         call = stubs.ServerReflectionStub(channel).ServerReflectionInfo(
             [messages.ServerReflectionRequest(list_services="")],
             metadata=[("authorization", f"Bearer {token}")],
@@ -55,10 +55,10 @@ for token in "guess", open(sys.argv[2]).read():
 """
 SHAPE_TWICE = """
 import asyncio, signal, sys
-from splitcore.wire.htb import Kernel
+from splitcore.wire.htb import HtbManager
 
 async def shape():
-    shaper = await Kernel().shaper(sys.argv[1], 50051)
+    shaper = await HtbManager().shaper(sys.argv[1], 50051)
     await shaper.set_rate(1e6)
     signal.raise_signal(signal.SIGSTOP)
     await shaper.set_rate(1e6)

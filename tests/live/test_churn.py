@@ -29,7 +29,7 @@ SCENARIO = {
 
 
 def scale(stack, devices, scenario="", **variables):
-    """By the command that the docs give."""
+    """Scale the devices with the command that the docs give."""
     stack.compose(
         "up", "--detach", "--scale", f"device={devices}", SPLITBED_SCENARIO=scenario, **variables
     )
@@ -71,7 +71,7 @@ def test_scaling_and_the_loss_of_an_edge_in_the_middle_of_a_run(four, tmp_path):
         try:
             launched = Launched(client, tmp_path / "o")
             launched.play_more(2)
-            with (four.folder / "controller" / "rounds.py").open("a") as source:
+            with (four.folder / "controller" / "loop" / "rounds.py").open("a") as source:
                 source.write("# An edit, which would give a rebuilt image another id.\n")
             for devices in 4, 12, 3:
                 before = {container.id for container in four.containers()}

@@ -20,14 +20,14 @@ from harness import (
 )
 from links import (
     MEGABYTE_AT_8_MBIT,
-    assert_each_leg_took_a_second,
-    assert_the_outage_was_felt,
+    assert_each_transfer_took_a_second,
+    assert_the_outage_delayed_the_transfer,
     traced,
 )
 from splitcore.errors import SplitbedError
 
 GIVEN = os.environ.get("SPLITBED_ADDRESS")
-FLEETS = [None] if GIVEN else [(6, 2), (3, 1)]
+NODE_COUNTS = [None] if GIVEN else [(6, 2), (3, 1)]
 
 
 @pytest.fixture(scope="module")
@@ -42,9 +42,9 @@ def address(request):
     return GIVEN or request.getfixturevalue("up").address
 
 
-@pytest.fixture(scope="module", params=FLEETS, ids=lambda fleet: f"{fleet or GIVEN}")
+@pytest.fixture(scope="module", params=NODE_COUNTS, ids=lambda counts: f"{counts or GIVEN}")
 def testbed(request):
-    """The controller's address, and a scenario's fleet section for the replicas that are up."""
+    """The controller's address, and the numbers of devices and edges that are up."""
     if GIVEN:
         return GIVEN, None
     stack, (devices, edges) = request.getfixturevalue("up"), request.param
@@ -94,7 +94,7 @@ def test_a_dataset_is_read_from_the_mounted_folder(up):
 
 @pytest.mark.parametrize(("scheme", "planner"), [("u-psl", "lscra"), ("sd-hfsl", "alternating")])
 def test_measured_times_reach_the_planner(testbed, tmp_path, scheme, planner):
-    address, fleet = testbed
+    address, counts = testbed
     scenario = {
         "clock": "realtime",
         "scheme": scheme,
@@ -111,7 +111,7 @@ def test_measured_times_reach_the_planner(testbed, tmp_path, scheme, planner):
     assert (done.returncode, done.stderr) == (0, "")
     result = Run(tmp_path / "o")
     first, *_, last = (line["devices"] for line in result.rounds)
-    assert fleet in (None, (len(last), len(result.rounds[0]["edges"])))
+    assert counts in (None, (len(last), len(result.rounds[0]["edges"])))
 
     # The planner starts from a guess, and ends on the mean of what was measured.
     for index, device in enumerate(last):
@@ -133,11 +133,13 @@ def test_the_users_model_and_planner_travel_to_the_containers(address, tmp_path)
 
 
 def test_a_megabyte_at_8_mbit_through_htb_takes_a_second_each_way(address, tmp_path):
-    assert_each_leg_took_a_second(run(tmp_path, address, **MEGABYTE_AT_8_MBIT), "htb")
+    assert_each_transfer_took_a_second(run(tmp_path, address, **MEGABYTE_AT_8_MBIT), "htb")
 
 
 def test_a_trace_and_a_delay_hold_in_containers(address, tmp_path):
-    assert_the_outage_was_felt(run(tmp_path, address, clock="realtime", **traced(tmp_path)))
+    assert_the_outage_delayed_the_transfer(
+        run(tmp_path, address, clock="realtime", **traced(tmp_path))
+    )
 
 
 def test_a_users_traceback_has_their_own_path(address, tmp_path):
@@ -146,12 +148,12 @@ def test_a_users_traceback_has_their_own_path(address, tmp_path):
         run(tmp_path, address, clock="simulated", planner="mine.py:P")
 
 
-def test_the_levers_shorten_a_round_by_the_wall(address, tmp_path):
+def test_a_codec_and_micro_batches_shorten_a_realtime_round(address, tmp_path):
     slow = {"count": 2, "speed": "2 GFLOP/s", "uplink": "2 Mbit/s", "downlink": "4 Mbit/s"}
     same = {"clock": "realtime", "scheme": "u-sfl", "rounds": 3, "devices": slow}
     same |= {"edges": {"speed": "4 GFLOP/s"}, "planner": "fixed"}
     plain, fast = (
-        run(tmp_path, address, **same, **levers).summary["time_s"]
-        for levers in ({}, {"codec": "int4", "train": {"micro_batches": 2}})
+        run(tmp_path, address, **same, **speedups).summary["time_s"]
+        for speedups in ({}, {"codec": "int4", "train": {"micro_batches": 2}})
     )
     assert fast < plain / 3

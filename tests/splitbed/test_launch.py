@@ -30,7 +30,7 @@ def test_runs_start_from_several_threads_at_once(start, caplog):
     assert not caplog.records
 
 
-def test_ctrl_c_inside_a_running_loop_ends_the_run_in_order_and_gives_the_handler_back(start):
+def test_ctrl_c_inside_a_running_loop_stops_the_run_cleanly_and_restores_the_handlers(start):
     class Impatient(Callback):
         def round(self, record):
             if record["round"] == 2:

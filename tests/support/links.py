@@ -17,9 +17,9 @@ MEGABYTE_AT_8_MBIT = {
 }
 
 
-def assert_each_leg_took_a_second(run, shaper):
-    for leg in "send_activations", "return_activations", "send_gradients", "return_gradients":
-        steps = [s for device in run.device_rounds for s in device["steps"] if s["name"] == leg]
+def assert_each_transfer_took_a_second(run, shaper):
+    for name in "send_activations", "return_activations", "send_gradients", "return_gradients":
+        steps = [s for device in run.device_rounds for s in device["steps"] if s["name"] == name]
         assert {(step["bytes"], step["shaper"]) for step in steps} == {(1_000_000, shaper)}
         assert statistics.median(s["duration_s"] for s in steps) == pytest.approx(1, rel=0.05)
     # The controller's clock agrees with the receivers'.
@@ -37,7 +37,7 @@ def traced(folder):
     return scenario | {"devices": scenario["devices"] | links}
 
 
-def assert_the_outage_was_felt(run):
+def assert_the_outage_delayed_the_transfer(run):
     first, second = (line["devices"][0] for line in run.rounds)
     seconds = [step["duration_s"] for step in first["steps"] if "bytes" in step]
     assert seconds == pytest.approx([1.85, 0.3, 0.6, 0.3], rel=0.05, abs=0.04)

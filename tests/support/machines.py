@@ -15,7 +15,7 @@ def ip(*arguments):
 
 
 class Network(ExitStack):
-    """What its machines' services print goes to files in `folder`."""
+    """A bridge between network namespaces. Its machines' output goes to files in `folder`."""
 
     def __init__(self, folder, **variables):
         super().__init__()
@@ -52,7 +52,7 @@ class Machine:
         ip(*own, "link", "set", "eth0", "up")
 
     def slow_down(self, rate):
-        """Its cable, both ways, with a second's queue."""
+        """Limit the machine's link in both directions, with a queue of one second."""
         tbf = "root", "tbf", "rate", rate, "burst", "1600", "latency", "1s"
         for namespace, interface in (self.namespace, "eth0"), (self._network.switch, self._port):
             subprocess.run(
@@ -63,7 +63,7 @@ class Machine:
         ip("-n", self._network.switch, "link", "delete", self._port)
 
     def start(self, *arguments, **variables):
-        """Python with these arguments. The process's `log` is the file that it prints to."""
+        """Start Python with these arguments. The process's `log` is the file that it prints to."""
         log = self._network.folder / f"{secrets.token_hex(4)}.log"
         with log.open("w") as file:
             process = subprocess.Popen(
@@ -78,6 +78,6 @@ class Machine:
         return process
 
     def run(self, *arguments, **variables):
-        """Its exit status and what it printed."""
+        """Run Python to its end. Returns its exit status and its output."""
         process = self.start(*arguments, **variables)
         return process.wait(600), process.log.read_text()

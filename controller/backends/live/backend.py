@@ -161,7 +161,7 @@ class LiveBackend:
             device: DeviceOrders(
                 step_list=step_list,
                 edge=phase.plan[device].edge,
-                place=self._edges[phase.plan[device].edge].place,
+                endpoint=self._edges[phase.plan[device].edge].place,
                 deadline_s=deadline_s,
                 committed=self._devices[device].committed,
             )
@@ -179,7 +179,8 @@ class LiveBackend:
         await self._ask(
             {
                 self._edges[edge]: EdgeOrders(
-                    phase=self._phase, merge=Merge(participants=ids, resident_mass=resident[edge])
+                    phase=self._phase,
+                    merge=Merge(participants=ids, resident_samples=resident[edge]),
                 )
                 for edge, ids in clusters(participants).items()
             }

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from splitcore.wire.v1 import steps_pb2 as splitcore_dot_wire_dot_v1_dot_steps__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1esplitcore/wire/v1/device.proto\x12\x0bsplitbed.v1\x1a\x1dsplitcore/wire/v1/steps.proto\"\x96\x01\n\x0c\x44\x65viceOrders\x12+\n\tstep_list\x18\x01 \x01(\x0b\x32\x18.splitbed.v1.DeviceSteps\x12\x0c\n\x04\x65\x64ge\x18\x02 \x01(\r\x12\x12\n\ndeadline_s\x18\x04 \x01(\x01\x12\x11\n\tcommitted\x18\x05 \x01(\x04\x12$\n\x05place\x18\x06 \x01(\x0b\x32\x15.splitbed.v1.Endpoint\"\x87\x02\n\x0c\x44\x65viceReport\x12\r\n\x05phase\x18\x01 \x01(\x04\x12\x32\n\x07outcome\x18\x02 \x01(\x0e\x32!.splitbed.v1.DeviceReport.Outcome\x12.\n\x0cmeasurements\x18\x03 \x03(\x0b\x32\x18.splitbed.v1.Measurement\x12\x16\n\telapsed_s\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x65rror\x18\x05 \x01(\t\"O\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x08\n\x04\x44ONE\x10\x01\x12\x08\n\x04LATE\x10\x02\x12\x0b\n\x07\x43UT_OFF\x10\x03\x12\n\n\x06\x46\x41ILED\x10\x04\x42\x0c\n\n_elapsed_s2O\n\x0b\x44\x65viceAgent\x12@\n\x04Work\x12\x19.splitbed.v1.DeviceOrders\x1a\x19.splitbed.v1.DeviceReport(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1esplitcore/wire/v1/device.proto\x12\x0bsplitbed.v1\x1a\x1dsplitcore/wire/v1/steps.proto\"\x99\x01\n\x0c\x44\x65viceOrders\x12+\n\tstep_list\x18\x01 \x01(\x0b\x32\x18.splitbed.v1.DeviceSteps\x12\x0c\n\x04\x65\x64ge\x18\x02 \x01(\r\x12\x12\n\ndeadline_s\x18\x04 \x01(\x01\x12\x11\n\tcommitted\x18\x05 \x01(\x04\x12\'\n\x08\x65ndpoint\x18\x06 \x01(\x0b\x32\x15.splitbed.v1.Endpoint\"\x87\x02\n\x0c\x44\x65viceReport\x12\r\n\x05phase\x18\x01 \x01(\x04\x12\x32\n\x07outcome\x18\x02 \x01(\x0e\x32!.splitbed.v1.DeviceReport.Outcome\x12.\n\x0cmeasurements\x18\x03 \x03(\x0b\x32\x18.splitbed.v1.Measurement\x12\x16\n\telapsed_s\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05\x65rror\x18\x05 \x01(\t\"O\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x08\n\x04\x44ONE\x10\x01\x12\x08\n\x04LATE\x10\x02\x12\x0b\n\x07\x43UT_OFF\x10\x03\x12\n\n\x06\x46\x41ILED\x10\x04\x42\x0c\n\n_elapsed_s2O\n\x0b\x44\x65viceAgent\x12@\n\x04Work\x12\x19.splitbed.v1.DeviceOrders\x1a\x19.splitbed.v1.DeviceReport(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,11 +33,11 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'splitcore.wire.v1.device_pb
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_DEVICEORDERS']._serialized_start=79
-  _globals['_DEVICEORDERS']._serialized_end=229
-  _globals['_DEVICEREPORT']._serialized_start=232
-  _globals['_DEVICEREPORT']._serialized_end=495
-  _globals['_DEVICEREPORT_OUTCOME']._serialized_start=402
-  _globals['_DEVICEREPORT_OUTCOME']._serialized_end=481
-  _globals['_DEVICEAGENT']._serialized_start=497
-  _globals['_DEVICEAGENT']._serialized_end=576
+  _globals['_DEVICEORDERS']._serialized_end=232
+  _globals['_DEVICEREPORT']._serialized_start=235
+  _globals['_DEVICEREPORT']._serialized_end=498
+  _globals['_DEVICEREPORT_OUTCOME']._serialized_start=405
+  _globals['_DEVICEREPORT_OUTCOME']._serialized_end=484
+  _globals['_DEVICEAGENT']._serialized_start=500
+  _globals['_DEVICEAGENT']._serialized_end=579
 # @@protoc_insertion_point(module_scope)

@@ -28,16 +28,18 @@ class DeviceOrders(_message.Message):
     EDGE_FIELD_NUMBER: _builtins.int
     DEADLINE_S_FIELD_NUMBER: _builtins.int
     COMMITTED_FIELD_NUMBER: _builtins.int
-    PLACE_FIELD_NUMBER: _builtins.int
+    ENDPOINT_FIELD_NUMBER: _builtins.int
     edge: _builtins.int
     deadline_s: _builtins.float
     """What is left of the round's deadline. Infinite when there is none."""
     committed: _builtins.int
-    """The last phase in which this device took part. It keeps what it holds from that phase."""
+    """The last committed phase that this device took part in. The device keeps that phase's result."""
     @_builtins.property
     def step_list(self) -> _steps_pb2.DeviceSteps: ...
     @_builtins.property
-    def place(self) -> _steps_pb2.Endpoint: ...
+    def endpoint(self) -> _steps_pb2.Endpoint:
+        """Where that edge listens."""
+
     def __init__(
         self,
         *,
@@ -45,11 +47,11 @@ class DeviceOrders(_message.Message):
         edge: _builtins.int = ...,
         deadline_s: _builtins.float = ...,
         committed: _builtins.int = ...,
-        place: _steps_pb2.Endpoint | None = ...,
+        endpoint: _steps_pb2.Endpoint | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["place", b"place", "step_list", b"step_list"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["endpoint", b"endpoint", "step_list", b"step_list"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["committed", b"committed", "deadline_s", b"deadline_s", "edge", b"edge", "place", b"place", "step_list", b"step_list"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["committed", b"committed", "deadline_s", b"deadline_s", "edge", b"edge", "endpoint", b"endpoint", "step_list", b"step_list"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -90,7 +92,7 @@ class DeviceReport(_message.Message):
     phase: _builtins.int
     outcome: Global___DeviceReport.Outcome.ValueType
     elapsed_s: _builtins.float
-    """On the realtime clock: the whole step list by the device's stopwatch."""
+    """On the realtime clock: the step list's duration by the device's stopwatch, in emulated seconds."""
     error: _builtins.str
     @_builtins.property
     def measurements(self) -> _containers.RepeatedCompositeFieldContainer[_steps_pb2.Measurement]:

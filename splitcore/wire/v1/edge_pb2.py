@@ -26,15 +26,15 @@ from splitcore.wire.v1 import steps_pb2 as splitcore_dot_wire_dot_v1_dot_steps__
 from splitcore.wire.v1 import tensors_pb2 as splitcore_dot_wire_dot_v1_dot_tensors__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1csplitcore/wire/v1/edge.proto\x12\x0bsplitbed.v1\x1a\x1dsplitcore/wire/v1/steps.proto\x1a\x1fsplitcore/wire/v1/tensors.proto\"\x99\x01\n\nEdgeOrders\x12\r\n\x05phase\x18\x01 \x01(\x04\x12!\n\x04open\x18\x02 \x01(\x0b\x32\x11.splitbed.v1.OpenH\x00\x12#\n\x05merge\x18\x03 \x01(\x0b\x32\x12.splitbed.v1.MergeH\x00\x12+\n\taggregate\x18\x04 \x01(\x0b\x32\x16.splitbed.v1.AggregateH\x00\x42\x07\n\x05order\"4\n\x04Open\x12,\n\nstep_lists\x18\x01 \x03(\x0b\x32\x18.splitbed.v1.DeviceSteps\"\x8f\x01\n\x05Merge\x12\x14\n\x0cparticipants\x18\x01 \x03(\r\x12;\n\rresident_mass\x18\x02 \x03(\x0b\x32$.splitbed.v1.Merge.ResidentMassEntry\x1a\x33\n\x11ResidentMassEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xdb\x01\n\tAggregate\x12\x14\n\x0cparticipants\x18\x01 \x03(\r\x12\x34\n\x07sources\x18\x02 \x03(\x0b\x32#.splitbed.v1.Aggregate.SourcesEntry\x12\x12\n\ntime_scale\x18\x03 \x01(\x01\x12\x13\n\x0b\x63\x61tching_up\x18\x04 \x01(\x08\x12\x12\n\npatience_s\x18\x05 \x01(\x01\x1a\x45\n\x0cSourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.splitbed.v1.Endpoint:\x02\x38\x01\"\xa2\x01\n\nEdgeReport\x12\r\n\x05phase\x18\x01 \x01(\x04\x12\x39\n\texchanges\x18\x02 \x03(\x0b\x32&.splitbed.v1.EdgeReport.ExchangesEntry\x1aJ\n\x0e\x45xchangesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.splitbed.v1.Measurement:\x02\x38\x01\x32J\n\nEdgeServer\x12<\n\x04Work\x12\x17.splitbed.v1.EdgeOrders\x1a\x17.splitbed.v1.EdgeReport(\x01\x30\x01\x32z\n\tEdgeLinks\x12\x34\n\x06\x44\x65vice\x12\x12.splitbed.v1.Chunk\x1a\x12.splitbed.v1.Chunk(\x01\x30\x01\x12\x37\n\tNeighbour\x12\x12.splitbed.v1.Chunk\x1a\x12.splitbed.v1.Chunk(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1csplitcore/wire/v1/edge.proto\x12\x0bsplitbed.v1\x1a\x1dsplitcore/wire/v1/steps.proto\x1a\x1fsplitcore/wire/v1/tensors.proto\"\x99\x01\n\nEdgeOrders\x12\r\n\x05phase\x18\x01 \x01(\x04\x12!\n\x04open\x18\x02 \x01(\x0b\x32\x11.splitbed.v1.OpenH\x00\x12#\n\x05merge\x18\x03 \x01(\x0b\x32\x12.splitbed.v1.MergeH\x00\x12+\n\taggregate\x18\x04 \x01(\x0b\x32\x16.splitbed.v1.AggregateH\x00\x42\x07\n\x05order\"4\n\x04Open\x12,\n\nstep_lists\x18\x01 \x03(\x0b\x32\x18.splitbed.v1.DeviceSteps\"\x98\x01\n\x05Merge\x12\x14\n\x0cparticipants\x18\x01 \x03(\r\x12\x41\n\x10resident_samples\x18\x02 \x03(\x0b\x32\'.splitbed.v1.Merge.ResidentSamplesEntry\x1a\x36\n\x14ResidentSamplesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xdb\x01\n\tAggregate\x12\x14\n\x0cparticipants\x18\x01 \x03(\r\x12\x34\n\x07sources\x18\x02 \x03(\x0b\x32#.splitbed.v1.Aggregate.SourcesEntry\x12\x12\n\ntime_scale\x18\x03 \x01(\x01\x12\x13\n\x0b\x63\x61tching_up\x18\x04 \x01(\x08\x12\x12\n\npatience_s\x18\x05 \x01(\x01\x1a\x45\n\x0cSourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.splitbed.v1.Endpoint:\x02\x38\x01\"\xa2\x01\n\nEdgeReport\x12\r\n\x05phase\x18\x01 \x01(\x04\x12\x39\n\texchanges\x18\x02 \x03(\x0b\x32&.splitbed.v1.EdgeReport.ExchangesEntry\x1aJ\n\x0e\x45xchangesEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\'\n\x05value\x18\x02 \x01(\x0b\x32\x18.splitbed.v1.Measurement:\x02\x38\x01\x32J\n\nEdgeServer\x12<\n\x04Work\x12\x17.splitbed.v1.EdgeOrders\x1a\x17.splitbed.v1.EdgeReport(\x01\x30\x01\x32z\n\tEdgeLinks\x12\x34\n\x06\x44\x65vice\x12\x12.splitbed.v1.Chunk\x1a\x12.splitbed.v1.Chunk(\x01\x30\x01\x12\x37\n\tNeighbour\x12\x12.splitbed.v1.Chunk\x1a\x12.splitbed.v1.Chunk(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'splitcore.wire.v1.edge_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_MERGE_RESIDENTMASSENTRY']._loaded_options = None
-  _globals['_MERGE_RESIDENTMASSENTRY']._serialized_options = b'8\001'
+  _globals['_MERGE_RESIDENTSAMPLESENTRY']._loaded_options = None
+  _globals['_MERGE_RESIDENTSAMPLESENTRY']._serialized_options = b'8\001'
   _globals['_AGGREGATE_SOURCESENTRY']._loaded_options = None
   _globals['_AGGREGATE_SOURCESENTRY']._serialized_options = b'8\001'
   _globals['_EDGEREPORT_EXCHANGESENTRY']._loaded_options = None
@@ -44,19 +44,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OPEN']._serialized_start=265
   _globals['_OPEN']._serialized_end=317
   _globals['_MERGE']._serialized_start=320
-  _globals['_MERGE']._serialized_end=463
-  _globals['_MERGE_RESIDENTMASSENTRY']._serialized_start=412
-  _globals['_MERGE_RESIDENTMASSENTRY']._serialized_end=463
-  _globals['_AGGREGATE']._serialized_start=466
-  _globals['_AGGREGATE']._serialized_end=685
-  _globals['_AGGREGATE_SOURCESENTRY']._serialized_start=616
-  _globals['_AGGREGATE_SOURCESENTRY']._serialized_end=685
-  _globals['_EDGEREPORT']._serialized_start=688
-  _globals['_EDGEREPORT']._serialized_end=850
-  _globals['_EDGEREPORT_EXCHANGESENTRY']._serialized_start=776
-  _globals['_EDGEREPORT_EXCHANGESENTRY']._serialized_end=850
-  _globals['_EDGESERVER']._serialized_start=852
-  _globals['_EDGESERVER']._serialized_end=926
-  _globals['_EDGELINKS']._serialized_start=928
-  _globals['_EDGELINKS']._serialized_end=1050
+  _globals['_MERGE']._serialized_end=472
+  _globals['_MERGE_RESIDENTSAMPLESENTRY']._serialized_start=418
+  _globals['_MERGE_RESIDENTSAMPLESENTRY']._serialized_end=472
+  _globals['_AGGREGATE']._serialized_start=475
+  _globals['_AGGREGATE']._serialized_end=694
+  _globals['_AGGREGATE_SOURCESENTRY']._serialized_start=625
+  _globals['_AGGREGATE_SOURCESENTRY']._serialized_end=694
+  _globals['_EDGEREPORT']._serialized_start=697
+  _globals['_EDGEREPORT']._serialized_end=859
+  _globals['_EDGEREPORT_EXCHANGESENTRY']._serialized_start=785
+  _globals['_EDGEREPORT_EXCHANGESENTRY']._serialized_end=859
+  _globals['_EDGESERVER']._serialized_start=861
+  _globals['_EDGESERVER']._serialized_end=935
+  _globals['_EDGELINKS']._serialized_start=937
+  _globals['_EDGELINKS']._serialized_end=1059
 # @@protoc_insertion_point(module_scope)

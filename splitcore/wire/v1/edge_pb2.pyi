@@ -76,12 +76,12 @@ Global___Open: _TypeAlias = Open  # noqa: Y015
 
 @_typing.final
 class Merge(_message.Message):
-    """Commits a handover: blocks given by the participants join the edge's copies."""
+    """Commits a block migration: blocks sent by the participants are averaged into the edge's copies."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
-    class ResidentMassEntry(_message.Message):
+    class ResidentSamplesEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
         KEY_FIELD_NUMBER: _builtins.int
@@ -101,22 +101,22 @@ class Merge(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     PARTICIPANTS_FIELD_NUMBER: _builtins.int
-    RESIDENT_MASS_FIELD_NUMBER: _builtins.int
+    RESIDENT_SAMPLES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def participants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
-    def resident_mass(self) -> _containers.ScalarMap[_builtins.int, _builtins.float]:
-        """By block: the samples of the devices that were already using the edge's copy."""
+    def resident_samples(self) -> _containers.ScalarMap[_builtins.int, _builtins.float]:
+        """By block: the number of samples on the devices that were already using the edge's copy."""
 
     def __init__(
         self,
         *,
         participants: _abc.Iterable[_builtins.int] | None = ...,
-        resident_mass: _abc.Mapping[_builtins.int, _builtins.float] | None = ...,
+        resident_samples: _abc.Mapping[_builtins.int, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["participants", b"participants", "resident_mass", b"resident_mass"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["participants", b"participants", "resident_samples", b"resident_samples"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -157,14 +157,14 @@ class Aggregate(_message.Message):
     time_scale: _builtins.float
     """As in DeviceSteps."""
     catching_up: _builtins.bool
-    """The edge has been away, and takes the mean as it is, with no server momentum."""
+    """The edge is returning after an absence, and takes the mean with no server momentum."""
     patience_s: _builtins.float
     """Wall seconds after which a source whose mean has not arrived is left out. 0 is no limit."""
     @_builtins.property
     def participants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def sources(self) -> _containers.MessageMap[_builtins.int, _steps_pb2.Endpoint]:
-        """The neighbours that have something to share."""
+        """By edge: the neighbours that have a cluster mean to fetch."""
 
     def __init__(
         self,

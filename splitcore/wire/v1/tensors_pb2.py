@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from splitcore.wire.v1 import steps_pb2 as splitcore_dot_wire_dot_v1_dot_steps__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fsplitcore/wire/v1/tensors.proto\x12\x0bsplitbed.v1\x1a\x1dsplitcore/wire/v1/steps.proto\"O\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x04\x12\x15\n\rrequires_grad\x18\x04 \x01(\x08\"\xc0\x01\n\x06Header\x12(\n\x07tensors\x18\x01 \x03(\x0b\x32\x17.splitbed.v1.TensorSpec\x12\r\n\x05phase\x18\x02 \x01(\x04\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12.\n\x0cmeasurements\x18\x04 \x03(\x0b\x32\x18.splitbed.v1.Measurement\x12\x0e\n\x06masses\x18\x05 \x03(\x01\x12\x0e\n\x06\x62locks\x18\x06 \x03(\r\x12\x0e\n\x06shaper\x18\x07 \x01(\t\x12\r\n\x05whole\x18\x08 \x01(\x08\"Q\n\x05\x43hunk\x12#\n\x06header\x18\x01 \x01(\x0b\x32\x13.splitbed.v1.Header\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x15\n\rsent_after_ns\x18\x03 \x01(\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fsplitcore/wire/v1/tensors.proto\x12\x0bsplitbed.v1\x1a\x1dsplitcore/wire/v1/steps.proto\"O\n\nTensorSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x04\x12\x15\n\rrequires_grad\x18\x04 \x01(\x08\"\xc5\x01\n\x06Header\x12(\n\x07tensors\x18\x01 \x03(\x0b\x32\x17.splitbed.v1.TensorSpec\x12\r\n\x05phase\x18\x02 \x01(\x04\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\r\x12.\n\x0cmeasurements\x18\x04 \x03(\x0b\x32\x18.splitbed.v1.Measurement\x12\x13\n\x0bnum_samples\x18\x05 \x03(\x01\x12\x0e\n\x06\x62locks\x18\x06 \x03(\r\x12\x0e\n\x06shaper\x18\x07 \x01(\t\x12\r\n\x05whole\x18\x08 \x01(\x08\"Q\n\x05\x43hunk\x12#\n\x06header\x18\x01 \x01(\x0b\x32\x13.splitbed.v1.Header\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x15\n\rsent_after_ns\x18\x03 \x01(\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,7 +35,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TENSORSPEC']._serialized_start=79
   _globals['_TENSORSPEC']._serialized_end=158
   _globals['_HEADER']._serialized_start=161
-  _globals['_HEADER']._serialized_end=353
-  _globals['_CHUNK']._serialized_start=355
-  _globals['_CHUNK']._serialized_end=436
+  _globals['_HEADER']._serialized_end=358
+  _globals['_CHUNK']._serialized_start=360
+  _globals['_CHUNK']._serialized_end=441
 # @@protoc_insertion_point(module_scope)

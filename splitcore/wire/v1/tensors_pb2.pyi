@@ -59,16 +59,16 @@ class Header(_message.Message):
     PHASE_FIELD_NUMBER: _builtins.int
     DEVICE_FIELD_NUMBER: _builtins.int
     MEASUREMENTS_FIELD_NUMBER: _builtins.int
-    MASSES_FIELD_NUMBER: _builtins.int
+    NUM_SAMPLES_FIELD_NUMBER: _builtins.int
     BLOCKS_FIELD_NUMBER: _builtins.int
     SHAPER_FIELD_NUMBER: _builtins.int
     WHOLE_FIELD_NUMBER: _builtins.int
     phase: _builtins.int
-    """On a frame that opens a conversation: the phase it is about. To Weights.Fetch, the last phase
-    in which the node took part.
+    """On the first frame of a step list or an exchange: its phase. In a request to Weights.Fetch: the
+    last committed phase that the node took part in.
     """
     device: _builtins.int
-    """On the frame that opens a step list: whose it is."""
+    """On the first frame of a step list: the device's id."""
     shaper: _builtins.str
     """How the sender shapes this frame, if it does."""
     whole: _builtins.bool
@@ -80,8 +80,8 @@ class Header(_message.Message):
         """From an edge: what it has measured since its last frame."""
 
     @_builtins.property
-    def masses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """Between edges: the number of samples behind each tensor."""
+    def num_samples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Between edges: each tensor's weight in a mean, as a number of samples."""
 
     @_builtins.property
     def blocks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
@@ -94,14 +94,14 @@ class Header(_message.Message):
         phase: _builtins.int = ...,
         device: _builtins.int = ...,
         measurements: _abc.Iterable[_steps_pb2.Measurement] | None = ...,
-        masses: _abc.Iterable[_builtins.float] | None = ...,
+        num_samples: _abc.Iterable[_builtins.float] | None = ...,
         blocks: _abc.Iterable[_builtins.int] | None = ...,
         shaper: _builtins.str = ...,
         whole: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "device", b"device", "masses", b"masses", "measurements", b"measurements", "phase", b"phase", "shaper", b"shaper", "tensors", b"tensors", "whole", b"whole"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "device", b"device", "measurements", b"measurements", "num_samples", b"num_samples", "phase", b"phase", "shaper", b"shaper", "tensors", b"tensors", "whole", b"whole"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

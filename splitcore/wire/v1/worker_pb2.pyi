@@ -49,7 +49,7 @@ class Job(_message.Message):
     DATA_FINGERPRINT_FIELD_NUMBER: _builtins.int
     scenario_json: _builtins.str
     data_fingerprint: _builtins.str
-    """Of the dataset's files, which do not travel, so that no node takes others by the same name."""
+    """A fingerprint of the dataset's files. They are not sent, so a node must check its own copies."""
     @_builtins.property
     def files(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
         """Contents by the absolute path that they have where the run was started."""
@@ -107,23 +107,23 @@ class Configuration(_message.Message):
     MEASURES_FIELD_NUMBER: _builtins.int
     MODEL_SPEC_JSON_FIELD_NUMBER: _builtins.int
     index: _builtins.int
-    """Among the nodes of its role, from 0."""
+    """The worker's id among the nodes of its role, from 0."""
     classes: _builtins.int
     data_digest: _builtins.str
-    """Of the dataset as the controller decoded it."""
+    """A digest of the dataset as the controller decoded it."""
     processor: _builtins.str
     """"cpu", "cuda" or "cuda:N"."""
     tokens: _builtins.int
     """How many token ids there are, if the samples are ids and not numbers."""
     measures: _builtins.bool
-    """Its computations take their measured time, and not that of their steps' amounts."""
+    """A computation's duration comes from its measured CPU time, and not from the cost model."""
     model_spec_json: _builtins.str
     """What the controller found out about the model on real samples, as a ModelSpec."""
     @_builtins.property
     def job(self) -> Global___Job: ...
     @_builtins.property
     def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Of one sample, without the batch dimension."""
+        """The shape of one sample, without the batch dimension."""
 
     @_builtins.property
     def batch_sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
@@ -135,7 +135,7 @@ class Configuration(_message.Message):
 
     @_builtins.property
     def traces(self) -> _containers.MessageMap[_builtins.str, Global___Trace]:
-        """By name. Only on the realtime clock."""
+        """Bandwidth traces by name. Only on the realtime clock."""
 
     def __init__(
         self,
@@ -163,7 +163,7 @@ Global___Configuration: _TypeAlias = Configuration  # noqa: Y015
 
 @_typing.final
 class Trace(_message.Message):
-    """Rates that hold one after another, in a loop."""
+    """A bandwidth trace: rates_bps[i] holds for lengths_s[i], and the sequence repeats."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -193,7 +193,7 @@ class Ready(_message.Message):
 
     HOST_FLOPS_PER_S_FIELD_NUMBER: _builtins.int
     host_flops_per_s: _builtins.float
-    """Its host's speed on the reference workload."""
+    """The host's speed on the reference workload."""
     def __init__(
         self,
         *,

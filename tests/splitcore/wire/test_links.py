@@ -3,14 +3,14 @@ import pytest
 from harness import NETS, assert_trained_as_plain_pytorch
 from links import (
     MEGABYTE_AT_8_MBIT,
-    assert_each_leg_took_a_second,
-    assert_the_outage_was_felt,
+    assert_each_transfer_took_a_second,
+    assert_the_outage_delayed_the_transfer,
     traced,
 )
 
 
 def test_a_paced_megabyte_at_8_mbit_takes_a_second_each_way(live):
-    assert_each_leg_took_a_second(live(**MEGABYTE_AT_8_MBIT), "paced")
+    assert_each_transfer_took_a_second(live(**MEGABYTE_AT_8_MBIT), "paced")
 
 
 @pytest.mark.parametrize("clock", ["virtual", "realtime"])
@@ -30,7 +30,7 @@ def test_an_activation_of_8_mib_crosses(live, clock):
 
 @pytest.mark.parametrize("clock", ["simulated", "virtual", "realtime"])
 def test_a_rate_that_changes_during_a_transfer_takes_effect(live, tmp_path, clock):
-    assert_the_outage_was_felt(live(clock=clock, **traced(tmp_path)))
+    assert_the_outage_delayed_the_transfer(live(clock=clock, **traced(tmp_path)))
 
 
 def test_each_device_has_its_own_rates_and_they_change_every_round(live):

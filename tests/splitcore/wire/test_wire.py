@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from splitcore.errors import SplitbedError
-from splitcore.wire import framing as links
+from splitcore.wire import framing
 from splitcore.wire.framing import FrameStream, MalformedFrame, decode, encode
 from splitcore.wire.rpc import ConnectionLost
 from splitcore.wire.shaping import Paced
@@ -19,7 +19,7 @@ from splitcore.wire.v1.tensors_pb2 import Chunk, Header, TensorSpec
 DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int64, torch.bool]
 
 
-class Loop(deque):
+class LoopbackStream(deque):
     """A stream whose far end is itself."""
 
     async def write(self, message):
@@ -53,9 +53,9 @@ def tensors(draw):
     st.dictionaries(st.text(max_size=5), tensors(), max_size=4), st.integers(1, 99), st.booleans()
 )
 def test_any_tensors_survive_any_chunking(sent, chunk_bytes, shaped):
-    stream = Loop()
+    stream = LoopbackStream()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(links, "CHUNK_BYTES", chunk_bytes)
+        patch.setattr(framing, "CHUNK_BYTES", chunk_bytes)
         asyncio.run(send_tensors(FrameStream(stream), sent, shaper=Paced() if shaped else None))
     arrived = asyncio.run(receive(stream))
     assert not stream
@@ -73,7 +73,7 @@ def test_a_message_is_the_chunk_that_protobuf_would_write(phase, data, after_ns)
 
 def test_a_receiver_that_comes_late_does_not_shorten_a_shaped_transfer():
     async def read_afterwards():
-        link = FrameStream(Loop())
+        link = FrameStream(LoopbackStream())
         await send_tensors(link, {"x": torch.zeros(25)}, shaper=Paced(bytes_per_s=1000))
         return (await receive_tensors(link, await link.receive_header()))[1]
 
@@ -115,25 +115,25 @@ def frame(*specs, data=b"1234"):
 )
 def test_a_frame_that_lies_or_is_over_a_limit_is_refused(message, complaint):
     with pytest.raises(MalformedFrame, match=complaint):
-        asyncio.run(receive(Loop([message(), encode(Header(), [])])))
+        asyncio.run(receive(LoopbackStream([message(), encode(Header(), [])])))
 
 
-def test_the_sender_of_too_much_is_told_so_and_sends_nothing():
-    stream, huge = Loop(), torch.zeros(1).expand(2**33)
+def test_sending_an_oversized_frame_raises_and_sends_nothing():
+    stream, huge = LoopbackStream(), torch.zeros(1).expand(2**33)
     with pytest.raises(SplitbedError, match="cannot cross a link: it states more than 16 GiB"):
         asyncio.run(send_tensors(FrameStream(stream), {"x": huge}))
     assert not stream
 
 
-def test_a_frame_too_large_to_take_on_trust_arrives_whole():
-    stream, sent = Loop(), {"x": torch.arange(links.TRUSTED_BYTES // 8 + 5)}
+def test_a_frame_over_the_preallocation_limit_arrives_whole():
+    stream, sent = LoopbackStream(), {"x": torch.arange(framing.TRUSTED_BYTES // 8 + 5)}
     asyncio.run(send_tensors(FrameStream(stream), sent))
     assert torch.equal(asyncio.run(receive(stream))["x"], sent["x"])
 
 
 def assert_refused_or_read_faithfully(messages):
     """What is accepted is what protobuf's own parser finds in the messages that were read."""
-    stream = Loop(messages)
+    stream = LoopbackStream(messages)
     with suppress(ConnectionLost):
         arrived = asyncio.run(receive(stream))
         chunks = [Chunk.FromString(each) for each in messages[: len(messages) - len(stream)]]
@@ -146,9 +146,9 @@ def assert_refused_or_read_faithfully(messages):
 @settings(max_examples=300)
 @given(st.dictionaries(st.text(max_size=2), tensors(), min_size=1, max_size=2), st.data())
 def test_a_damaged_frame_is_refused_or_read_faithfully(sent, data):
-    stream = Loop()
+    stream = LoopbackStream()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(links, "CHUNK_BYTES", 200)
+        patch.setattr(framing, "CHUNK_BYTES", 200)
         asyncio.run(send_tensors(FrameStream(stream), sent))
     messages = list(stream)
     for _ in range(data.draw(st.integers(1, 3))):
