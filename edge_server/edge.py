@@ -1,15 +1,17 @@
-"""One edge in one run. It keeps a whole model, and only a commit changes it."""
+"""An edge in one run. It holds a whole model, which changes only when a phase is committed.
+
+The controller opens a phase, which starts one session for each device (session.py). It then commits
+the phase: training by averaging (aggregation.py), and a block migration by merging.
+"""
 
 import math
 from collections.abc import Sequence
 
+from edge_server.aggregation import DeviceResults, cluster_mean, neighbourhood_mean
 from edge_server.neighbours import Neighbours
 from edge_server.session import EdgeSession
 from edge_server.shared_body import SharedBody
-from splitcore.config.train import TrainConfig
 from splitcore.learning.aggregation import WeightedTensors, drop_weight, weighted_mean, with_weight
-from splitcore.learning.optimizer import optimizer_step
-from splitcore.learning.split_model import Weights
 from splitcore.runtime.process import compute
 from splitcore.wire.rpc import ProtocolError
 from splitcore.wire.v1.edge_pb2 import Aggregate, EdgeOrders, EdgeReport, Merge, Open
@@ -17,27 +19,26 @@ from splitcore.wire.v1.steps_pb2 import Measurement
 from splitcore.wire.v1.worker_pb2 import Configuration
 from splitcore.worker.node import Node
 
-_BRIEF_BYTES = 32 * 2**20
-_VELOCITY = "@"
-"""Before a name, it marks the server's own optimizer state among the weights."""
-
-Results = dict[int, tuple[Weights, int]]
-"""By device: what its chain left, and the size of its shard."""
+_INLINE_BYTES = 32 * 2**20
+"""On the virtual clock, averaging fewer bytes than this runs on the event loop."""
 
 
 class Edge(Node):
+    """An edge's state for one run: its model, its devices' sessions and its neighbours."""
+
     def __init__(self, configuration: Configuration, token: str) -> None:
         super().__init__(configuration)
         charged = self.scenario.emulation.charge_weights
         link_bps = self.scenario.edges.link if charged else math.inf
         delay_s = charged * self.scenario.edges.delay
         self.neighbours = Neighbours(token, link_bps, delay_s, self.processor)
-        self._size = sum(tensor.nbytes for tensor in self.split_model.initial.values())
+        self._model_bytes = sum(tensor.nbytes for tensor in self.split_model.initial.values())
         self._phase = 0
         self._sessions: dict[int, EdgeSession] = {}
-        self._shared: SharedBody | None = None
+        self._shared_body: SharedBody | None = None
 
-    async def obey(self, orders: EdgeOrders) -> EdgeReport:
+    async def handle(self, orders: EdgeOrders) -> EdgeReport:
+        """Carry out one order of the controller."""
         exchanges: dict[int, Measurement] = {}
         if orders.phase < self._phase:
             raise ProtocolError(f"phase {orders.phase} is over")
@@ -62,72 +63,61 @@ class Edge(Node):
 
     def _open(self, phase: int, order: Open) -> None:
         self._end_sessions([])
-        self._phase, self._shared, last = phase, None, None
+        self._phase, self._shared_body, last = phase, None, None
         self.neighbours.withdraw()
         if self.scheme.shared_body:
-            self._shared = SharedBody(
-                self, [c.device for c in order.step_lists], order.step_lists[0].round
+            self._shared_body = SharedBody(
+                self,
+                [step_list.device for step_list in order.step_lists],
+                order.step_lists[0].round,
             )
         for step_list in sorted(order.step_lists, key=lambda step_list: step_list.device):
-            after = last if self.scheme.takes_turns else None
-            last = EdgeSession(self, step_list, self._shared, after)
+            previous = last if self.scheme.takes_turns else None
+            last = EdgeSession(self, step_list, self._shared_body, previous)
             self._sessions[step_list.device] = last
 
-    def _end_sessions(self, participants: Sequence[int]) -> Results:
+    def _end_sessions(self, participants: Sequence[int]) -> DeviceResults:
         """Keep the participants' results, in the order of their ids, and drop all others."""
         sessions, self._sessions = self._sessions, {}
         results = {
-            d: (sessions[d].result(), sessions[d].step_list.shard_size)
-            for d in sorted(participants)
+            device: (sessions[device].result(), sessions[device].step_list.shard_size)
+            for device in sorted(participants)
         }
         for session in sessions.values():
             session.end()
         return results
 
     async def _merge(self, order: Merge) -> None:
-        """A block that moves to the edge becomes the mean of all the copies in use."""
+        """Commit a block migration. A block that moves here becomes the mean of all copies in
+        use."""
         copies = [
             with_weight(*result) for result in self._end_sessions(order.participants).values()
         ]
         resident: WeightedTensors = {}
-        for block, mass in order.resident_mass.items():
-            resident |= with_weight(self.split_model.select(self.weights, [block]), mass)
+        for block, num_samples in order.resident_samples.items():
+            resident |= with_weight(self.split_model.select(self.weights, [block]), num_samples)
         self.weights = self.weights | drop_weight(await compute(weighted_mean, [resident, *copies]))
 
     async def _aggregate(self, phase: int, order: Aggregate) -> dict[int, Measurement]:
-        """The mean over the cluster (SD-HFSL's eq. 3), then over the neighbourhood (eq. 4)."""
+        """Commit training: average the cluster, exchange means with the neighbours, average those.
+
+        Returns the measurements of the exchange, by source edge.
+        """
         copies = len(order.participants) + len(order.sources)
-        brief = not order.time_scale and self._size * copies < _BRIEF_BYTES
+        inline = not order.time_scale and self._model_bytes * copies < _INLINE_BYTES
+        results = self._end_sessions(order.participants)
         cluster = await compute(
-            self._cluster_mean, self._end_sessions(order.participants), brief=brief
+            cluster_mean, results, self._shared_body, self.scheme.takes_turns, inline=inline
         )
+        del results  # free the devices' copies before the neighbours' models arrive
         clusters, exchanges = await self.neighbours.exchange(
             phase, cluster, order.sources, order.time_scale, order.patience_s or None
         )
         clusters[self.index] = cluster
+        means = [clusters[edge] for edge in sorted(clusters)]
         momentum = 0.0 if order.catching_up else self.scenario.train.server_momentum
-        await compute(self._adopt, [clusters[e] for e in sorted(clusters)], momentum, brief=brief)
+        trainable = self.split_model.trainable
+        self.weights = await compute(
+            neighbourhood_mean, self.weights, means, momentum, trainable, inline=inline
+        )
         return exchanges
-
-    def _cluster_mean(self, results: Results) -> WeightedTensors:
-        if not results:
-            return {}
-        copies, masses = zip(*results.values(), strict=True)
-        if self.scheme.takes_turns:
-            return with_weight(copies[-1], sum(masses))
-        if self._shared is not None:
-            body = self._shared.finish(results)
-            copies = tuple({n: body.get(n, t) for n, t in copy.items()} for copy in copies)
-        return weighted_mean(map(with_weight, copies, masses, strict=True))
-
-    def _adopt(self, clusters: list[WeightedTensors], momentum: float) -> None:
-        merged = drop_weight(weighted_mean(clusters))
-        if momentum:
-            # The round's change is taken for a gradient, and stepped on at a rate of 1.
-            changes = {
-                n: self.weights[n] - t for n, t in merged.items() if n in self.split_model.trainable
-            }
-            old = {name.removeprefix(_VELOCITY): t for name, t in self.weights.items()}
-            new = optimizer_step(old, changes, TrainConfig(momentum=momentum), lr=1.0)
-            merged |= {name if name in merged else _VELOCITY + name: t for name, t in new.items()}
-        self.weights = self.weights | merged
