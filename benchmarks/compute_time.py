@@ -10,7 +10,7 @@ from table import CHANGE, Figure
 from watching import scratch
 
 from splitbed.doctor import probes
-from splitbed.launch.local import drop_kept, keeping_warm
+from splitbed.launch.local import end_reused_testbed, reusing_testbed
 
 NETS = Path(__file__).with_name("nets.py")
 FAST_LINKS = dict.fromkeys(("uplink", "downlink"), "100000 Gbit/s")
@@ -23,19 +23,23 @@ Internet of Things", Computer Networks 218 (2022)."""
 @contextmanager
 def warm_testbeds():
     """Runs of one fleet share their processes, and every profile is measured anew."""
-    with scratch() as cache, mock.patch.dict(os.environ, XDG_CACHE_HOME=str(cache)), keeping_warm():
+    with (
+        scratch() as cache,
+        mock.patch.dict(os.environ, XDG_CACHE_HOME=str(cache)),
+        reusing_testbed(),
+    ):
         yield
-        drop_kept()
+        end_reused_testbed()
 
 
 def first_device_s(clock, batches, rounds, **changes):
     """The median computing time of device-0, in a fleet of these (count, batch size) groups."""
     link = {"uplink": "100 Mbit/s", "downlink": "100 Mbit/s"}
     devices = [{"count": n, "batch_size": size, "speed": "8 GFLOP/s"} | link for n, size in batches]
-    given = probes.fleet(clock, 2, rounds) | {"devices": devices}
+    given = probes.identical_devices(clock, 2, rounds) | {"devices": devices}
     given["edges"] |= {"count": 1, "speed": "20 GFLOP/s"}
-    played = probes.play(given | {"emulation": {"time_scale": 1}} | changes)
-    return statistics.median(line["devices"][0]["compute_s"] for line in played)
+    records = probes.run_probe(given | {"emulation": {"time_scale": 1}} | changes)
+    return statistics.median(line["devices"][0]["compute_s"] for line in records)
 
 
 def same_work(smoke):
@@ -106,7 +110,7 @@ def simulated(smoke):
 
 
 def _round_s(given):
-    return statistics.median(line["latency_s"] for line in probes.play(given))
+    return statistics.median(line["latency_s"] for line in probes.run_probe(given))
 
 
 def ares(smoke):

@@ -42,10 +42,10 @@ def _links(shaper, count, address):
         transfers = []
         for seconds, rounds in (probes.SHORTEST_TRANSFER_S, 8), (0.4, 2):
             scale = max(by_default * for_transfers(seconds, count / host.cores()), 1)
-            played = probes.play(probes.links(count, seconds, rounds, scale), address)
-            if (busy := {line["participants"] for line in played}) != {count}:
+            records = probes.run_probe(probes.links(count, seconds, rounds, scale), address)
+            if (busy := {line["participants"] for line in records}) != {count}:
                 raise RuntimeError(f"{busy} links were busy, not {count}")
-            transfers += probes.transfers(played)
+            transfers += probes.transfers(records)
         if (used := {transfer.shaper for transfer in transfers}) != {shaper}:
             raise RuntimeError(f"the links were shaped by {used}, not {shaper}")
         slowed = "slowed as by default" if by_default else "not slowed"
@@ -60,13 +60,13 @@ def drift(smoke):
     """A neighbour copies memory in bursts, which slows the host's caches and so its CPU clock."""
     with subprocess.Popen([sys.executable, "-c", NEIGHBOUR]) as neighbour:
         try:
-            played = probes.play(probes.fleet("virtual", 8, 10 if smoke else 120))
+            records = probes.run_probe(probes.identical_devices("virtual", 8, 10 if smoke else 120))
         finally:
             neighbour.kill()
     for key, what in ("cpu_s", "CPU time"), ("duration_s", "emulated compute"):
         totals = [
             sum(s[key] for d in line["devices"] for s in d["steps"] if s["resource"] == "device")
-            for line in played
+            for line in records
         ]
         spread = statistics.stdev(totals) / statistics.mean(totals)
         yield Figure(
@@ -81,8 +81,8 @@ def clocks(smoke):
     given = read_scenario("quickstart", settings).model_dump(mode="json") | PLAIN
 
     def latencies(clock, compute):
-        played = probes.play(given | {"clock": clock, "emulation": {"compute": compute}})
-        return [line["latency_s"] for line in played]
+        records = probes.run_probe(given | {"clock": clock, "emulation": {"compute": compute}})
+        return [line["latency_s"] for line in records]
 
     virtual, realtime = latencies("virtual", "measured"), latencies("realtime", "measured")
     error = sum(virtual) / sum(realtime) - 1

@@ -65,7 +65,7 @@ def planned(profile, planner, seed):
     """A round of the U-PSL preset: its cuts and its seconds."""
     scenario = read_scenario("u-psl-paper", ["rounds=1", f"planner={planner}", f"seed={seed}"])
     workload = without_data(scenario, profile)
-    return simulate(scenario, workload, lambda played: (played.plan[0].cuts, played.latency_s))[0]
+    return simulate(scenario, workload, lambda result: (result.plan[0].cuts, result.latency_s))[0]
 
 
 def report(model, profile, seconds):

@@ -53,14 +53,14 @@ def heading(*cells):
 
 
 def _trial(scenario, profile):
-    def keep(played):
-        return played.latency_s, len(played.participants), played.regret or 0, _utility(played)
+    def keep(result):
+        return result.latency_s, len(result.participants), result.regret or 0, _utility(result)
 
     return np.mean(simulate(scenario, without_data(scenario, profile), keep), axis=0)
 
 
-def _utility(played):
-    return played.utilities()["inverse_time"]
+def _utility(result):
+    return result.utilities()["inverse_time"]
 
 
 def simulated(name, variants, seeds):

@@ -41,7 +41,7 @@ def planning_s(planner, preset, settings):
     scenario = read_scenario(preset, settings)
     profile = prepare(read_scenario(preset), UserFiles({}), "").profile
     workload = without_data(scenario, profile)
-    builder = ScheduleBuilder(scenario, profile, workload.batch_sizes, workload.codings)
+    builder = ScheduleBuilder(scenario, profile, workload.batch_sizes, workload.codec_costs)
     world = World(scenario, {})
     situation_builder = SituationBuilder(scenario, builder, world.delay_s)
     everyone = ByRole(list(range(scenario.device_count)), list(range(scenario.edges.count)))

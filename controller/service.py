@@ -44,7 +44,9 @@ class ControllerService:
         start = (await stream.read()).start
         files = await receive_checkpoint(stream) if start.resume else None
         # A local testbed needs no event log: its one client gets every event.
-        client = Client(stream, (lambda _: None) if start.exact_fleet else self._event_log.add)
+        client = Client(
+            stream, (lambda _: None) if start.exact_node_counts else self._event_log.add
+        )
         setup = RunSetup(
             start, Checkpoint.from_files(files) if files else None, self._membership, client
         )

@@ -14,8 +14,8 @@ from torch import Tensor
 from splitcore.arrays import Ints
 from splitcore.data.dataset import Samples
 from splitcore.learning.clipping import clip_and_noise
-from splitcore.learning.split_model import Weights, without_state
-from splitcore.learning.stage import LABELS, PORTION, Stage, Tensors
+from splitcore.learning.split_model import Weights, without_optimizer_state
+from splitcore.learning.stage import LABELS, LOSS_FRACTION, Stage, Tensors
 from splitcore.seeds import batch_rows, model_seed
 from splitcore.wire.v1.steps_pb2 import DeviceSteps, Step
 from splitcore.worker.node import Node
@@ -55,7 +55,7 @@ class DeviceExecutor:
         self._fetched: Weights = {}
         self._residuals: Weights = {}
         if device.scheme.private_parts:
-            self._stage.adopt(device.split_model.select(device.weights, self._own_blocks))
+            self._stage.load_weights(device.split_model.select(device.weights, self._own_blocks))
 
     def result(self) -> Weights:
         """The device's weights if this phase commits. With private parts, training drops the
@@ -76,7 +76,7 @@ class DeviceExecutor:
                 return self._head_forward(step), None
             case "tail", "forward_backward":
                 _, labels, seed, loss_fraction = self._micro_batches[step.micro_batch]
-                gradients, loss = self._stage.learn(
+                gradients, loss = self._stage.forward_backward(
                     step.blocks, tensors, labels, seed, loss_fraction
                 )
                 clip = scenario.privacy.clip_gradients
@@ -86,7 +86,7 @@ class DeviceExecutor:
                 self._stage.backward(tensors)
             case "model", "forward_backward":
                 samples, labels, seed, _ = self._micro_batch(step)
-                _, loss = self._stage.learn(step.blocks, {"": samples}, labels, seed)
+                _, loss = self._stage.forward_backward(step.blocks, {"": samples}, labels, seed)
             case _, "encode":
                 return self._encode_update(step.blocks), None
             case _:
@@ -98,12 +98,12 @@ class DeviceExecutor:
     def weights_to_send(self, blocks: Sequence[int]) -> Tensors:
         device = self._device
         weights = device.split_model.select(device.weights | self._stage.weights, blocks)
-        return without_state(weights) if device.scheme.averages else weights
+        return without_optimizer_state(weights) if device.scheme.averages else weights
 
     def weights_arrived(self, weights: Tensors) -> None:
         if self._step_list.steps[-1].tensor_kind:
             self._fetched = weights
-        self._stage.adopt(weights)
+        self._stage.load_weights(weights)
 
     def _head_forward(self, step: Step) -> Tensors:
         samples, labels, seed, loss_fraction = self._micro_batch(step)
@@ -113,7 +113,7 @@ class DeviceExecutor:
         if not self._device.scheme.sends_labels:
             return activations
         extra = (
-            {PORTION: torch.tensor(loss_fraction, dtype=torch.float32)}
+            {LOSS_FRACTION: torch.tensor(loss_fraction, dtype=torch.float32)}
             if self._micro_batch_count > 1
             else {}
         )
@@ -142,7 +142,7 @@ class DeviceExecutor:
                 split_model.batch(data, micro_rows, seed)
                 for micro_rows in np.array_split(drawn, self._micro_batch_count)
             ]
-            portions = split_model.portions([labels for _, labels in pieces])
+            portions = split_model.loss_fractions([labels for _, labels in pieces])
             self._micro_batches = [
                 MicroBatch(*piece, model_seed(*address, index), portions[index])
                 for index, piece in enumerate(pieces)

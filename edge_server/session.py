@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Sequence
 
 from edge_server.shared_body import SharedBody
-from splitcore.learning.split_model import Weights, without_state
-from splitcore.learning.stage import LABELS, PORTION, Stage, Tensors
+from splitcore.learning.split_model import Weights, without_optimizer_state
+from splitcore.learning.stage import LABELS, LOSS_FRACTION, Stage, Tensors
 from splitcore.runtime.interrupt import Interrupt, Interrupted
 from splitcore.seeds import model_seed
 from splitcore.wire.framing import FrameStream
@@ -47,7 +47,7 @@ class EdgeSession:
 
     def result(self) -> Weights:
         weights = self._stage.weights | self._from_device
-        return without_state(weights) if self._edge.scheme.averages else weights
+        return without_optimizer_state(weights) if self._edge.scheme.averages else weights
 
     def end(self) -> None:
         """Free the result and disconnect the device, unless it may already have its last frame."""
@@ -68,10 +68,12 @@ class EdgeSession:
         if step.action not in ("forward", "forward_backward") or step.micro_batch:
             return
         if step.local_step == 0:
-            self._stage.adopt(self._edge.split_model.select(self._start_weights, step.blocks))
+            self._stage.load_weights(
+                self._edge.split_model.select(self._start_weights, step.blocks)
+            )
         elif self._shared_body is not None:
             body = await self._shared_body.weights_at(step.local_step)
-            self._stage.adopt(self._edge.split_model.select(body, step.blocks))
+            self._stage.load_weights(self._edge.split_model.select(body, step.blocks))
 
     def compute(self, step: Step, tensors: Tensors) -> tuple[Tensors, float | None]:
         step_list, scenario = self.step_list, self._edge.scenario
@@ -89,8 +91,10 @@ class EdgeSession:
         if step.action == "backward":
             gradients = stage.backward(tensors)
         else:
-            labels, loss_fraction = tensors.pop(LABELS), float(tensors.pop(PORTION, 1))
-            gradients, loss = stage.learn(step.blocks, tensors, labels, seed, loss_fraction)
+            labels, loss_fraction = tensors.pop(LABELS), float(tensors.pop(LOSS_FRACTION, 1))
+            gradients, loss = stage.forward_backward(
+                step.blocks, tensors, labels, seed, loss_fraction
+            )
         if step.micro_batch < self._last_micro_batch:
             return gradients, loss
         if shared_body is None:

@@ -21,7 +21,7 @@ class Purpose(IntEnum):
     BATCH = 5
     PLACE = 6
     FADING = 7
-    CHAIN = 8
+    CONTEXT_SEQUENCE = 8
     SLOWDOWN = 9
     BACKHAUL = 10
     PLANNER = 11

@@ -23,7 +23,7 @@ from splitcore.data.dataset import Samples
 from splitcore.errors import AllNodesLost, SplitbedError
 from splitcore.learning.clipping import clip_and_noise
 from splitcore.learning.model_file import model_bytes
-from splitcore.learning.split_model import Value, Weights, without_state
+from splitcore.learning.split_model import Value, Weights, without_optimizer_state
 from splitcore.learning.stage import named
 from splitcore.runtime.process import compute
 from splitcore.schedule.profile import Profile
@@ -139,7 +139,7 @@ class Evaluator:
         """The device's last saved model, or the initial model if it was never saved."""
         if device.id not in self._saved:
             return self._split_model.initial
-        return self._split_model.initial | without_state(
+        return self._split_model.initial | without_optimizer_state(
             safetensors.torch.load(self._saved[device.id])
         )
 
@@ -169,7 +169,8 @@ class Evaluator:
         with self._testing(weights):
             batches = self._scores(self._model_and_data.dataset.train, rows)
             return sum(
-                split_model.part_of_loss(s, y, split_model.mass(y)).item() for s, y in batches
+                split_model.scaled_loss(s, y, split_model.loss_denominator(y)).item()
+                for s, y in batches
             )
 
     @contextmanager

@@ -24,7 +24,7 @@ from controller.membership.availability import Availability
 from controller.membership.node_registry import NodeRegistry
 from controller.planning.policy import Policy, RoundInputs
 from splitcore.arrays import ByRole
-from splitcore.config.faults import SUDDEN
+from splitcore.config.faults import SUDDEN_FAULTS
 from splitcore.config.world import TraceFile
 from splitcore.errors import SplitbedError
 from splitcore.ids import NodeId, Role
@@ -102,13 +102,13 @@ class RoundLoop:
         plan = (decision := self._policy.decide(inputs)).plan
         regret = self._policy.regret(inputs, plan, truth)
         await self._nodes.inject(
-            [each for each in round_members.fault_events if each.kind in SUDDEN]
+            [each for each in round_members.fault_events if each.kind in SUDDEN_FAULTS]
         )
         # A fault or a user's plug-in may have changed state, so the round can no longer be dropped.
         stop = Interrupt() if round_members.fault_events or self._policy.has_user_plugin else stop
 
         # 3. Migrate the blocks of devices whose cuts or edge have changed.
-        migration = self._builder.handover(plan, before)
+        migration = self._builder.block_migration(plan, before)
         moved = await self._run_phase(number, migration, truth, link_dynamics, 0.0, stop)
         ready = {d: a for d, a in plan.items() if d not in moved or moved[d].status == "ok"}
         stop = Interrupt() if moved else stop
@@ -244,7 +244,7 @@ class RoundLoop:
         self._world_counts = self.registry.counts
         self._world = World(scenario, self._traces)
         self._builder = ScheduleBuilder(
-            scenario, workload.profile, workload.batch_sizes, workload.codings
+            scenario, workload.profile, workload.batch_sizes, workload.codec_costs
         )
         self._energy.fit(scenario)
         self._policy.fit(self.registry, self._builder, self._world)

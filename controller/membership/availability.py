@@ -10,7 +10,7 @@ from typing import NamedTuple
 from controller.backends.base import Exchanged, NodePool
 from controller.membership.node_registry import NodeRegistry
 from splitcore.arrays import ByRole
-from splitcore.config.faults import SUDDEN
+from splitcore.config.faults import SUDDEN_FAULTS
 from splitcore.errors import AllNodesLost
 from splitcore.ids import NodeId, Role
 from splitcore.runtime.pauses import awake_time
@@ -76,7 +76,7 @@ class Availability:
             return False
         seed, counts = self._registry.scenario.seed, self._registry.counts
         _, fault_events = faults.advance(self._faults, seed, number, self.active_faults, counts)
-        affected = (node for kind, node in fault_events if kind in SUDDEN or kind == "leave")
+        affected = (node for kind, node in fault_events if kind in SUDDEN_FAULTS or kind == "leave")
         return holders <= {node.number for node in affected if node.role is Role.EDGE}
 
     async def wait_for_each_role(self, number: int) -> None:
@@ -103,7 +103,7 @@ class Availability:
         self.active_faults, fault_events = faults.advance(
             self._faults, registry.scenario.seed, number, self.active_faults, known
         )
-        sudden = {node for kind, node in fault_events if kind in SUDDEN}
+        sudden = {node for kind, node in fault_events if kind in SUDDEN_FAULTS}
         await self._nodes.inject([each for each in fault_events if each.kind == "leave"])
         self._nodes.dismiss(away | (absent := self.absent() - sudden))
         coming = (

@@ -36,5 +36,5 @@ class NodeRegistry:
     def resize(self, shards: Sequence[int], edges: int) -> None:
         """Set the nodes: a device for each entry of `shards`, and this many edges."""
         if (len(shards), edges) != self.counts:
-            self.scenario = self._first.for_fleet(len(shards), edges)
+            self.scenario = self._first.with_node_counts(len(shards), edges)
             self.workload = self.workload.with_shards(self.scenario, list(shards))

@@ -171,6 +171,6 @@ def _forecast(
     link_dynamics: LinkMap,
 ) -> Mapping[int, float]:
     """When each device would finish under these conditions, by the cost model alone."""
-    moved_s = timeline.forecast(builder.handover(plan, placed), conditions, 0, link_dynamics)
+    moved_s = timeline.forecast(builder.block_migration(plan, placed), conditions, 0, link_dynamics)
     start_s = max(moved_s.values(), default=0.0)
     return timeline.forecast(builder.training(plan, placed), conditions, start_s, link_dynamics)

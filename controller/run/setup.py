@@ -124,9 +124,11 @@ class RunSetup:
         await self._client.send(Event(notice="waiting for devices and edges"))
         stated = self._given.device_count, self._given.edges.count
         wanted = ByRole(*(self._saved.facts["workers"] if self._saved else stated))
-        members = await self._membership.wait_for_workers(wanted, exact=self._start.exact_fleet)
+        members = await self._membership.wait_for_workers(
+            wanted, exact=self._start.exact_node_counts
+        )
         if not self._start.resume:
-            self.scenario = self._given.for_fleet(len(members.devices), len(members.edges))
+            self.scenario = self._given.with_node_counts(len(members.devices), len(members.edges))
             if (found := (len(members.devices), len(members.edges))) != stated:
                 await self._note(
                     f"the run uses the testbed's replicas (devices: {found[0]}, edges: {found[1]}) "

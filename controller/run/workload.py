@@ -67,7 +67,7 @@ class Workload:
     shard_sizes: list[int]
     batch_sizes: list[int]
     model_and_data: ModelAndData | None
-    codings: Mapping[str, CodecCost]
+    codec_costs: Mapping[str, CodecCost]
     sizes_by_shard: list[int]
 
     def with_shards(self, scenario: Scenario, shards: list[int]) -> Workload:
@@ -100,21 +100,21 @@ def prepare(
     if (kept := scenario.train.eval_samples or len(dataset.test)) < len(dataset.test):
         spread = np.argsort(dataset.test.y.reshape(len(dataset.test), -1)[:, 0], kind="stable")
         rows = spread[np.linspace(0, len(spread) - 1, kept).astype(int)]
-        dataset = dataset.tested_on(rows)
+        dataset = dataset.with_test_rows(rows)
     count = scenario.data.shard_count(scenario.device_count)
     cut = partition(dataset.train.y, scenario.data, count, scenario.seed)
     shards, sizes = _first_shards(scenario), [len(shard) for shard in cut]
     batch_sizes = _batch_sizes(scenario, [sizes[shard] for shard in shards])
 
     split_model, profile = build_and_profile(scenario, files, dataset, batch_sizes)
-    if dataset.as_labelled and takes_labels_as_given(split_model, dataset):
-        dataset = dataset.as_labelled
+    if dataset.with_original_labels and takes_labels_as_given(split_model, dataset):
+        dataset = dataset.with_original_labels
         split_model, profile = build_and_profile(scenario, files, dataset, batch_sizes)
     model_and_data = ModelAndData(
         split_model, dataset, [], cut, files, batch_norm_notes(scenario, split_model)
     )
     return Workload(
-        profile, [], [], [], model_and_data, _codings(scenario, files), sizes
+        profile, [], [], [], model_and_data, _codec_costs(scenario, files), sizes
     ).with_shards(scenario, shards)
 
 
@@ -124,15 +124,15 @@ def without_data(scenario: Scenario, profile: Profile, files: UserFiles | None =
     largest = max(group.batch_size or scenario.train.batch_size for group in scenario.devices)
     sizes = scenario.data.stated_sizes(count) or [largest] * count
     unassigned = Workload(
-        profile, [], [], [], None, _codings(scenario, files or UserFiles({})), sizes
+        profile, [], [], [], None, _codec_costs(scenario, files or UserFiles({})), sizes
     )
     return unassigned.with_shards(scenario, _first_shards(scenario))
 
 
-def _codings(scenario: Scenario, files: UserFiles) -> Mapping[str, CodecCost]:
+def _codec_costs(scenario: Scenario, files: UserFiles) -> Mapping[str, CodecCost]:
     if all(codec == PluginSpec(name="fp32") for codec in scenario.codec.by_tensor_kind.values()):
         return {}
-    return CodecSet(scenario, files).codings()
+    return CodecSet(scenario, files).codec_costs()
 
 
 def _batch_sizes(scenario: Scenario, shard_sizes: list[int]) -> list[int]:

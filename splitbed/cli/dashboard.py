@@ -23,7 +23,7 @@ def dashboard(
     with (
         exit_on_error(),
         testbed_at(attach) as testbed,
-        serve_dashboard(listen, testbed.showing) as url,
+        serve_dashboard(listen, testbed.snapshot) as url,
     ):
         typer.echo(f"dashboard at {url}")
         threading.Event().wait()

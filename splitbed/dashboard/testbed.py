@@ -28,7 +28,7 @@ class Testbed:
         self._recorder: Recorder | None = None
         self._summary: Record = {}
 
-    def showing(self) -> Snapshot:
+    def snapshot(self) -> Snapshot:
         try:
             self._run(self._catch_up())
         except ConnectionLost, TimeoutError:

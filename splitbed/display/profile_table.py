@@ -59,7 +59,7 @@ def measure(model: str, settings: Sequence[str], shape: str | None, classes: int
         samples = torch.rand(max(batch_size, 4), *task.shape)
         split_model = build_split_model(scenario, files, task, samples[:4])
         with files.wrap_user_errors(f"running the model on samples of shape {task.shape}"):
-            profiler = Profiler(split_model, split_model.fitted(samples))
+            profiler = Profiler(split_model, split_model.to_model_dtype(samples))
             sizes = trained_sizes(scenario, batch_sizes) | {batch_size}
             profile = profiler.timed(sizes, scenario.train, CodecSet(scenario, files))
     else:

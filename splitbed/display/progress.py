@@ -11,7 +11,7 @@ from rich.console import Console
 from splitbed.display import formatting
 from splitbed.display.formatting import SPENT, counted
 from splitbed.launch.callbacks import Callback
-from splitbed.results.fidelity import hardware_in_words, in_words
+from splitbed.results.fidelity import describe_fidelity, describe_hardware
 from splitbed.results.reader import Record
 from splitbed.results.writer import RunFolder
 from splitcore.runtime.output import discard_stdout
@@ -139,7 +139,7 @@ class Progress(_Bar, Callback):
             rows["memory"] = (
                 f"{formatting.quantity(summary['memory_bytes'], 'B')} on a device at most"
             )
-        rows |= in_words(summary["fidelity"]) | hardware_in_words(summary)
+        rows |= describe_fidelity(summary["fidelity"]) | describe_hardware(summary)
         if missed := {k: n for k, n in summary["device_rounds"].items() if k != "ok"}:
             counts = ", ".join(f"{count} {status}" for status, count in sorted(missed.items()))
             rows["left out"] = (

@@ -28,15 +28,15 @@ def examine(
     """Run the three checks with up to `devices` devices, and yield each finding."""
     on_progress("timing transfers")
     yield check_links(
-        probes.play(probes.links(min(_LINKS, devices), _TRANSFER_S, rounds=5), attach)
+        probes.run_probe(probes.links(min(_LINKS, devices), _TRANSFER_S, rounds=5), attach)
     )
     on_progress("timing computations")
     # Alternate the two sizes, so that drift in the host's speed affects both equally.
     sizes = ([2] * 6 + [devices] * 6) * 2
-    yield check_compute(probes.play(probes.varying_participants("virtual", sizes), attach))
+    yield check_compute(probes.run_probe(probes.varying_participants("virtual", sizes), attach))
     on_progress("adding devices in real time")
     sizes = [size for size in _device_counts(devices) for _ in range(_ROUNDS_PER_SIZE)]
-    yield check_capacity(probes.play(probes.varying_participants("realtime", sizes), attach))
+    yield check_capacity(probes.run_probe(probes.varying_participants("realtime", sizes), attach))
 
 
 def _device_counts(most: int) -> list[int]:

@@ -38,7 +38,7 @@ _COMMON: RawScenario = {
 }
 
 
-def play(given: RawScenario, attach: str | None = None) -> list[Record]:
+def run_probe(given: RawScenario, attach: str | None = None) -> list[Record]:
     """Run a probe, and return its round records."""
     with TemporaryDirectory(prefix="splitbed-") as scratch:
         scenario = validated(json.loads(json.dumps(_COMMON | given)), [], "probe")
@@ -110,7 +110,7 @@ def median_and_worst(measured: Sequence[Transfer]) -> tuple[float, float]:
     return statistics.median(errors), max(errors)
 
 
-def fleet(clock: str, devices: int, rounds: int) -> RawScenario:
+def identical_devices(clock: str, devices: int, rounds: int) -> RawScenario:
     """A probe with identical devices. Edges are unshared, so expected round time is constant."""
     return {
         "clock": clock,
@@ -122,9 +122,9 @@ def fleet(clock: str, devices: int, rounds: int) -> RawScenario:
 
 
 def varying_participants(clock: str, sizes: list[int]) -> RawScenario:
-    """The `fleet` probe at time scale 1, with `sizes[i]` devices training in round i + 1."""
+    """Identical devices at time scale 1, of which `sizes[i]` train in round i + 1."""
     planner = {"name": f"{_PLUGINS}:FirstDevices", "sizes": sizes}
-    return fleet(clock, max(sizes), len(sizes)) | {
+    return identical_devices(clock, max(sizes), len(sizes)) | {
         "planner": planner,
         "emulation": {"time_scale": 1},
     }

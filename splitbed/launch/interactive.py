@@ -29,7 +29,7 @@ def run_interactively(
         if report or dashboard_port is not None:
             callbacks.append(history)
         if dashboard_port is not None:
-            url = stack.enter_context(dashboard(f"127.0.0.1:{dashboard_port}", history.showing))
+            url = stack.enter_context(dashboard(f"127.0.0.1:{dashboard_port}", history.snapshot))
             print(f"dashboard at {url}", flush=True)
         with progress:
             # Progress is last, so the others get each round even if printing hits a closed pipe.

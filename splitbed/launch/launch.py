@@ -66,7 +66,7 @@ def execute(
 
     callback.notice(f"reaching the testbed at {attach}" if attach else "starting the testbed")
     testbed = _standing_testbed(scenario, attach) if attach else local_testbed(scenario, workers)
-    start = Start(job=folder.job, exact_fleet=not attach, resume=folder.resumes)
+    start = Start(job=folder.job, exact_node_counts=not attach, resume=folder.resumes)
     run_on_loop_thread(_launch(testbed, start, folder, callback, stop, abandon), on_signal)
 
 

@@ -55,7 +55,7 @@ _kept: list[_Testbed] = []
 
 
 @contextmanager
-def keeping_warm() -> Iterator[None]:
+def reusing_testbed() -> Iterator[None]:
     """Inside this block, a run leaves its testbed up for the next run with the same node counts.
 
     An error ends the testbed. This is for a process that only makes runs, one after another.
@@ -64,14 +64,14 @@ def keeping_warm() -> Iterator[None]:
     try:
         yield
     except BaseException:
-        drop_kept()
+        end_reused_testbed()
         raise
     finally:
         _keep_warm.reset(before)
 
 
-def drop_kept() -> None:
-    """End the testbed that `keeping_warm` has left up, if any."""
+def end_reused_testbed() -> None:
+    """End the testbed that `reusing_testbed` has left up, if any."""
     while _kept:
         _kept.pop().end()
 
@@ -88,7 +88,7 @@ async def local_testbed(
             f"{sum(counts):,}; set clock: simulated"
         )
     if _kept and _kept[0].counts != counts:
-        drop_kept()
+        end_reused_testbed()
     testbed = _kept.pop() if _kept else await _start(counts)
     try:
         controller = Peer(testbed.address, testbed.secret)

@@ -12,7 +12,7 @@ import struct
 import threading
 from contextlib import suppress
 
-CUT, MEND = signal.SIGUSR1, signal.SIGUSR2
+START_SIGNAL, END_SIGNAL = signal.SIGUSR1, signal.SIGUSR2
 
 _SO_ATTACH_FILTER, _SO_DETACH_FILTER = 26, 27
 _DROP_ALL = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
@@ -22,15 +22,15 @@ _REPEAT_S = 0.02
 
 
 def install_signal_handlers() -> None:
-    """Have the signal CUT start the partition, and MEND end it."""
+    """Have the signal START_SIGNAL start the partition, and END_SIGNAL end it."""
     mended = threading.Event()
 
     def cut(*_: object) -> None:
         mended.clear()
         threading.Thread(target=_drop_packets_until, args=(mended,), daemon=True).start()
 
-    signal.signal(CUT, cut)
-    signal.signal(MEND, lambda *_: mended.set())
+    signal.signal(START_SIGNAL, cut)
+    signal.signal(END_SIGNAL, lambda *_: mended.set())
 
 
 def _drop_packets_until(mended: threading.Event) -> None:

@@ -84,11 +84,11 @@ def _inject(server: ForkServer, kind: str, pid: int) -> None:
         case "pause":
             os.kill(pid, signal.SIGSTOP)
         case "partition":
-            os.kill(pid, partition_fault.CUT)
+            os.kill(pid, partition_fault.START_SIGNAL)
             time.sleep(0.1)  # for the worker's signal handler to run
         case "return":
             os.kill(pid, signal.SIGCONT)
-            os.kill(pid, partition_fault.MEND)
+            os.kill(pid, partition_fault.END_SIGNAL)
         case _:
             raise ValueError(f"a {kind!r} fault cannot be injected into a running worker")
 

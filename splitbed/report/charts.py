@@ -5,7 +5,7 @@ from functools import partial
 from splitbed.report import gantt, plans, series
 from splitbed.report.drawing import Chart
 from splitbed.report.history import History
-from splitbed.results.fidelity import in_words
+from splitbed.results.fidelity import describe_fidelity
 from splitbed.results.reader import Record
 
 X_AXES = {"": ("round", "rounds"), "_time": ("time_s", "time")}
@@ -72,7 +72,7 @@ def charts_of(history: History) -> dict[str, Chart]:
             "Tensor bytes in a round's finished transfers.",
             partial(series.bytes_per_transfer, history),
         )
-    if in_words(history.fidelity):
+    if describe_fidelity(history.fidelity):
         charts["fidelity"] = Chart(
             "How faithful the emulation was",
             f"Medians over the devices. The host's speed is against the first round's.{smoothed}",

@@ -51,7 +51,7 @@ class LiveHistory(Callback):
             self._wants_warming = False
             self._warming.start()
 
-    def showing(self) -> Snapshot:
+    def snapshot(self) -> Snapshot:
         if self._run is None:
             return Snapshot("", None, self._notice)
         folder, recorder = self._run

@@ -17,7 +17,7 @@ from splitbed.report.charts import charts_of
 from splitbed.report.drawing import Chart, svg
 from splitbed.report.history import History
 from splitbed.report.topology import topology
-from splitbed.results.fidelity import hardware_in_words, in_words
+from splitbed.results.fidelity import describe_fidelity, describe_hardware
 from splitbed.scenarios.load import to_yaml
 
 _templates = Environment(
@@ -85,7 +85,7 @@ def parts(history: History, unless_ended: str) -> dict[str, Markup]:
         "notes": render(
             "notes",
             clock=history.scenario["clock"],
-            fidelity=in_words(history.fidelity) | hardware_in_words(history.summary),
+            fidelity=describe_fidelity(history.fidelity) | describe_hardware(history.summary),
             compute=history.scenario["emulation"]["compute"],
             events=history.events,
         ),

@@ -24,7 +24,7 @@ _SWEEPS = (50, 30), (100, 10), (5, 50)
 def reproduce(preset: str, settings: Sequence[str], count: int, folder: Path) -> Findings:
     base = read_scenario(preset, [*settings, "rounds=1", "emulation.regret=false"])
     scenarios = {
-        (name, clients, ghz): base.for_fleet(clients, base.edges.count).model_copy(
+        (name, clients, ghz): base.with_node_counts(clients, base.edges.count).model_copy(
             update={
                 "planner": base.planner.model_validate(planner),
                 "edges": base.edges.model_copy(update={"speed": _speed(ghz)}),

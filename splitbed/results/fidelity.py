@@ -107,7 +107,7 @@ def _percentile(values: Sequence[float], percent: int) -> float | None:
     return float(np.percentile(values, percent)) if values else None
 
 
-def in_words(found: Record) -> dict[str, str]:
+def describe_fidelity(found: Record) -> dict[str, str]:
     """Describe each measured figure of a `fidelity` section. Returns text by label."""
     lines = {}
     if found["lag"] is not None:
@@ -131,7 +131,7 @@ def in_words(found: Record) -> dict[str, str]:
     return lines
 
 
-def hardware_in_words(summary: Record) -> dict[str, str]:
+def describe_hardware(summary: Record) -> dict[str, str]:
     """Describe the prediction error of each hardware model in the run. Returns text by name."""
     lines = {}
     for hardware in summary.get("hardware", ()):

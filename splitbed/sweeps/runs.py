@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from splitbed.display.progress import ProgressBar
 from splitbed.launch.callbacks import Callback
 from splitbed.launch.launch import launch
-from splitbed.launch.local import drop_kept, keeping_warm
+from splitbed.launch.local import end_reused_testbed, reusing_testbed
 from splitbed.results.reader import Record
 from splitbed.sweeps.cache_key import data_digest, identity
 from splitbed.sweeps.disturbances import LostNodes, disturbance
@@ -170,14 +170,14 @@ def _make(spec: RunSpec, folder: Path, name: str, data: str) -> CachedRun:
 def _run(scenario: Scenario, path: Path, collector: _RoundCollector) -> Record:
     shutil.rmtree(path, ignore_errors=True)
     collector.rounds, collector.losses = [], LostNodes()
-    with keeping_warm():
+    with reusing_testbed():
         summary = launch(scenario, "", path, None, collector).summary
         if summary["status"] != "finished":
             raise SplitbedError(summary["error"] or "it was stopped")
     if scenario.clock != "simulated":
         collector.losses.add_nodes(json.loads((path / "nodes.json").read_bytes()))
     if "lost" in summary["device_rounds"] or collector.losses.unexpected:
-        drop_kept()
+        end_reused_testbed()
     return summary
 
 

@@ -60,7 +60,7 @@ def compare(folder: Path, given: Scenario | None = None) -> Verdict:
     torch.set_num_threads(1)  # as in the services, since threads change the order of sums
     scenario = read_scenario(str(folder / "scenario.yaml"))
     if given:
-        scenario = given.for_fleet(scenario.device_count, scenario.edges.count)
+        scenario = given.with_node_counts(scenario.device_count, scenario.edges.count)
     records = [record for _, record in read_rounds(folder)]
     nodes = (node for record in records for node in (*record["devices"], *record["edges"]))
     lost = {

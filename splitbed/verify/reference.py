@@ -239,13 +239,13 @@ class Replay:
         split_model, data = self._split_model, self._model_and_data.dataset.train
         pieces = np.array_split(rows, min(count, len(rows)))
         batches = [split_model.batch(data, piece, model_seed(*address)) for piece in pieces]
-        portions = split_model.portions([labels for _, labels in batches])
+        portions = split_model.loss_fractions([labels for _, labels in batches])
         for index, (samples, labels) in enumerate(batches):
             seed = model_seed(*address, index)
             with same_draws(split_model, replica.values(), samples, seed):
                 scores = scores_of(replica.model(samples.clone()))
-                loss_fraction = portions[index] if split_model.mass(labels) else 0
-                loss = split_model.part_of_loss(scores, labels, loss_fraction)
+                loss_fraction = portions[index] if split_model.loss_denominator(labels) else 0
+                loss = split_model.scaled_loss(scores, labels, loss_fraction)
             seed_generators(backward_seed(seed, len(split_model.blocks)))
             torch.autograd.backward(loss)
 

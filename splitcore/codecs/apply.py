@@ -17,7 +17,7 @@ from splitcore.config.fields import PluginSpec
 from splitcore.config.scenario import Scenario
 from splitcore.errors import SplitbedError
 from splitcore.learning.split_model import Weights
-from splitcore.learning.stage import LABELS, PORTION, Tensors
+from splitcore.learning.stage import LABELS, LOSS_FRACTION, Tensors
 from splitcore.schedule.profile import CodecCost
 from splitcore.usercode import UserFiles
 
@@ -81,7 +81,7 @@ class CodecSet:
         decoded = self.decode("updates", received)
         return {name: old[name] + t if name in trainable else t for name, t in decoded.items()}
 
-    def codings(self, device: torch.device | None = None) -> Mapping[str, CodecCost]:
+    def codec_costs(self, device: torch.device | None = None) -> Mapping[str, CodecCost]:
         """Find each lossy codec's cost by encoding a trial tensor, which also warms it up."""
         trial = torch.randn(16, 16, 16, 16, generator=torch.Generator().manual_seed(0)).to(device)
         found = {}
@@ -124,7 +124,7 @@ class CodecSet:
         return tensor.to(placeholder).detach().requires_grad_(placeholder.requires_grad)
 
 
-_EXACT = LABELS, PORTION
+_EXACT = LABELS, LOSS_FRACTION
 
 
 def _identity(choice: PluginSpec, files: UserFiles) -> tuple[str, str]:

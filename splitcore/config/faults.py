@@ -7,14 +7,14 @@ from pydantic import Field, model_validator
 from splitcore.config.fields import Amount, Count, NoneByName, Section, one_of
 from splitcore.ids import Role
 
-SUDDEN = "kill", "pause", "partition"
+SUDDEN_FAULTS = "kill", "pause", "partition"
 """The faults that happen after a round is planned. The controller learns of the others before."""
 
 
 class Fault(Section):
     """A node that fails, slows down, joins or leaves."""
 
-    kind: Annotated[str, one_of("kind of fault", (*SUDDEN, "slow", "join", "leave"))]
+    kind: Annotated[str, one_of("kind of fault", (*SUDDEN_FAULTS, "slow", "join", "leave"))]
     """`kill`, `pause`, `partition`, `slow`, `join` or `leave`."""
     node: Annotated[str, Field(pattern=r"^(device|edge)(-\d{1,6})?$")] = "device"
     """The affected node, such as `edge-0`. `device` or `edge` means every such node, or for `join`

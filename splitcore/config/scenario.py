@@ -187,7 +187,7 @@ class Scenario(Section):
         """Each device's group, in the order of their ids."""
         return [group for group in self.devices for _ in range(group.count)]
 
-    def for_fleet(self, devices: int, edges: int) -> Self:
+    def with_node_counts(self, devices: int, edges: int) -> Self:
         """This scenario with these numbers of nodes. Devices cycle through the device groups."""
         groups: list[DeviceGroup] = []
         for group in itertools.cycle(self.devices):

@@ -68,7 +68,7 @@ class Dataset:
     """A checksum of the arrays, set by the cache."""
     draws_digest: str = ""
     """A hash of some training rows under a fixed seed. Empty without random transforms."""
-    as_labelled: Dataset | None = None
+    with_original_labels: Dataset | None = None
     """If the classes were renumbered, the same data with its original labels."""
 
     @property
@@ -82,9 +82,9 @@ class Dataset:
             whole.update(np.ascontiguousarray(array).data)
         return whole.hexdigest()
 
-    def tested_on(self, rows: Ints) -> Dataset:
-        given = self.as_labelled and self.as_labelled.tested_on(rows)
-        return replace(self, test=self.test.subset(rows), as_labelled=given)
+    def with_test_rows(self, rows: Ints) -> Dataset:
+        given = self.with_original_labels and self.with_original_labels.with_test_rows(rows)
+        return replace(self, test=self.test.subset(rows), with_original_labels=given)
 
     @cached_property
     def classes(self) -> int:

@@ -30,13 +30,13 @@ def numbered_from_zero(dataset: Dataset) -> Dataset:
         class_names=tuple(map(str, labels)),
         notes=(*dataset.notes, note),
         digest=f"{dataset.digest} from 0",
-        as_labelled=dataset,
+        with_original_labels=dataset,
     )
 
 
 def for_outputs(dataset: Dataset, outputs: int) -> Dataset:
     """The dataset with its original labels, if the model has an output for the highest one."""
-    given = dataset.as_labelled
+    given = dataset.with_original_labels
     return given if given is not None and outputs >= given.classes else dataset
 
 

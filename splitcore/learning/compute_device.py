@@ -80,7 +80,7 @@ class ComputeDevice:
         if self._cuda:
             self._cuda.manual_seed_all(seed)
 
-    def placed(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    def to_device(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """Move received tensors to this device, as autograd leaves."""
         if not self._cuda:
             return tensors

@@ -114,7 +114,7 @@ def _trial_samples(train: Samples, count: int) -> Tensor:
 
 
 def _trial_batch(split_model: SplitModel, train: Samples, count: int) -> tuple[Tensor, Tensor]:
-    return split_model.fitted(_trial_samples(train, count)), torch.tensor(train.y[:count])
+    return split_model.to_model_dtype(_trial_samples(train, count)), torch.tensor(train.y[:count])
 
 
 def call_model_function(
@@ -174,7 +174,7 @@ def build_split_model(
     return split_model
 
 
-def rebuild_network(
+def rebuild_split_model(
     scenario: Scenario, files: UserFiles, task: Task, spec: ModelSpec
 ) -> SplitModel:
     """Rebuild on a worker the split model that `spec` describes, without running any samples."""
@@ -232,7 +232,7 @@ def _check_state_has_a_block(
 def _check_batch(split_model: SplitModel, x: Tensor, y: Tensor, dataset: Dataset) -> None:
     """Check that the model and the loss can train on this batch, and record the ignored labels."""
     stage = Stage(split_model)
-    stage.adopt(split_model.initial)
+    stage.load_weights(split_model.initial)
     output = stage.forward(split_model.all_blocks, {"": x.clone()}, seed=0)
     shape = tuple(output[""].shape) if "" in output else ()
     classes = dataset.classes
@@ -261,13 +261,13 @@ def takes_labels_as_given(split_model: SplitModel, renumbered: Dataset) -> bool:
 
     That is the case if the model has an output for the highest label, or the loss ignores a label.
     """
-    assert renumbered.as_labelled is not None
-    (stage := Stage(split_model)).adopt(split_model.initial)
+    assert renumbered.with_original_labels is not None
+    (stage := Stage(split_model)).load_weights(split_model.initial)
     x, _ = split_model.batch(renumbered.train, slice(2))
     scores = stage.forward(split_model.all_blocks, {"": x}, seed=0)[""]
-    labels = np.union1d(renumbered.as_labelled.train.y, renumbered.train.y)
+    labels = np.union1d(renumbered.with_original_labels.train.y, renumbered.train.y)
     ignores = set(ignored_labels(split_model.loss, labels, scores)) - {IGNORED}
-    return bool(ignores) or scores.shape[-1] >= renumbered.as_labelled.classes
+    return bool(ignores) or scores.shape[-1] >= renumbered.with_original_labels.classes
 
 
 def _model_and_blocks(built: Any, name: str) -> tuple[nn.Module, dict[str, nn.Module] | None]:

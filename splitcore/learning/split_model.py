@@ -43,7 +43,7 @@ _Binding = tuple[Any, str, str]
 """A module's table of parameters or buffers, a key in it, and the weight that belongs there."""
 
 
-def without_state(weights: Weights) -> Weights:
+def without_optimizer_state(weights: Weights) -> Weights:
     """The weights without their optimizer state."""
     return {name: tensor for name, tensor in weights.items() if STATE_MARK not in name}
 
@@ -147,21 +147,21 @@ class SplitModel:
                 value = self.blocks[block - 1](value)
         return value
 
-    def mass(self, labels: Tensor) -> float:
+    def loss_denominator(self, labels: Tensor) -> float:
         """The denominator of the loss's mean over these labels, or 0 if all are ignored."""
         for ignored in self.spec.ignored_labels:
             labels = labels[labels != ignored]
         weights = class_weights(self.loss)
         return labels.numel() if weights is None else weights.cpu()[labels.cpu()].sum().item()
 
-    def portions(self, labels: Sequence[Tensor]) -> list[float]:
+    def loss_fractions(self, labels: Sequence[Tensor]) -> list[float]:
         """Each micro-batch's fraction of the whole batch's mean loss, given their labels."""
         if len(labels) == 1:
             return [1]
-        denominators = [self.mass(micro_batch) for micro_batch in labels]
+        denominators = [self.loss_denominator(micro_batch) for micro_batch in labels]
         return [count / (sum(denominators) or 1) for count in denominators]
 
-    def part_of_loss(self, scores: Any, labels: Tensor, loss_fraction: float) -> Tensor:
+    def scaled_loss(self, scores: Any, labels: Tensor, loss_fraction: float) -> Tensor:
         """A micro-batch's mean loss, scaled by its fraction of the whole batch's."""
         if not loss_fraction:  # every label is ignored, so the mean loss would be NaN
             return torch.sum(scores) * 0
@@ -203,7 +203,7 @@ class SplitModel:
                 module.to(processor.device)
         self.initial = {name: t.to(processor.device) for name, t in self.initial.items()}
 
-    def forget_initial(self) -> None:
+    def free_initial_weights(self) -> None:
         """Free the initial weights and keep their shapes. A worker receives the ones it needs."""
         self.initial = {name: t.to("meta") for name, t in self.initial.items()}
         for original in self._originals.values():
@@ -220,9 +220,9 @@ class SplitModel:
 
     def batch(self, samples: Samples, rows: Ints | slice, seed: int = 0) -> tuple[Tensor, Tensor]:
         x, y = map(torch.from_numpy, samples.batch(rows, seed))
-        return self.fitted(x), self.fitted(y)
+        return self.to_model_dtype(x), self.to_model_dtype(y)
 
-    def fitted(self, data: Tensor) -> Tensor:
+    def to_model_dtype(self, data: Tensor) -> Tensor:
         """Move `data` to the compute device, and cast floats to the model's precision."""
         return data.to(self.processor.device, self._precision if data.is_floating_point() else None)
 

@@ -20,7 +20,7 @@ Tensors = dict[str, Tensor]
 
 LABELS = "labels"
 """The key of the labels among the activations, in a scheme that sends them."""
-PORTION = "portion"
+LOSS_FRACTION = "portion"
 """The key, sent with a micro-batch's labels, of its fraction of the whole batch's loss."""
 
 
@@ -70,7 +70,7 @@ class Stage:
     def weights(self) -> Weights:
         return {name: tensor.detach() for name, tensor in self._weights.items()}
 
-    def adopt(self, weights: Weights) -> None:
+    def load_weights(self, weights: Weights) -> None:
         """Train from these weights. The caller's tensors are left unchanged."""
         self._weights |= self._split_model.working_copy(weights)
 
@@ -94,7 +94,7 @@ class Stage:
         roots = [outputs[name] for name in output_gradients]
         return self._backpropagate(blocks, inputs, roots, list(output_gradients.values()), seed)
 
-    def learn(
+    def forward_backward(
         self,
         blocks: Sequence[int],
         inputs: Tensors,
@@ -106,10 +106,10 @@ class Stage:
 
         If every label is ignored, the loss is None and the gradients are zero.
         """
-        loss_fraction = loss_fraction if self._split_model.mass(labels) else 0
+        loss_fraction = loss_fraction if self._split_model.loss_denominator(labels) else 0
         scores = self._split_model.forward(blocks, self._weights, _block_input(inputs), seed)
         with self._stopwatch:
-            loss = self._split_model.part_of_loss(scores, labels, loss_fraction)
+            loss = self._split_model.scaled_loss(scores, labels, loss_fraction)
         gradients = self._backpropagate(blocks, inputs, [loss], None, seed)
         return gradients, loss.item() if loss_fraction else None
 

@@ -37,7 +37,7 @@ def run_blocks(
 
     for block in split_model.all_blocks:
         stages.append(stage := Stage(split_model))
-        stage.adopt(split_model.select(split_model.initial, [block]))
+        stage.load_weights(split_model.select(split_model.initial, [block]))
         before_each()
         value = stage.forward([block], value, 0, with_loss if block == last else dict)
         forward.append(read())

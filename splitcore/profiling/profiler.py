@@ -127,7 +127,7 @@ class Profiler:
     def _coding_work(
         self, timer: BlockTimer, codec_set: CodecSet, sizes: list[int]
     ) -> dict[str, dict[int, Floats]]:
-        coder.codings()  # tries each codec, so that its error is not attributed to the model
+        codec_set.codec_costs()  # tries each codec, so that its errors name it
         work: dict[str, dict[int, Floats]] = {}
         for tensor_kind, (name, digest) in codec_set.identities.items():
             for size in [0] if tensor_kind == "updates" else sizes:

@@ -11,7 +11,7 @@ class Interrupted(Exception):
     """Raised from an `Interrupt.allowed()` block when the interrupt fires."""
 
 
-async def all_or_none(work: Iterable[Coroutine[Any, Any, None]]) -> None:
+async def gather_or_cancel(work: Iterable[Coroutine[Any, Any, None]]) -> None:
     """Run coroutines concurrently. The first to fail cancels the rest, and its error is raised."""
     try:
         async with asyncio.TaskGroup() as group:

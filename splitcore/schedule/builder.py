@@ -83,10 +83,10 @@ class ScheduleBuilder:
         scenario: Scenario,
         profile: Profile,
         batch_sizes: Sequence[int],
-        codings: Mapping[str, CodecCost] | None = None,
+        codec_costs: Mapping[str, CodecCost] | None = None,
     ) -> None:
-        """`codings` has the codec costs of the tensor kinds with a lossy codec."""
-        self.scenario, self.profile, self.codings = scenario, profile, codings or {}
+        """`codec_costs` has the codec costs of the tensor kinds with a lossy codec."""
+        self.scenario, self.profile, self.codec_costs = scenario, profile, codec_costs or {}
         self.scheme = SCHEMES[scenario.scheme]
         self.kinds = [
             DeviceKind(size, group.hardware)
@@ -94,14 +94,14 @@ class ScheduleBuilder:
         ]
         """By device."""
         self._costs = {
-            hardware: CostModel(scenario, profile, self.codings, hardware)
+            hardware: CostModel(scenario, profile, self.codec_costs, hardware)
             for hardware in {each.hardware for each in scenario.computers}
         }
         self._memory = MemoryModel(scenario, profile)
         self.overlaps = scenario.train.micro_batches > 1 and any(self.scheme.cut_counts)
         self._charged = scenario.emulation.charge_weights
         self.decodes_updates = (
-            "updates" in self.codings and self._charged and not self.scheme.private_parts
+            "updates" in self.codec_costs and self._charged and not self.scheme.private_parts
         )
         """If true, even a device that does not split needs a share of its edge."""
         self._state_slots = 0 if self.scheme.averages else len(scenario.train.state_slots)
@@ -117,7 +117,7 @@ class ScheduleBuilder:
     def parts(self, cuts: Cuts) -> tuple[Blocks, Blocks, Blocks]:
         return parts(cuts, len(self.profile.blocks))
 
-    def handover(self, plan: Plan, placed: Plan) -> Phase:
+    def block_migration(self, plan: Plan, placed: Plan) -> Phase:
         """The block migration phase, from the `placed` cuts to the plan's."""
         steps_by_device = {
             device: self.moves(placed[device].cuts, assignment.cuts)
@@ -272,17 +272,17 @@ class ScheduleBuilder:
 
         These bytes are the updates of `blocks`, or one block's output for `samples` samples.
         """
-        if tensor_kind not in self.codings or not float_bytes:
+        if tensor_kind not in self.codec_costs or not float_bytes:
             return [transfer]
         values = float_bytes / self.profile.value_bytes
         size = (
             transfer.work_or_bytes
             - float_bytes
-            + values * self.codings[tensor_kind].bytes_per_value
+            + values * self.codec_costs[tensor_kind].bytes_per_value
         )
 
         def code(name: Literal["encode", "decode"], node: Resource) -> Step:
-            cost = self.codings[tensor_kind]
+            cost = self.codec_costs[tensor_kind]
             flops = values * (cost.encode_flops if name == "encode" else cost.decode_flops)
             work = self._costs_of(node, kind).coding_work(name, tensor_kind, blocks, samples, flops)
             return Step(

@@ -49,7 +49,7 @@ class CostModel:
         self,
         scenario: Scenario,
         profile: Profile,
-        codings: Mapping[str, CodecCost],
+        codec_costs: Mapping[str, CodecCost],
         hardware: Hardware | None,
     ) -> None:
         if hardware and any(block.forward_operators is None for block in profile.blocks):
@@ -57,7 +57,7 @@ class CostModel:
                 f"hardware: {hardware.name} needs each block's operators, which this profile "
                 "lacks; make it anew with `splitbed profile MODEL --json`"
             )
-        self._train, self._profile, self._codings = scenario.train, profile, codings
+        self._train, self._profile, self._codec_costs = scenario.train, profile, codec_costs
         self._hardware = hardware
         measured = scenario.emulation.compute == "measured" and profile.has_times and not hardware
         self._timing = profile.timing if measured else None
@@ -93,7 +93,7 @@ class CostModel:
 
         If the profile has not timed this codec, the work is the `flops` that the codec states.
         """
-        operation = coding_operation(name, tensor_kind, self._codings[tensor_kind].name)
+        operation = coding_operation(name, tensor_kind, self._codec_costs[tensor_kind].name)
         if not self._timing or operation not in self._timing.seconds:
             return flops
         seconds = self._seconds(operation, samples)[np.array(blocks, int) - 1].sum()

@@ -5,11 +5,11 @@ from contextlib import suppress
 from splitcore.codecs.apply import CodecSet
 from splitcore.config.scenario import Scenario
 from splitcore.learning.compute_device import ComputeDevice
-from splitcore.learning.model_factory import rebuild_network, trained_sizes
+from splitcore.learning.model_factory import rebuild_split_model, trained_sizes
 from splitcore.learning.model_spec import ModelSpec
 from splitcore.learning.models import Task
 from splitcore.learning.optimizer import fresh_state
-from splitcore.learning.split_model import Weights, without_state
+from splitcore.learning.split_model import Weights, without_optimizer_state
 from splitcore.profiling.profiler import warm_up
 from splitcore.profiling.reference_workload import HostSpeed
 from splitcore.runtime import malloc_tuning
@@ -52,14 +52,14 @@ class Node:
     def _prepare(self, configuration: Configuration) -> None:
         task = Task(tuple(configuration.shape), configuration.classes, configuration.tokens)
         spec = ModelSpec.model_validate_json(configuration.model_spec_json or "{}")
-        self.split_model = split_model = rebuild_network(self.scenario, self.files, task, spec)
+        self.split_model = split_model = rebuild_split_model(self.scenario, self.files, task, spec)
         self.codec_set = CodecSet(self.scenario, self.files)
-        self.codec_set.codings(self.processor.device)
+        self.codec_set.codec_costs(self.processor.device)
         with self.files.wrap_user_errors("warming up"):
             split_model.move_to(self.processor)
             for size in sorted(trained_sizes(self.scenario, configuration.batch_sizes)):
                 self._warm_up(task, size)
-        split_model.forget_initial()
+        split_model.free_initial_weights()
 
     def _warm_up(self, task: Task, batch_size: int) -> None:
         """Warm up on noise, since an edge has no samples.
@@ -67,12 +67,12 @@ class Node:
         If the model rejects noise, the controller's uncommitted warm-up round does the job instead.
         """
         with suppress(Exception):
-            warm_up(self.split_model, self.split_model.fitted(task.noise(batch_size)))
+            warm_up(self.split_model, self.split_model.to_model_dtype(task.noise(batch_size)))
 
     async def load(self, link: FrameStream) -> None:
         """Receive the weights to start from, and acknowledge with an empty frame."""
         weights, _ = await receive_tensors(link, await link.receive_header())
-        self.weights = self.processor.placed(weights)
+        self.weights = self.processor.to_device(weights)
         if not self.scheme.averages:
             trainable = [name for name in weights if name in self.split_model.trainable]
             self.weights = fresh_state(self.weights, trainable, self.scenario.train) | self.weights
@@ -80,7 +80,7 @@ class Node:
 
     async def fetch(self, link: FrameStream, request: Header) -> None:
         """Send the requested blocks' committed weights, or all state for a checkpoint."""
-        requested = without_state(self.split_model.select(self.weights, request.blocks))
+        requested = without_optimizer_state(self.split_model.select(self.weights, request.blocks))
         await send_tensors(link, self.weights if request.whole else requested)
 
     async def close(self) -> None:

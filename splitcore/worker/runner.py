@@ -20,7 +20,7 @@ from contextlib import nullcontext
 from typing import Literal, Protocol
 
 from splitcore.learning.stage import Tensors
-from splitcore.runtime.interrupt import all_or_none
+from splitcore.runtime.interrupt import gather_or_cancel
 from splitcore.runtime.process import INLINE_S, compute
 from splitcore.seeds import model_seed
 from splitcore.wire.framing import FrameStream
@@ -123,7 +123,7 @@ class Runner:
             return
         own = self._role, self._sends, self._receives
         if self._time_scale and any(step.resource_after for step in self._steps):
-            await all_or_none(self._run_resource(indices, resource, own) for resource in own)
+            await gather_or_cancel(self._run_resource(indices, resource, own) for resource in own)
         else:
             for index in indices:
                 if self._steps[index].resource in own:

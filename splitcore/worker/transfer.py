@@ -43,7 +43,7 @@ async def receive_transfer(
     """
     tensors, wall_s = await receive_tensors(link, header)
     size = sum(tensor.nbytes for tensor in tensors.values())
-    tensors = processor.placed(tensors)
+    tensors = processor.to_device(tensors)
     duration_s = due_s = size / bytes_per_s
     if bytes_per_s < math.inf:
         if native:

@@ -77,7 +77,7 @@ class World:
         if (transitions := self._settings.transitions) is None:
             return period % len(self._speeds)
         while len(self._sequence) <= period:
-            draw = generator(self._seed, Purpose.CHAIN, len(self._sequence)).random()
+            draw = generator(self._seed, Purpose.CONTEXT_SEQUENCE, len(self._sequence)).random()
             chances = np.cumsum(transitions[self._sequence[-1]])
             self._sequence.append(int(np.searchsorted(chances, draw * chances[-1], "right")))
         return self._sequence[period]

@@ -103,7 +103,7 @@ def test_a_page_follows_a_live_run_to_its_end(standing, token, browser, tmp_path
 
 def test_a_testbeds_dashboard_shows_each_run_that_is_attached(standing, token, simulate, browser):
     simulate(name="first", rounds=3, devices={"count": 3})
-    with watching(standing.address) as testbed, dashboard("127.0.0.1:0", testbed.showing) as url:
+    with watching(standing.address) as testbed, dashboard("127.0.0.1:0", testbed.snapshot) as url:
         with opened(browser, url) as page:
             expect(page.locator("#name")).to_have_text("first")
             expect(page.locator(".node.device")).to_have_count(3)
@@ -112,7 +112,7 @@ def test_a_testbeds_dashboard_shows_each_run_that_is_attached(standing, token, s
             expect(page.locator("#round")).to_have_text("8")
             expect(page.locator("#devices tbody tr")).to_have_count(200)
             expect(page.locator("#chart-time svg")).to_be_visible()
-        assert len(testbed.showing().history.rounds) == 8
+        assert len(testbed.snapshot().history.rounds) == 8
 
 
 def test_watching_needs_the_token(standing, monkeypatch):

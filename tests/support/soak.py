@@ -29,7 +29,7 @@ HANG_S = 4 * SILENCE_S
 SIGNALS = {
     "kill": (signal.SIGKILL, None),
     "freeze": (signal.SIGSTOP, signal.SIGCONT),
-    "partition": (partition_fault.CUT, partition_fault.MEND),
+    "partition": (partition_fault.START_SIGNAL, partition_fault.END_SIGNAL),
 }
 
 

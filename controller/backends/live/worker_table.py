@@ -19,7 +19,7 @@ from splitcore.arrays import ByRole
 from splitcore.errors import SplitbedError
 from splitcore.ids import NodeId, Role
 from splitcore.learning.split_model import Weights
-from splitcore.runtime.interrupt import all_or_none
+from splitcore.runtime.interrupt import gather_or_cancel
 from splitcore.runtime.pauses import awake_time
 from splitcore.runtime.process import compute
 from splitcore.schedule.schemes import SCHEMES
@@ -179,13 +179,13 @@ class WorkerTable:
                     self._retry_at[_key(member)] = awake_time() + _RETRY_S
                     await worker.close()
 
-        await all_or_none(configure(node, member) for node, member in members.items())
+        await gather_or_cancel(configure(node, member) for node, member in members.items())
 
     async def save(self, registry: NodeRegistry, nodes: Iterable[NodeId]) -> list[NodeId]:
         """Fetch these nodes' states into `states`. Relimits the nodes that are now saved."""
         scenario, saved = registry.scenario, []
         devices_keep = (
-            SCHEMES[scenario.scheme].private_parts or "updates" in registry.workload.codings
+            SCHEMES[scenario.scheme].private_parts or "updates" in registry.workload.codec_costs
         )
         for node in nodes:
             if node.role is Role.EDGE or devices_keep:

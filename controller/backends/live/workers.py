@@ -10,7 +10,7 @@ import safetensors.torch
 
 from splitcore.errors import SplitbedError
 from splitcore.ids import NodeId, Role
-from splitcore.learning.split_model import SplitModel, Weights, without_state
+from splitcore.learning.split_model import SplitModel, Weights, without_optimizer_state
 from splitcore.schedule.schemes import Blocks
 from splitcore.wire import rpc
 from splitcore.wire.framing import FrameStream
@@ -175,5 +175,7 @@ class SavedWorker(Worker):
             return None
         weights = safetensors.torch.load(self._state)
         return (
-            weights if blocks is None else without_state(self._split_model.select(weights, blocks))
+            weights
+            if blocks is None
+            else without_optimizer_state(self._split_model.select(weights, blocks))
         )

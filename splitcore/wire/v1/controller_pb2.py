@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from splitcore.wire.v1 import worker_pb2 as splitcore_dot_wire_dot_v1_dot_worker__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"splitcore/wire/v1/controller.proto\x12\x0bsplitbed.v1\x1a\x1esplitcore/wire/v1/worker.proto\"\x84\x01\n\x06Member\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x0b\n\x03pid\x18\x04 \x01(\r\x12\x0f\n\x07machine\x18\x05 \x01(\t\x12\r\n\x05\x63ores\x18\x06 \x01(\r\x12\x0e\n\x06native\x18\x07 \x01(\x08\x12\x10\n\x08instance\x18\x08 \x01(\t\"\t\n\x07Welcome\"\x9c\x01\n\x07\x43ommand\x12#\n\x05start\x18\x01 \x01(\x0b\x32\x12.splitbed.v1.StartH\x00\x12!\n\x04stop\x18\x02 \x01(\x0b\x32\x11.splitbed.v1.StopH\x00\x12(\n\ncheckpoint\x18\x03 \x01(\x0b\x32\x12.splitbed.v1.PieceH\x00\x12\x14\n\nfault_done\x18\x04 \x01(\tH\x00\x42\t\n\x07\x63ommand\"K\n\x05Start\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.splitbed.v1.Job\x12\x13\n\x0b\x65xact_fleet\x18\x02 \x01(\x08\x12\x0e\n\x06resume\x18\x03 \x01(\x08\"#\n\x05Piece\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\">\n\x05\x46\x61ult\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x0b\n\x03pid\x18\x04 \x01(\r\"\x06\n\x04Stop\"\x95\x02\n\x05\x45vent\x12\x10\n\x06notice\x18\x01 \x01(\tH\x00\x12\'\n\x07started\x18\x02 \x01(\x0b\x32\x14.splitbed.v1.StartedH\x00\x12\x14\n\nnodes_json\x18\x03 \x01(\tH\x00\x12\x14\n\nround_json\x18\x04 \x01(\x0cH\x00\x12(\n\x05model\x18\x05 \x01(\x0b\x32\x17.splitbed.v1.ModelPieceH\x00\x12#\n\x05\x65nded\x18\x06 \x01(\x0b\x32\x12.splitbed.v1.EndedH\x00\x12(\n\ncheckpoint\x18\x07 \x01(\x0b\x32\x12.splitbed.v1.PieceH\x00\x12#\n\x05\x66\x61ult\x18\x08 \x01(\x0b\x32\x12.splitbed.v1.FaultH\x00\x42\x07\n\x05\x65vent\"J\n\x07Started\x12\x15\n\rscenario_json\x18\x01 \x01(\t\x12\x14\n\x0cprofile_json\x18\x02 \x01(\t\x12\x12\n\nfacts_json\x18\x03 \x01(\t\")\n\nModelPiece\x12\r\n\x05owner\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\";\n\x05\x45nded\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x13\n\x0bscores_json\x18\x03 \x01(\t\"#\n\x04Seen\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06rounds\x18\x02 \x01(\x04\"\xa6\x01\n\x06Recent\x12\x1f\n\x04seen\x18\x01 \x01(\x0b\x32\x11.splitbed.v1.Seen\x12%\n\x07started\x18\x02 \x01(\x0b\x32\x14.splitbed.v1.Started\x12\x13\n\x0brounds_json\x18\x03 \x03(\x0c\x12\x0c\n\x04more\x18\x04 \x01(\x08\x12!\n\x05\x65nded\x18\x05 \x01(\x0b\x32\x12.splitbed.v1.Ended\x12\x0e\n\x06notice\x18\x06 \x01(\t2\xa7\x01\n\nController\x12\x33\n\x04Join\x12\x13.splitbed.v1.Member\x1a\x14.splitbed.v1.Welcome0\x01\x12\x33\n\x03Run\x12\x14.splitbed.v1.Command\x1a\x12.splitbed.v1.Event(\x01\x30\x01\x12/\n\x05Watch\x12\x11.splitbed.v1.Seen\x1a\x13.splitbed.v1.Recentb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"splitcore/wire/v1/controller.proto\x12\x0bsplitbed.v1\x1a\x1esplitcore/wire/v1/worker.proto\"\x84\x01\n\x06Member\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x0b\n\x03pid\x18\x04 \x01(\r\x12\x0f\n\x07machine\x18\x05 \x01(\t\x12\r\n\x05\x63ores\x18\x06 \x01(\r\x12\x0e\n\x06native\x18\x07 \x01(\x08\x12\x10\n\x08instance\x18\x08 \x01(\t\"\t\n\x07Welcome\"\x9c\x01\n\x07\x43ommand\x12#\n\x05start\x18\x01 \x01(\x0b\x32\x12.splitbed.v1.StartH\x00\x12!\n\x04stop\x18\x02 \x01(\x0b\x32\x11.splitbed.v1.StopH\x00\x12(\n\ncheckpoint\x18\x03 \x01(\x0b\x32\x12.splitbed.v1.PieceH\x00\x12\x14\n\nfault_done\x18\x04 \x01(\tH\x00\x42\t\n\x07\x63ommand\"Q\n\x05Start\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.splitbed.v1.Job\x12\x19\n\x11\x65xact_node_counts\x18\x02 \x01(\x08\x12\x0e\n\x06resume\x18\x03 \x01(\x08\"#\n\x05Piece\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\">\n\x05\x46\x61ult\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12\x0b\n\x03pid\x18\x04 \x01(\r\"\x06\n\x04Stop\"\x95\x02\n\x05\x45vent\x12\x10\n\x06notice\x18\x01 \x01(\tH\x00\x12\'\n\x07started\x18\x02 \x01(\x0b\x32\x14.splitbed.v1.StartedH\x00\x12\x14\n\nnodes_json\x18\x03 \x01(\tH\x00\x12\x14\n\nround_json\x18\x04 \x01(\x0cH\x00\x12(\n\x05model\x18\x05 \x01(\x0b\x32\x17.splitbed.v1.ModelPieceH\x00\x12#\n\x05\x65nded\x18\x06 \x01(\x0b\x32\x12.splitbed.v1.EndedH\x00\x12(\n\ncheckpoint\x18\x07 \x01(\x0b\x32\x12.splitbed.v1.PieceH\x00\x12#\n\x05\x66\x61ult\x18\x08 \x01(\x0b\x32\x12.splitbed.v1.FaultH\x00\x42\x07\n\x05\x65vent\"J\n\x07Started\x12\x15\n\rscenario_json\x18\x01 \x01(\t\x12\x14\n\x0cprofile_json\x18\x02 \x01(\t\x12\x12\n\nfacts_json\x18\x03 \x01(\t\")\n\nModelPiece\x12\r\n\x05owner\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\";\n\x05\x45nded\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x13\n\x0bscores_json\x18\x03 \x01(\t\"#\n\x04Seen\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0e\n\x06rounds\x18\x02 \x01(\x04\"\xa6\x01\n\x06Recent\x12\x1f\n\x04seen\x18\x01 \x01(\x0b\x32\x11.splitbed.v1.Seen\x12%\n\x07started\x18\x02 \x01(\x0b\x32\x14.splitbed.v1.Started\x12\x13\n\x0brounds_json\x18\x03 \x03(\x0c\x12\x0c\n\x04more\x18\x04 \x01(\x08\x12!\n\x05\x65nded\x18\x05 \x01(\x0b\x32\x12.splitbed.v1.Ended\x12\x0e\n\x06notice\x18\x06 \x01(\t2\xa7\x01\n\nController\x12\x33\n\x04Join\x12\x13.splitbed.v1.Member\x1a\x14.splitbed.v1.Welcome0\x01\x12\x33\n\x03Run\x12\x14.splitbed.v1.Command\x1a\x12.splitbed.v1.Event(\x01\x30\x01\x12/\n\x05Watch\x12\x11.splitbed.v1.Seen\x1a\x13.splitbed.v1.Recentb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,25 +39,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_COMMAND']._serialized_start=230
   _globals['_COMMAND']._serialized_end=386
   _globals['_START']._serialized_start=388
-  _globals['_START']._serialized_end=463
-  _globals['_PIECE']._serialized_start=465
-  _globals['_PIECE']._serialized_end=500
-  _globals['_FAULT']._serialized_start=502
-  _globals['_FAULT']._serialized_end=564
-  _globals['_STOP']._serialized_start=566
-  _globals['_STOP']._serialized_end=572
-  _globals['_EVENT']._serialized_start=575
-  _globals['_EVENT']._serialized_end=852
-  _globals['_STARTED']._serialized_start=854
-  _globals['_STARTED']._serialized_end=928
-  _globals['_MODELPIECE']._serialized_start=930
-  _globals['_MODELPIECE']._serialized_end=971
-  _globals['_ENDED']._serialized_start=973
-  _globals['_ENDED']._serialized_end=1032
-  _globals['_SEEN']._serialized_start=1034
-  _globals['_SEEN']._serialized_end=1069
-  _globals['_RECENT']._serialized_start=1072
-  _globals['_RECENT']._serialized_end=1238
-  _globals['_CONTROLLER']._serialized_start=1241
-  _globals['_CONTROLLER']._serialized_end=1408
+  _globals['_START']._serialized_end=469
+  _globals['_PIECE']._serialized_start=471
+  _globals['_PIECE']._serialized_end=506
+  _globals['_FAULT']._serialized_start=508
+  _globals['_FAULT']._serialized_end=570
+  _globals['_STOP']._serialized_start=572
+  _globals['_STOP']._serialized_end=578
+  _globals['_EVENT']._serialized_start=581
+  _globals['_EVENT']._serialized_end=858
+  _globals['_STARTED']._serialized_start=860
+  _globals['_STARTED']._serialized_end=934
+  _globals['_MODELPIECE']._serialized_start=936
+  _globals['_MODELPIECE']._serialized_end=977
+  _globals['_ENDED']._serialized_start=979
+  _globals['_ENDED']._serialized_end=1038
+  _globals['_SEEN']._serialized_start=1040
+  _globals['_SEEN']._serialized_end=1075
+  _globals['_RECENT']._serialized_start=1078
+  _globals['_RECENT']._serialized_end=1244
+  _globals['_CONTROLLER']._serialized_start=1247
+  _globals['_CONTROLLER']._serialized_end=1414
 # @@protoc_insertion_point(module_scope)

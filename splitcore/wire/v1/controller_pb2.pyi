@@ -41,9 +41,9 @@ class Member(_message.Message):
     """Equal for workers that share processors, in containers or not."""
     cores: _builtins.int
     native: _builtins.bool
-    """It runs at its own speed on its real link, with nothing emulated."""
+    """The device runs at its own speed on its real link, with nothing emulated."""
     instance: _builtins.str
-    """Drawn when its process starts."""
+    """A random id, drawn when the worker's process starts."""
     def __init__(
         self,
         *,
@@ -88,7 +88,7 @@ class Command(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     FAULT_DONE_FIELD_NUMBER: _builtins.int
     fault_done: _builtins.str
-    """Answers a Fault. Empty, or why it could not be done."""
+    """Answers a Fault. Empty on success, or else the reason for the failure."""
     @_builtins.property
     def start(self) -> Global___Start: ...
     @_builtins.property
@@ -120,24 +120,24 @@ class Start(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_FIELD_NUMBER: _builtins.int
-    EXACT_FLEET_FIELD_NUMBER: _builtins.int
+    EXACT_NODE_COUNTS_FIELD_NUMBER: _builtins.int
     RESUME_FIELD_NUMBER: _builtins.int
-    exact_fleet: _builtins.bool
+    exact_node_counts: _builtins.bool
     """Wait for exactly the scenario's numbers of workers, instead of taking all that have joined."""
     resume: _builtins.bool
-    """Go on with a run that has stopped. Its scenario states the fleet that it began with."""
+    """Go on with a run that has stopped. Its scenario states the node counts that it began with."""
     @_builtins.property
     def job(self) -> _worker_pb2.Job: ...
     def __init__(
         self,
         *,
         job: _worker_pb2.Job | None = ...,
-        exact_fleet: _builtins.bool = ...,
+        exact_node_counts: _builtins.bool = ...,
         resume: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["exact_fleet", b"exact_fleet", "job", b"job", "resume", b"resume"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exact_node_counts", b"exact_node_counts", "job", b"job", "resume", b"resume"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -181,7 +181,7 @@ class Fault(_message.Message):
     """A scenario's kind of fault, or "return" to undo it."""
     node: _builtins.str
     host: _builtins.str
-    """As the worker that last had this node's seat gave them."""
+    """The host name and process id of the worker that last filled this node's slot."""
     pid: _builtins.int
     def __init__(
         self,
@@ -272,7 +272,7 @@ class Started(_message.Message):
     PROFILE_JSON_FIELD_NUMBER: _builtins.int
     FACTS_JSON_FIELD_NUMBER: _builtins.int
     scenario_json: _builtins.str
-    """With every default filled in, and the counts of the fleet that was found."""
+    """With every default filled in, and the counts of the workers that were found."""
     profile_json: _builtins.str
     facts_json: _builtins.str
     """Versions, host and time scale, for the summary."""
@@ -327,7 +327,7 @@ class Ended(_message.Message):
     """"finished", "interrupted" or "failed"."""
     error: _builtins.str
     scores_json: _builtins.str
-    """Of the final model."""
+    """The final model's test scores."""
     def __init__(
         self,
         *,
@@ -388,7 +388,7 @@ class Recent(_message.Message):
 
     @_builtins.property
     def rounds_json(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
-        """Some of the rounds that it has not seen, less those that the controller has forgotten."""
+        """The next rounds that the watcher has not seen, except those that the controller has forgotten."""
 
     @_builtins.property
     def ended(self) -> Global___Ended: ...

@@ -46,7 +46,7 @@ def run_rounds(**given):
 def planned_round(**given):
     scenario = validated(given, [], "test")
     workload, world = without_data(scenario, PROFILE), World(scenario, {})
-    builder = ScheduleBuilder(scenario, PROFILE, workload.batch_sizes, workload.codings)
+    builder = ScheduleBuilder(scenario, PROFILE, workload.batch_sizes, workload.codec_costs)
     everyone = ByRole(list(range(scenario.device_count)), list(range(scenario.edges.count)))
     situation_builder = SituationBuilder(scenario, builder, world.delay_s)
     situation = situation_builder.situation(

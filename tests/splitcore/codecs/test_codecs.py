@@ -55,7 +55,7 @@ def test_values_on_the_quantisation_levels_are_restored_exactly(codec, levels):
 
 
 def test_fp32_is_lossless_and_has_no_coding_cost():
-    assert codec_set("fp32").codings() == {}
+    assert codec_set("fp32").codec_costs() == {}
 
 
 @pytest.mark.parametrize("keep", [0.01, 0.25, 1])

@@ -106,5 +106,5 @@ def test_paths_are_relative_to_the_file(read, tmp_path):
 
 def test_extra_devices_cycle_through_the_groups(read):
     scenario = read("devices: [{count: 2, batch_size: 1}, {count: 1, batch_size: 2}]")
-    groups = scenario.for_fleet(devices=7, edges=1).device_groups()
+    groups = scenario.with_node_counts(devices=7, edges=1).device_groups()
     assert [group.batch_size for group in groups] == [1, 1, 2, 1, 1, 2, 1]

@@ -21,7 +21,7 @@ def test_an_optimizer_step_overwrites_no_gradient_that_shares_its_memory():
     model = nn.Sequential(Shifted())
     split_model = SplitModel(model, dict(model.named_children()), loss=None)
     stage = Stage(split_model)
-    stage.adopt(split_model.initial)
+    stage.load_weights(split_model.initial)
     stage.forward([1], {"": torch.zeros(1, 3, requires_grad=True)}, seed=0)
     returned = stage.backward({"": torch.tensor([[1.0, 2.0, 4.0]])})
     stage.step(TrainConfig(), lr=0.5)
