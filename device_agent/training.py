@@ -58,8 +58,10 @@ class DeviceExecutor:
             self._stage.load_weights(device.split_model.select(device.weights, self._own_blocks))
 
     def result(self) -> Weights:
-        """The device's weights if this phase commits. With private parts, training drops the
-        body."""
+        """The device's weights if this phase commits.
+
+        Under psl and u-psl it keeps only the blocks that it trained: its head, and any tail.
+        """
         if not self._device.scheme.private_parts:
             return self._device.weights | self._residuals
         return (

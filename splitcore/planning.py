@@ -106,8 +106,9 @@ class Situation:
     seed: int = 0
     known_past: Past | None = None
     known_doubts: ByRole[Floats] | None = None
+    """Read it as `relative_errors`. Checkpoints store this field by name."""
     overlapped: Floats | None = None
-    """The `routes`, if steps overlap."""
+    """Costs along each candidate critical path if micro-batches overlap. Read it as `routes`."""
     edge_switch_s: float = 0.0
     known_exchange_s: Floats | None = None
     memory: MemoryLimits | None = None
@@ -139,7 +140,7 @@ class Situation:
         return self.known_past or Past(nowhere, nowhere, 0 * nowhere)
 
     @property
-    def doubts(self) -> ByRole[Floats]:
+    def relative_errors(self) -> ByRole[Floats]:
         """By node, the relative standard error of its time, if the estimator states one."""
         return self.known_doubts or ByRole(np.zeros(1), np.zeros(1))
 
@@ -202,8 +203,9 @@ class Situation:
     def resource_seconds(
         self, amounts: Floats, devices: Ints, edges: Ints | None, *, switches: bool = True
     ) -> ResourceSeconds:
-        """Time `amounts`, laid out as `routes`, for these devices on these edges.
+        """Convert `amounts` to seconds, for these devices on these edges.
 
+        Its first axis is device work, edge work, bytes up, bytes down and the number of transfers.
         If `edges` is None, the result gains a last axis over all edges.
         """
         every_edge = edges is None
@@ -242,7 +244,7 @@ class Situation:
 
     @cached_property
     def widest(self) -> int:
-        """The option that leaves the most blocks to the edge: (1, L-1) unless weights are tied."""
+        """The option whose two cuts are farthest apart, or the first if options have one cut."""
         widths = [cuts[-1] - cuts[0] if cuts else -1 for cuts in self.cuts]
         return widths.index(max(widths))
 
@@ -314,5 +316,5 @@ class Estimator(Protocol):
 class EstimatorWithErrors(Estimator, Protocol):
     """An estimator that also knows its own error."""
 
-    def doubts(self) -> ByRole[Floats]:
+    def relative_errors(self) -> ByRole[Floats]:
         """The relative standard error of each node's time, for the last estimate."""

@@ -46,8 +46,8 @@ class Adaptive:
         for role, own_context, speeds in zip(self._roles, context, flops_per_s, strict=True):
             role.observe(own_context, speeds)
 
-    def doubts(self) -> ByRole[Floats]:
-        return ByRole(*(role.doubts for role in self._roles))
+    def relative_errors(self) -> ByRole[Floats]:
+        return ByRole(*(role.relative_errors for role in self._roles))
 
     def state_dict(self) -> dict[str, Any]:
         return {"roles": [role.state_dict() for role in self._roles]}
@@ -85,7 +85,7 @@ class _RoleModel:
         """
         self._noise, self._spread = _Average(0.0, 0), _Average(_FIRST_SPREAD**2, 1)
         self._located: tuple[bytes, Ints] = b"", self._last
-        self.doubts = np.zeros(0)
+        self.relative_errors = np.zeros(0)
 
     def state_dict(self) -> dict[str, Any]:
         """The keys are part of the checkpoint format."""
@@ -101,7 +101,7 @@ class _RoleModel:
             "sums": self._sums,
             "noise": (self._noise.value, self._noise.count),
             "spread": (self._spread.value, self._spread.count),
-            "doubts": self.doubts,
+            "doubts": self.relative_errors,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -111,12 +111,14 @@ class _RoleModel:
         self._shift, self._best_shift = state["shift"].copy(), state["best_shift"].copy()
         self._last, self._sums = state["last"].copy(), state["sums"].copy()
         self._noise, self._spread = _Average(*state["noise"]), _Average(*state["spread"])
-        self.doubts, self._located = state["doubts"].copy(), (b"", self._last)
+        self.relative_errors, self._located = state["doubts"].copy(), (b"", self._last)
 
     def estimate(self, context: Floats) -> Estimates:
         means, weights = self._expected_means(self._locate(context))
-        doubts = np.sqrt(self._noise.value * (1 + 1 / np.maximum(weights, 1)))
-        self.doubts = np.where(weights > 0, doubts, np.sqrt(self._noise.value + self._spread.value))
+        relative_errors = np.sqrt(self._noise.value * (1 + 1 / np.maximum(weights, 1)))
+        self.relative_errors = np.where(
+            weights > 0, relative_errors, np.sqrt(self._noise.value + self._spread.value)
+        )
         passed = 1 - 0.5 ** (self._unseen / _HALF_LIFE)
         shift = self._shift * (self._best_shift / self._shift) ** passed
         return Estimates(1 / (means * shift), self._counts.copy())

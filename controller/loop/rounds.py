@@ -1,9 +1,9 @@
 """The round loop, the same on every clock and for every scheme. Read `RoundLoop.run_round`.
 
 A round takes the nodes that are present, draws the world's conditions, and asks the policy for a
-plan. It then has two phases: block migration and training. For each, the schedule builder makes
-step lists, the backend runs them, and the results that met the deadline are committed. The measured
-times then go back to the estimator.
+plan. For block migration and then for training, the schedule builder makes step lists, the backend
+runs them, and the results that met the deadline are committed. The edges then exchange models, and
+the measured times go back to the estimator.
 """
 
 import dataclasses
@@ -51,8 +51,7 @@ class RoundLoop:
         self.availability = Availability(registry, backend.nodes, self._energy.empty)
         self._traces, self._policy = traces, policy
         self._placed: dict[int, Assignment] = {}
-        """Each device's last assignment. Under private parts, that says which blocks it holds.
-        """
+        """Each device's last assignment. Under psl and u-psl, its cuts say what it holds."""
         self._saved: dict[NodeId, tuple[int, Assignment | None]] = {}
         """By node: the last round after which it was saved, and a device's assignment then."""
         self._deadline_s = registry.scenario.deadline or math.inf
@@ -67,7 +66,8 @@ class RoundLoop:
     async def run_round(self, number: int, stop: Interrupt) -> RoundResult:
         """Run one round.
 
-        `stop` abandons the round only while that leaves no trace. Otherwise the round ends first.
+        `stop` can interrupt the wait for nodes, or a running phase. After a fault, a block
+        migration or a call to a user's plug-in, the round finishes first.
         """
         # 1. Find the nodes of this round, and restore those that return.
         async with stop.allowed():
@@ -107,7 +107,7 @@ class RoundLoop:
         # A fault or a user's plug-in may have changed state, so the round can no longer be dropped.
         stop = Interrupt() if round_members.fault_events or self._policy.has_user_plugin else stop
 
-        # 3. Migrate the blocks of devices whose cuts or edge have changed.
+        # 3. Migrate the blocks of devices whose cuts have changed.
         migration = self._builder.block_migration(plan, before)
         moved = await self._run_phase(number, migration, truth, link_dynamics, 0.0, stop)
         ready = {d: a for d, a in plan.items() if d not in moved or moved[d].status == "ok"}
@@ -190,7 +190,7 @@ class RoundLoop:
 
     @contextmanager
     def provisional_saves(self) -> Iterator[None]:
-        """Undo the block's saves on exit, so that they do not change what a returning node gets."""
+        """On exit, undo the saves made inside `with`, so that no returning node gets them."""
         kept, states, saved = dict(self._saved), dict(self._store.states), self._model_keeper.saved
         try:
             yield

@@ -100,9 +100,11 @@ class Policy:
             estimates = self._check(estimates, number)
             if not all(present):
                 return Decision(estimates, {}, {})
-            doubts = self._error_estimator.doubts() if self._error_estimator else None
+            relative_errors = (
+                self._error_estimator.relative_errors() if self._error_estimator else None
+            )
             situation = situation_builder.situation(
-                number, present, seen, estimates, placed, self._waited, doubts, battery_j
+                number, present, seen, estimates, placed, self._waited, relative_errors, battery_j
             )
             plan = situation_builder.plan(self._planner, situation, present)
         speeds = ByRole(estimates.devices.flops_per_s, estimates.edges.flops_per_s)

@@ -60,7 +60,7 @@ class SituationBuilder:
         estimates: ByRole[Estimates],
         placed: Plan,
         waited: Ints | None = None,
-        doubts: ByRole[Floats] | None = None,
+        relative_errors: ByRole[Floats] | None = None,
         battery_j: Floats | None = None,
     ) -> Situation:
         scenario, count = self._scenario, len(present.devices)
@@ -85,7 +85,8 @@ class SituationBuilder:
             even_airtime=1 / scenario.device_count if scenario.world.shared_medium else None,
             seed=scenario.seed,
             known_past=None if waited is None else self._past(present, placed, waited[devices]),
-            known_doubts=doubts and ByRole(doubts.devices[devices], doubts.edges[edges]),
+            known_doubts=relative_errors
+            and ByRole(relative_errors.devices[devices], relative_errors.edges[edges]),
             overlapped=None if self._routes is None else self._routes[:, :, devices],
             edge_switch_s=scenario.edges.switch,
             known_exchange_s=self._exchange_s,

@@ -311,7 +311,7 @@ class ScheduleBuilder:
         return Step(name, resource, self.weight_bytes(blocks), blocks, charged=self._charged)
 
     def _weight_bytes(self, blocks: Blocks) -> int:
-        """Optimizer state that is kept travels with its block."""
+        """Bytes of these blocks' weights, plus their optimizer state under sl, psl and u-psl."""
         return self.profile.weight_bytes(blocks, self._state_slots)
 
 

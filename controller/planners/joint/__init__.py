@@ -103,13 +103,14 @@ class Joint:
         """The situation with safety margins on its speeds, and the starved devices, longest wait
         first.
 
-        Starved devices get no margin. Since an estimate can be stale, a device that still seems
-        too slow is tried when new and then with exponential back-off, if its links allow.
+        Starved devices get no margin. An estimate can be stale, so a starved device is assumed to
+        be fast enough for the deadline if it has never been measured, or has waited `patience`
+        times a power of two rounds. That does not apply if its transfers alone miss the deadline.
         """
         devices, edges = (
-            estimates.flops_per_s / (1 + self.margin * doubts * (estimates.counts > 0))
-            for estimates, doubts in zip(
-                (situation.devices, situation.edges), situation.doubts, strict=True
+            estimates.flops_per_s / (1 + self.margin * relative_errors * (estimates.counts > 0))
+            for estimates, relative_errors in zip(
+                (situation.devices, situation.edges), situation.relative_errors, strict=True
             )
         )
         waited, new = situation.past.waited, situation.devices.counts == 0

@@ -28,7 +28,7 @@ class Problem:
         self._situation, self._capacity = situation, situation.capacity
         medium = situation.even_airtime is not None
         self._allocation = Allocation(situation.shared, medium, situation.takes_turns)
-        slack = max(situation.doubts.edges.max(), 0 if medium else _MIN_SLACK)
+        slack = max(situation.relative_errors.edges.max(), 0 if medium else _MIN_SLACK)
         self._slack = min(slack, _MAX_SLACK) * situation.shared
         self._devices = np.arange(len(situation.devices.counts))
         self._options = self._shortlist(starts, barred)

@@ -65,7 +65,7 @@ def test_adaptive_averages_seconds_and_knows_its_own_error():
     speeds = noisy(150, 0.2)
     expected, estimator = followed(speeds)
     assert np.allclose(expected[-1], 1 / (1 / speeds[:-1]).mean(axis=0), rtol=0.01)
-    assert np.allclose(estimator.doubts().devices, 0.2 / 3**0.5, rtol=0.15)
+    assert np.allclose(estimator.relative_errors().devices, 0.2 / 3**0.5, rtol=0.15)
 
 
 @pytest.mark.parametrize(
