@@ -1,5 +1,7 @@
 """Codecs by themselves, and on the links of a run."""
 
+import runpy
+
 import pytest
 import torch
 from hypothesis import given
@@ -105,7 +107,7 @@ class Rounded(torch.autograd.Function):
 
 
 def test_a_coded_run_is_plain_pytorch_with_rounding_at_the_cuts(local):
-    from user.nets import small
+    small = runpy.run_path(NETS)["small"]
 
     alone = {"model": f"{NETS}:small", "devices": {"count": 1}, "edges": {"count": 1}}
     run = local(**alone, rounds=3, codec="bf16", planner={"name": "fixed", "cuts": [1, 3]})
