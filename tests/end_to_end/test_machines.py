@@ -102,7 +102,7 @@ def calls(network):
         server, caller = network.machine(), network.machine()
         if method != "Wait":
             caller.slow_down("100kbit")
-        command = ROOT / "tests" / "far_end.py", f"{server.host}:50051"
+        command = ROOT / "tests" / "support" / "far_end.py", f"{server.host}:50051"
         return server, server.start(*command), caller.start(*command, method)
 
     calls = {name: call(name) for name in ("Load", "Fetch")}
@@ -114,7 +114,7 @@ def calls(network):
 
 
 @pytest.fixture(scope="module")
-def new_workers(testbed, tmp_path_factory):
+def strangers(testbed, tmp_path_factory):
     write_secrets(other := tmp_path_factory.mktemp("other"), days=1)
     variables = {
         "not from the ca.crt": {"SPLITBED_TLS": str(other)},
@@ -160,8 +160,8 @@ def test_a_damaged_key_gets_one_line(testbed, tmp_path):
     assert "are damaged" in printed
 
 
-def test_a_caller_with_other_certificates_or_none_is_told_so(new_workers):
-    for cause, probe in new_workers.items():
+def test_a_caller_with_other_certificates_or_none_is_told_so(strangers):
+    for cause, probe in strangers.items():
         assert probe.wait(60) == 1
         assert cause in probe.log.read_text()
 

@@ -133,7 +133,7 @@ def test_the_audit_shows_what_the_privacy_section_hides_and_forbids(tmp_path):
 
 def test_token_ids_with_a_label_for_each_are_attacked_token_by_token(tmp_path):
     ids = np.random.default_rng(0).integers(6, size=(300, 5))
-    labels = np.where(np.arange(5) < 4, np.round_members(ids, -1, axis=1), -100)
+    labels = np.where(np.arange(5) < 4, np.roll(ids, -1, axis=1), -100)
     np.savez(tmp_path / "x.npz", x_train=ids, y_train=labels, x_test=ids, y_test=labels)
     (tmp_path / "net.py").write_text(
         "from torch import nn\n"
