@@ -15,7 +15,7 @@ import pytest
 
 from harness import assert_trained_as_plain_pytorch
 from splitcore.config.data import DataConfig
-from splitcore.data import download, loader
+from splitcore.data import download, image_io, loader
 from splitcore.errors import SplitbedError
 from splitcore.usercode import UserFiles
 
@@ -142,7 +142,7 @@ def test_ham10000_keeps_lesions_whole_and_counts_rows_with_no_image(datasets):
     )
 
     images = {file.stem: file for file in folder.rglob("*.jpg")}
-    pixels = loader.pictures.decode([images[row[1]] for row in rows], 16, lambda _: None)
+    pixels = image_io.decode([images[row[1]] for row in rows], 16, lambda _: None)
     row_of = {image.tobytes(): row for image, row in zip(pixels, rows, strict=True)}
     train, test = ([row_of[x.tobytes()] for x in part.x] for part in (dataset.train, dataset.test))
     assert len(train) + len(test) == len(rows)

@@ -91,7 +91,7 @@ def test_steps_overlap_by_the_wall_as_on_the_timeline(live, simulate, duplex):
         "devices": {"count": 4, "speed": "0.08 GFLOP/s", **links},
         "edges": {"speed": "0.5 GFLOP/s"},
         "world": {"duplex": duplex},
-        "emulation": MODELLED | {"time_scale": 1},
+        "emulation": MODELLED | {"time_scale": 3},  # the host's own delays then count a third
     }
     pieces = {"train": {"micro_batches": 4, "eval_every": 0}}
     real_s = statistics.median(
