@@ -87,7 +87,7 @@ class Replay:
             for device, line in lines.items()
             if line["edge"]
         }
-        train = self._train_sequential if self._scenario.scheme == "sl" else self._train_fedavg
+        train = {"sl": self._train_sequential}.get(self._scenario.scheme, self._train_fedavg)
         if self._scenario.scheme in ("psl", "u-psl"):
             train = self._train_shared_body
             self._migrate_blocks({d: plan[d] for d in plan if lines[d]["placed"]})
